@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(doppio VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Runs nets of operators on CPUs and NVIDIA GPUs")
+
+option(DOPPIO_CUDA "Build the CUDA module if the CUDA Toolkit is found" ON)
+option(DOPPIO_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(DOPPIO_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+
+# The library's code. Each folder adds its sources; tests of internals link it directly.
+add_library(doppio_objects OBJECT)
+target_link_libraries(doppio_objects
+  PUBLIC doppio_settings
+  PRIVATE PkgConfig::glog OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+add_library(doppio SHARED)
+add_library(doppio::doppio ALIAS doppio)
+target_link_libraries(doppio PRIVATE doppio_objects)
+target_compile_features(doppio PUBLIC cxx_std_20)
+target_include_directories(doppio PUBLIC $<BUILD_INTERFACE:${DOPPIO_INCLUDE_DIR}>)
+set_target_properties(doppio PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+add_subdirectory(proto)
+add_subdirectory(core)
+add_subdirectory(operators)
+add_subdirectory(runtime)
+
+if(DOPPIO_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,7 @@
+target_sources(doppio_objects PRIVATE
+)
+
+add_subdirectory(cpu)
+if(CUDAToolkit_FOUND)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "doppio/core/api.h"
+
+namespace doppio {
+
+// The one way in which Doppio fails.
+class DOPPIO_API Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+namespace detail {
+template <class T>
+void Append(std::ostream& out, const T& part) {
+  out << part;
+}
+DOPPIO_API void Append(std::ostream& out, const std::vector<int64_t>& shape);
+}  // namespace detail
+
+// Joins anything that a stream prints. A shape reads "[2,3]".
+template <class... Parts>
+std::string StrCat(const Parts&... parts) {
+  std::ostringstream out;
+  (detail::Append(out, parts), ...);
+  return std::move(out).str();
+}
+
+// Throws an Error. Inside an operator, give only the cause and the fix: the runtime adds the place,
+// the operator's type and its blobs.
+template <class... Parts>
+[[noreturn]] void Fail(const Parts&... parts) {
+  throw Error(StrCat(parts...));
+}
+
+template <class... Parts>
+void Require(bool condition, const Parts&... parts) {
+  if (!condition) Fail(parts...);
+}
+
+// Warnings go to glog unless a handler is set; an empty handler restores that.
+DOPPIO_API void Warn(const std::string& message);
+DOPPIO_API void SetWarningHandler(std::function<void(const std::string&)> handler);
+
+}  // namespace doppio

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "doppio/core/arguments.h"
+#include "doppio/core/device.h"
+
+namespace doppio {
+
+// Caffe2's OperatorDef, as plain data.
+struct Operator {
+  std::string type{};
+  std::vector<std::string> inputs{};
+  std::vector<std::string> outputs{};
+  Arguments arguments{};
+  std::optional<Device> device{};
+  std::string engine{};  // Names in order of preference, with commas between them.
+  std::string name{};
+  std::optional<uint32_t> random_seed{};
+  bool is_gradient = false;
+  int line = 0;  // In Net::file, from 1; 0 if not known.
+};
+
+// Caffe2's NetDef, as plain data. A Runner or a Predictor checks and runs it.
+struct Net {
+  std::string name{};
+  std::vector<Operator> operators{};
+  std::vector<std::string> external_inputs{};
+  std::vector<std::string> external_outputs{};
+  Arguments arguments{};
+  std::optional<Device> device{};
+  std::optional<uint32_t> random_seed{};
+  std::string file{};  // Where it was read from, for messages.
+
+  Operator& Add(std::string type, std::vector<std::string> inputs, std::vector<std::string> outputs,
+                Arguments operator_arguments = {}) {
+    return operators.emplace_back(Operator{std::move(type), std::move(inputs), std::move(outputs),
+                                           std::move(operator_arguments)});
+  }
+};
+
+}  // namespace doppio

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "doppio/core/api.h"
+#include "doppio/core/arguments.h"
+#include "doppio/core/expr.h"
+#include "doppio/core/kernel.h"
+#include "doppio/core/op_context.h"
+
+namespace doppio {
+
+struct SchemaInfo;
+
+// An output that shares the memory of input 0, from `offset` elements on.
+struct TensorView {
+  TensorSpec spec{};
+  Strides strides{};
+  int64_t offset = 0;
+};
+
+// Each of these is a pure function, and returns at least as many outputs as the net names.
+using ExpressionFunction = std::function<Exprs(const OpContext&, const Exprs& inputs)>;
+using ShapeFunction = std::function<std::vector<TensorSpec>(const OpContext&)>;
+using ViewFunction = std::function<std::vector<TensorView>(const OpContext&, const Strides&)>;
+
+// All that Doppio knows of an operator type. The reference in docs/ is generated from it.
+class DOPPIO_API Schema {
+ public:
+  explicit Schema(std::string type);
+
+  Schema& Doc(std::string text);
+
+  // In order: the required ones, then the optional ones or one list of one or more.
+  Schema& Input(std::string name, DTypeSet dtypes = kAllTypes, std::string doc = "");
+  Schema& OptionalInput(std::string name, DTypeSet dtypes = kAllTypes, std::string doc = "");
+  Schema& InputList(std::string name, DTypeSet dtypes = kAllTypes, std::string doc = "");
+  Schema& Output(std::string name, std::string doc = "");
+  Schema& OptionalOutput(std::string name, std::string doc = "");
+  Schema& OutputList(std::string name, std::string doc = "");
+
+  // An argument has the kind of its default, or one of `kinds`.
+  Schema& Arg(std::string name, ArgumentValue default_value, std::string doc);
+  Schema& RequiredArg(std::string name, std::vector<ArgumentKind> kinds, std::string doc);
+  Schema& OptionalArg(std::string name, std::vector<ArgumentKind> kinds, std::string doc);
+  // Arguments that Caffe2 writes and that change nothing here. They draw no warning.
+  Schema& IgnoredArgs(const std::vector<std::string>& names);
+
+  // What the operator computes. Give one of these five, after the inputs.
+  //
+  // The inputs arrive lined up, and every output is broadcast to their common shape. With two
+  // inputs the operator also takes `broadcast`, `axis`, `axis_str`, `order` and `align_axis`.
+  Schema& Pointwise(ExpressionFunction function);
+  // The inputs arrive as they are, and each output has the shape of its expression.
+  Schema& Expression(ExpressionFunction function);
+  // The outputs are views of input 0, whose strides the function is given.
+  Schema& Views(ViewFunction function);
+  // Kernels fill outputs of these specs.
+  Schema& Shapes(ShapeFunction function);
+  // Dynamic kernels size the outputs. Memory planning and CUDA Graphs split around the operator.
+  Schema& Dynamic();
+
+  // The expression gets one more input, after the net's: an int64 scalar that is a hash of the
+  // seed, the operator and the number of the run.
+  Schema& Random();
+  // The operator keeps state or has an effect. It is never removed, merged or replayed, and runs
+  // on one thread at a time.
+  Schema& Stateful();
+  // The kernels work if this output is given this input's memory. Whatever the schema says, a net
+  // may give an output the name of an input.
+  Schema& InPlace(int input, int output);
+  // The operator belongs on this kind of device, wherever the net puts it, and draws no warning.
+  Schema& RunsOn(DeviceType device);
+
+  const SchemaInfo& info() const { return *info_; }
+
+ private:
+  SchemaInfo& Edit();
+
+  std::shared_ptr<SchemaInfo> info_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "doppio/core/schema.h"
+
+namespace doppio {
+
+// What a Schema has collected.
+struct SchemaInfo {
+  enum class Count : uint8_t { kOne, kOptional, kList };
+
+  struct Port {
+    std::string name{};
+    std::string doc{};
+    Count count = Count::kOne;
+    DTypeSet dtypes = kAllTypes;
+  };
+
+  struct Arg {
+    std::string name{};
+    std::string doc{};
+    std::vector<ArgumentKind> kinds{};
+    std::optional<ArgumentValue> default_value{};
+    bool required = false;
+  };
+
+  std::string type;
+  std::string doc;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Arg> args;
+  std::vector<std::string> ignored_args;
+
+  ExpressionFunction expression;
+  ViewFunction views;
+  ShapeFunction shapes;
+  bool dynamic = false;
+
+  bool random = false;
+  bool stateful = false;
+  std::vector<std::pair<int, int>> in_place;  // Input, output.
+  std::optional<DeviceType> runs_on;
+
+  const Arg* FindArg(std::string_view name) const;
+  // Whether it runs on every device with no kernel of its own.
+  bool needs_no_kernel() const { return expression || views; }
+};
+
+}  // namespace doppio

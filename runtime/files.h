@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "doppio/core/api.h"
+#include "doppio/core/net.h"
+#include "doppio/core/tensor.h"
+
+namespace doppio {
+
+// A NetDef, text or binary, whatever the file's name.
+DOPPIO_API Net LoadNet(const std::filesystem::path& file);
+// The same from memory. Messages call it `name`.
+DOPPIO_API Net ParseNet(std::string_view bytes, const std::string& name = "");
+
+// An npy file, or Caffe2's BlobProto.
+DOPPIO_API Tensor LoadTensor(const std::filesystem::path& file);
+// An npz file. A quantized tensor `q` is its integers, with `q.scale`, `q.zero_point` and, if it
+// has an axis, `q.axis` beside them.
+DOPPIO_API NamedTensors LoadTensors(const std::filesystem::path& file);
+
+// Each of these writes the file whole or leaves it as it was.
+// Binary if the name ends in ".pb", else text.
+DOPPIO_API void SaveNet(const Net& net, const std::filesystem::path& file);
+// A BlobProto if the name ends in ".pb", else npy.
+DOPPIO_API void SaveTensor(const Tensor& tensor, const std::filesystem::path& file);
+DOPPIO_API void SaveTensors(const NamedTensors& tensors, const std::filesystem::path& file);
+
+}  // namespace doppio

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "doppio/core/device.h"
+
+namespace doppio {
+
+// The lowest precision that matrix products and convolutions may use.
+enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16 };
+
+struct Options {
+  // Overrides every device_option.
+  std::optional<Device> device{};
+  // Blobs to keep besides the net's external outputs. With neither, every blob is kept.
+  std::vector<std::string> outputs{};
+  bool keep_all = false;
+  // CPU threads for one run; 0 leaves it to OpenMP.
+  int threads = 0;
+  // For random operators whose device_option has no random_seed.
+  uint64_t seed = 0;
+  Precision precision = Precision::kFp32;
+  // False runs the operators one by one, in file order.
+  bool optimize = true;
+};
+
+}  // namespace doppio

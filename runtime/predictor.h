@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "doppio/core/api.h"
+#include "doppio/core/net.h"
+#include "doppio/core/tensor.h"
+#include "doppio/runtime/options.h"
+#include "doppio/runtime/workspace.h"
+
+namespace doppio {
+
+// A net and one copy of its weights, for many threads at once. No call changes the weights.
+class DOPPIO_API Predictor {
+ public:
+  // Its outputs are Options::outputs, else DefaultOutputs(net).
+  Predictor(Net init_net, Net net, Options options = {});
+  Predictor(Workspace weights, Net net, Options options = {});
+  Predictor(Predictor&&) noexcept;
+  Predictor& operator=(Predictor&&) noexcept;
+  ~Predictor();
+
+  // Inputs are read where they are, and hide weights of the same name. Each output is on the
+  // device that computed it.
+  NamedTensors Run(const NamedTensors& inputs) const;
+
+  // Writes into the contiguous tensors that `outputs` holds, which may be borrowed, and adds the
+  // outputs that it lacks. With a stream, the work is queued there; the call then waits only where
+  // it must: for a result that goes to the host, or if an operator can fault.
+  void Run(const NamedTensors& inputs, NamedTensors& outputs,
+           std::optional<CudaStream> stream = std::nullopt) const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+
+# Tests compile faster without optimization, and spend their time in the library.
+add_library(doppio_test_settings INTERFACE)
+target_link_libraries(doppio_test_settings INTERFACE doppio_settings GTest::gmock)
+target_compile_options(doppio_test_settings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+
+# doppio_test(NAME SOURCES file... [LIBRARIES target...] [LABELS label...])
+# A GoogleTest program on the public interface.
+function(doppio_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES;LABELS")
+  add_executable(${name} ${test_SOURCES})
+  target_link_libraries(${name} PRIVATE
+    doppio_test_settings doppio_test_support doppio GTest::gtest_main ${test_LIBRARIES})
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS "${test_LABELS}"
+    ENVIRONMENT DOPPIO_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel_cache)
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(core)
+add_subdirectory(operators)
+add_subdirectory(runtime)

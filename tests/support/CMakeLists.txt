@@ -1,0 +1,2 @@
+add_library(doppio_test_support STATIC devices.cc)
+target_link_libraries(doppio_test_support PUBLIC doppio_test_settings doppio)

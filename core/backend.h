@@ -101,8 +101,15 @@ class DeviceScope {
   int previous_;
 };
 
+// The number of threads that Options::threads stands for.
+int ResolveThreads(int threads);
+
 // Aligned to kAlignment.
 std::shared_ptr<void> Allocate(Device device, size_t bytes);
+void ZeroBytes(void* to, Device device, size_t bytes, CudaStream stream);
+// The devices differ. The stream is of the GPU that is written, or else of the one that is read.
+void CopyBetweenDevices(void* to, Device to_device, const void* from, Device from_device,
+                        size_t bytes, CudaStream stream);
 // For resources.device().
 Kernel PrepareLoop(const LoopNest& nest, KernelResources& resources);
 

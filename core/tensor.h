@@ -110,6 +110,8 @@ class DOPPIO_API Tensor {
 
  private:
   struct Impl;
+  const Impl& impl() const;
+
   std::shared_ptr<const Impl> impl_;
 };
 

@@ -1,0 +1,38 @@
+#include "doppio/core/error.h"
+
+#include <glog/logging.h>
+
+#include <mutex>
+#include <utility>
+
+namespace doppio {
+namespace {
+
+std::mutex handler_mutex;
+std::function<void(const std::string&)> warning_handler;
+
+}  // namespace
+
+void detail::Append(std::ostream& out, const std::vector<int64_t>& shape) {
+  out << '[';
+  for (size_t i = 0; i < shape.size(); ++i) out << (i > 0 ? "," : "") << shape[i];
+  out << ']';
+}
+
+void Warn(const std::string& message) {
+  std::unique_lock lock(handler_mutex);
+  const auto handler = warning_handler;
+  lock.unlock();
+  if (handler) {
+    handler(message);
+  } else {
+    LOG(WARNING) << message;
+  }
+}
+
+void SetWarningHandler(std::function<void(const std::string&)> handler) {
+  const std::lock_guard lock(handler_mutex);
+  warning_handler = std::move(handler);
+}
+
+}  // namespace doppio

@@ -1,0 +1,163 @@
+#include "doppio/core/expr/lower.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "doppio/core/expr/node.h"
+
+namespace doppio {
+namespace {
+
+template <class T>
+const T* As(const ExprNode& node) {
+  return std::get_if<T>(&node.what);
+}
+
+// The map of an operand that broadcasts to a node with the given map.
+AxisMap BroadcastMap(const AxisMap& map, const Shape& operand) {
+  AxisMap result(map.end() - std::ssize(operand), map.end());
+  for (size_t d = 0; d < operand.size(); ++d) {
+    if (operand[d] == 1) result[d] = kNoAxis;
+  }
+  return result;
+}
+
+class Lowerer {
+ public:
+  Lowerer(int num_inputs, const std::function<int32_t()>& fault_code)
+      : num_inputs_(num_inputs), fault_code_(fault_code) {}
+
+  Lowered Run(const Exprs& outputs) && {
+    std::vector<NodePtr> roots;  // Keeps alive the nodes that the maps below point to.
+    std::map<Shape, Builder> by_shape;
+    for (const Expr& output : outputs) {
+      const ExprNode& root = *roots.emplace_back(Stored(output));
+      output.spec().Validate();
+      int result = WithoutLoop(root, output.spec());
+      if (result < 0) {
+        result = AddLocal(output.spec());
+        Builder& builder = by_shape[root.shape];
+        builder.stage.loop.domain = root.shape;
+        Store(builder, root, result, IdentityMap(root.shape));
+      }
+      lowered_.results.push_back(result);
+    }
+    for (auto& [shape, builder] : by_shape) Finish(builder);
+    return std::move(lowered_);
+  }
+
+ private:
+  struct Builder {
+    Lowered::Stage stage;
+    std::map<std::pair<const ExprNode*, AxisMap>, int32_t> emitted;
+  };
+
+  int AddLocal(TensorSpec spec, Tensor constant = {}) {
+    lowered_.locals.push_back({std::move(spec), std::move(constant)});
+    return num_inputs_ + static_cast<int>(lowered_.locals.size()) - 1;
+  }
+
+  // The local for an output that is a constant or a reduction as it stands, or else -1.
+  int WithoutLoop(const ExprNode& root, const TensorSpec& spec) {
+    if (const Tensor* tensor = As<Tensor>(root)) {
+      return AddLocal(spec, tensor->View(spec, tensor->strides()));
+    }
+    const ExprNode* node = &root;
+    while (As<ExprNode::Reshape>(*node) != nullptr) node = node->args[0].get();
+    if (As<ExprNode::Reduce>(*node) == nullptr || operands_.contains(node)) return -1;
+    return operands_[node] = AddReduction(*node, spec);
+  }
+
+  int AddReduction(const ExprNode& node, const TensorSpec& spec) {
+    const ExprNode& terms = *node.args[0];
+    const int total = AddLocal(spec);
+    Builder builder;
+    builder.stage.loop.domain = terms.shape;
+    builder.stage.loop.reduction = As<ExprNode::Reduce>(node)->reduction;
+    Store(builder, terms, total, ReshapeMap(IdentityMap(node.shape), spec.shape));
+    Finish(builder);
+    return total;
+  }
+
+  void Store(Builder& builder, const ExprNode& node, int operand, AxisMap map) {
+    const int32_t value = Emit(builder, node, IdentityMap(node.shape));
+    builder.stage.loop.program.results.push_back(value);
+    builder.stage.loop.outputs.push_back(std::move(map));
+    builder.stage.outputs.push_back(operand);
+  }
+
+  void Finish(Builder& builder) {
+    Lowered::Stage& stage = lowered_.stages.emplace_back(std::move(builder.stage));
+    std::vector<int> used = Prune(stage.loop);
+    for (int& input : used) input = stage.inputs[input];
+    stage.inputs = std::move(used);
+  }
+
+  int32_t Emit(Builder& builder, const ExprNode& node, const AxisMap& map) {
+    if (As<ExprNode::Reshape>(node) != nullptr) {
+      return Emit(builder, *node.args[0], ReshapeMap(map, node.args[0]->shape));
+    }
+    if (As<ExprNode::Broadcast>(node) != nullptr) {
+      return Emit(builder, *node.args[0], BroadcastMap(map, node.args[0]->shape));
+    }
+    const auto [entry, is_new] = builder.emitted.try_emplace({&node, map});
+    if (is_new) {
+      const Instruction instruction = Translate(builder, node, map);
+      std::vector<Instruction>& code = builder.stage.loop.program.code;
+      entry->second = static_cast<int32_t>(code.size());
+      code.push_back(instruction);
+    }
+    return entry->second;
+  }
+
+  Instruction Translate(Builder& builder, const ExprNode& node, const AxisMap& map) {
+    Loop& loop = builder.stage.loop;
+    Instruction instruction = {.primitive = Primitive::kLoad, .dtype = node.dtype};
+    if (const auto* apply = As<ExprNode::Apply>(node)) {
+      instruction.primitive = apply->primitive;
+      const bool can_fault =
+          apply->primitive == Primitive::kDiv && kIntegerTypes.contains(node.dtype);
+      instruction.immediate = can_fault ? fault_code_() : apply->immediate;
+      for (size_t i = 0; i < node.args.size(); ++i) {
+        instruction.args[i] = Emit(builder, *node.args[i], BroadcastMap(map, node.args[i]->shape));
+      }
+    } else if (const auto* coordinates = As<ExprNode::Coordinates>(node)) {
+      const auto& [base, steps] = coordinates->affine;
+      instruction.primitive = coordinates->primitive;
+      instruction.immediate = loop.affines.size();
+      loop.affines.push_back({base, StepsInDomain(steps, map, loop.domain.size())});
+    } else {
+      const int operand = OperandOf(node);
+      const bool is_input = operand < num_inputs_;
+      instruction.immediate = loop.inputs.size();
+      loop.inputs.push_back(
+          is_input ? map : ReshapeMap(map, lowered_.locals[operand - num_inputs_].spec.shape));
+      builder.stage.inputs.push_back(operand);
+    }
+    return instruction;
+  }
+
+  // Where the elements of an input, a constant or a reduction are read.
+  int OperandOf(const ExprNode& node) {
+    if (const auto* input = As<ExprNode::Input>(node)) return input->index;
+    if (const auto found = operands_.find(&node); found != operands_.end()) return found->second;
+    const Tensor* tensor = As<Tensor>(node);
+    const int operand = tensor != nullptr ? AddLocal(tensor->spec(), *tensor)
+                                          : AddReduction(node, {node.dtype, node.shape});
+    return operands_[&node] = operand;
+  }
+
+  const int num_inputs_;
+  const std::function<int32_t()>& fault_code_;
+  Lowered lowered_;
+  std::map<const ExprNode*, int> operands_;
+};
+
+}  // namespace
+
+Lowered Lower(const Exprs& outputs, int num_inputs, const std::function<int32_t()>& fault_code) {
+  return Lowerer(num_inputs, fault_code).Run(outputs);
+}
+
+}  // namespace doppio

@@ -1,5 +1,17 @@
 # Each of these files has one DOPPIO_OPERATORS function, named after the file.
 set(operator_files
+  fill/constant_fills.cc
+  fill/random_fills.cc
+  io/print.cc
+  pointwise/activations.cc
+  pointwise/arithmetic.cc
+  pointwise/convert.cc
+  pointwise/logic.cc
+  pointwise/math.cc
+  quantized/quantized.cc
+  reduce/reduce.cc
+  shape/views.cc
+  triangular/triangular.cc
 )
 
 set(DECLARATIONS "")
@@ -11,4 +23,11 @@ foreach(file IN LISTS operator_files)
 endforeach()
 configure_file(builtin.cc.in builtin.cc @ONLY)
 
-target_sources(doppio_objects PRIVATE ${operator_files} ${CMAKE_CURRENT_BINARY_DIR}/builtin.cc)
+target_sources(doppio_objects PRIVATE
+  ${operator_files}
+  ${CMAKE_CURRENT_BINARY_DIR}/builtin.cc
+  common.cc
+  fill/filler.cc
+  fill/random_bits.cc
+  quantized/parameters.cc
+)

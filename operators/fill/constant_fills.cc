@@ -1,0 +1,115 @@
+#include <cmath>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "doppio/operators/fill/filler.h"
+#include "doppio/operators/quantized/parameters.h"
+
+namespace doppio {
+namespace {
+
+int64_t WholeValue(float value, DType dtype) {
+  Require(value == std::floor(value) && std::abs(value) < 0x1p63F, "`value` is ", value, ", which ",
+          dtype, " does not hold");
+  return static_cast<int64_t>(value);
+}
+
+Expr FillValue(const OpContext& op, const Exprs& in) {
+  if (in.size() == 2) {
+    return Cast(ScalarInput(in[1], "value"), DTypeArgOr(op, in[1].dtype(), kPlainTypes));
+  }
+  const ArgumentValue value = op.has_arg("value") ? op.argument("value") : 0.0F;
+  const bool is_int = value.kind() == ArgumentKind::kInt;
+  const DType dtype = DTypeArgOr(op, is_int ? DType::kInt64 : DType::kFloat32, kPlainTypes);
+  if (!is_int && kFloatTypes.contains(dtype)) return Cast(value.as<float>(), dtype);
+  const int64_t whole = is_int ? value.as<int64_t>() : WholeValue(value.as<float>(), dtype);
+  RequireInRange(whole, dtype, "value");
+  return Cast(whole, dtype);
+}
+
+// The list `values` in its own memory, so that a model's weights are not held twice.
+template <class List>
+Tensor BorrowValues(const OpContext& op, DType dtype, const Shape& shape) {
+  const auto owner = std::make_shared<const ArgumentValue>(op.argument("values"));
+  const List& values = owner->as<List>();
+  Require(std::ssize(values) == NumElements(shape), "the shape ", shape, " needs ",
+          NumElements(shape), " values, and `values` has ", values.size());
+  if (values.empty()) return Tensor({dtype, shape});
+  return Tensor::Borrow(values.data(), {dtype, shape}, kCpu, {}, owner);
+}
+
+Expr GivenValues(const OpContext& op, DType dtype) {
+  const Shape shape = FillShape(op);
+  switch (op.argument("values").kind()) {
+    case ArgumentKind::kString:
+      return Constant(BorrowValues<std::string>(op, DType::kUInt8, shape));
+    case ArgumentKind::kFloats:
+      Require(kFloatTypes.contains(dtype), "give the `values` of ", dtype, " as ints, not floats");
+      return Constant(BorrowValues<Floats>(op, DType::kFloat32, shape).Cast(dtype));
+    default:
+      for (const int64_t value : op.arg<Ints>("values")) RequireInRange(value, dtype, "values");
+      return Constant(BorrowValues<Ints>(op, DType::kInt64, shape).Cast(dtype));
+  }
+}
+
+constexpr const char* kValuesDoc = "The elements, in row-major order.";
+
+Schema GivenFill(std::string type, DType dtype, ArgumentKind kind) {
+  return Filler(std::move(type), StrCat("A tensor of the given values, as ", dtype, "."))
+      .RequiredArg("values", {kind}, kValuesDoc)
+      .IgnoredArgs({"dtype"})
+      .Expression(
+          [dtype](const OpContext& op, const Exprs&) { return Exprs{GivenValues(op, dtype)}; });
+}
+
+Schema QuantizedFill(std::string type, DType dtype, ArgumentKind kind) {
+  return WithOutputQuantization(
+             Filler(std::move(type), StrCat("A ", dtype, " tensor of the given stored integers.")))
+      .RequiredArg("values", {kind}, kValuesDoc)
+      .Expression([dtype](const OpContext& op, const Exprs&) {
+        return Exprs{
+            WithQuantization(GivenValues(op, StorageOf(dtype)), OutputQuantization(op, dtype, {}))};
+      });
+}
+
+Exprs ByteStringFill(const OpContext& op, const Exprs&) {
+  if (op.argument("values").kind() == ArgumentKind::kString)
+    return {GivenValues(op, DType::kUInt8)};
+  const Strings& strings = op.arg<Strings>("values");
+  Require(strings.size() == 1, "`values` must be one string, and has ", strings.size());
+  const std::vector<uint8_t> bytes(strings[0].begin(), strings[0].end());
+  return {Constant(Tensor::From(FillShape(op), bytes))};
+}
+
+}  // namespace
+
+DOPPIO_OPERATORS(constant_fills, registry) {
+  using enum ArgumentKind;
+  registry.Add(Filler("ConstantFill", "A tensor whose elements all have one value.",
+                      "If absent, that of the value: int64 for an integer, else float32.")
+                   .OptionalInput("value", kPlainTypes, "One element, in place of the argument.")
+                   .OptionalArg("value", {kFloat, kInt}, "0 if absent.")
+                   .Expression([](const OpContext& op, const Exprs& in) {
+                     return Exprs{BroadcastTo(FillValue(op, in), FillShape(op))};
+                   }));
+
+  registry.Add(Filler("GivenTensorFill", "A tensor of the given values.", "float32 if absent.")
+                   .RequiredArg("values", {kFloats, kInts}, kValuesDoc)
+                   .Expression([](const OpContext& op, const Exprs&) {
+                     return Exprs{GivenValues(op, DTypeArgOr(op, DType::kFloat32, kPlainTypes))};
+                   }));
+  registry.Add(GivenFill("GivenTensorDoubleFill", DType::kFloat64, kFloats));
+  registry.Add(GivenFill("GivenTensorBoolFill", DType::kBool, kInts));
+  registry.Add(GivenFill("GivenTensorInt16Fill", DType::kInt16, kInts));
+  registry.Add(GivenFill("GivenTensorIntFill", DType::kInt32, kInts));
+  registry.Add(GivenFill("GivenTensorInt64Fill", DType::kInt64, kInts));
+  registry.Add(Filler("GivenTensorByteStringToUInt8Fill", "The bytes of a string, as uint8.")
+                   .RequiredArg("values", {kStrings, kString}, "One string, a byte an element.")
+                   .IgnoredArgs({"dtype"})
+                   .Expression(ByteStringFill));
+  registry.Add(QuantizedFill("Int8GivenTensorFill", DType::kQUInt8, kString));
+  registry.Add(QuantizedFill("Int8GivenIntTensorFill", DType::kQInt32, kInts));
+}
+
+}  // namespace doppio

@@ -1,0 +1,43 @@
+#include <iostream>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "doppio/operators/builtin.h"
+
+namespace doppio {
+namespace {
+
+std::string Describe(const void* data, const TensorSpec& spec, int64_t limit) {
+  if (spec.size() <= limit) return StrCat(spec, ":\n", Tensor::Borrow(data, spec), "\n");
+  const Tensor head = Tensor::Borrow(data, {StorageOf(spec.dtype), {limit}});
+  return StrCat(spec, ", the first ", limit, " elements:\n", head, "\n");
+}
+
+Kernel PreparePrint(KernelSetup& setup) {
+  constexpr int64_t kDefaultLimit = 1000;
+  const int64_t given_limit = setup.arg<int64_t>("limit");
+  const int64_t every_n = setup.arg<int64_t>("every_n");
+  Require(given_limit >= 0, "`limit` is ", given_limit, ", and must be 0 or more");
+  Require(every_n >= 1, "`every_n` is ", every_n, ", and must be 1 or more");
+  return [spec = setup.input(0), limit = given_limit == 0 ? kDefaultLimit : given_limit, every_n,
+          runs = setup.State<int64_t>(0)](const KernelCall& call) {
+    if ((*runs)++ % every_n == 0) std::cerr << Describe(call.inputs[0], spec, limit);
+  };
+}
+
+}  // namespace
+
+DOPPIO_OPERATORS(print, registry) {
+  registry.Add(Schema("Print")
+                   .Doc("Writes the dtype, shape and elements of X to stderr.")
+                   .Input("X")
+                   .Arg("limit", 0, "The most elements to write; 0 means 1000.")
+                   .Arg("every_n", 1, "Write on the first run, and on every nth after it.")
+                   .Shapes([](const OpContext&) { return std::vector<TensorSpec>{}; })
+                   .Stateful()
+                   .RunsOn(DeviceType::kCpu));
+  registry.AddKernel("Print", DeviceType::kCpu, PreparePrint);
+}
+
+}  // namespace doppio

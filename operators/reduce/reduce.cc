@@ -1,0 +1,194 @@
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <string>
+#include <utility>
+
+#include "doppio/core/broadcast.h"
+#include "doppio/operators/common.h"
+
+namespace doppio {
+namespace {
+
+using Reduction = Expr (*)(const Expr& x, const Ints& axes);
+
+Ints AxisRange(int64_t begin, int64_t end) {
+  Ints axes(end - begin);
+  std::iota(axes.begin(), axes.end(), begin);
+  return axes;
+}
+
+// `axes` are sorted and distinct.
+Shape Without(Shape shape, const Ints& axes) {
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  return shape;
+}
+
+// Integers are summed as int64, so that the mean of narrow ones does not wrap.
+Expr MeanOf(const Expr& x, const Ints& axes, const Expr& count) {
+  const DType wide = kIntegerTypes.contains(x.dtype()) ? DType::kInt64 : Widened(x.dtype());
+  return Cast(ReduceSum(Cast(x, wide), axes) / Cast(Max(count, 1), wide), x.dtype());
+}
+
+Expr ReduceMean(const Expr& x, const Ints& axes) {
+  Shape reduced;
+  for (const int64_t axis : axes) reduced.push_back(x.shape()[axis]);
+  return MeanOf(x, axes, Cast(NumElements(reduced), DType::kInt64));
+}
+
+Expr ReduceL1(const Expr& x, const Ints& axes) { return ReduceSum(Abs(x), axes); }
+
+// The square of a float32 can overflow or vanish where the norm does not.
+Expr ReduceL2(const Expr& x, const Ints& axes) {
+  const Expr wide = Cast(x, x.dtype() == DType::kFloat16 ? DType::kFloat32 : DType::kFloat64);
+  return Cast(Sqrt(ReduceSum(wide * wide, axes)), x.dtype());
+}
+
+Ints AxesArg(const OpContext& op, int rank) {
+  Ints axes = op.arg<Ints>("axes");
+  if (axes.empty()) return AxisRange(0, rank);
+  for (int64_t& axis : axes) axis = CanonicalAxis(axis, rank);
+  std::ranges::sort(axes);
+  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
+  return axes;
+}
+
+Schema OverAxes(std::string type, DTypeSet dtypes, std::string doc, Reduction reduce) {
+  return Schema(std::move(type))
+      .Doc(std::move(doc))
+      .Input("X", dtypes)
+      .Output("Y")
+      .Arg("axes", Ints{}, "The dimensions to reduce; all of them if empty.")
+      .Arg("keepdims", true, "Keep the reduced dimensions, with size 1.")
+      .Expression([reduce](const OpContext& op, const Exprs& in) {
+        const Ints axes = AxesArg(op, in[0].rank());
+        const Expr y = reduce(in[0], axes);
+        return Exprs{op.arg<bool>("keepdims") ? y : Reshape(y, Without(y.shape(), axes))};
+      });
+}
+
+// A reduction of the first `lengths` elements of each run, those for which `counted` is true.
+using PartialReduction = Expr (*)(const Expr& x, const Ints& axes, const Expr& counted,
+                                  const Expr& lengths);
+
+Expr PartialSum(const Expr& x, const Ints& axes, const Expr& counted, const Expr&) {
+  return ReduceSum(Where(counted, x, 0), axes);
+}
+
+Expr PartialMean(const Expr& x, const Ints& axes, const Expr& counted, const Expr& lengths) {
+  return MeanOf(Where(counted, x, 0), axes, lengths);
+}
+
+Expr PartialMax(const Expr& x, const Ints& axes, const Expr& counted, const Expr&) {
+  const Expr lowest = kFloatTypes.contains(x.dtype())
+                          ? Expr(-std::numeric_limits<double>::infinity())
+                          : Expr(IntegerRange(x.dtype()).first);
+  return ReduceMax(Where(counted, x, lowest), axes);
+}
+
+Expr ReduceByLengths(const Expr& x, const Ints& axes, const Ints& given, PartialReduction reduce) {
+  Shape results = x.shape();
+  Shape run(x.rank(), 1);
+  for (const int64_t axis : axes) std::swap(results[axis], run[axis]);
+  Require(std::ssize(given) == NumElements(results), "`lengths` must have an element for each ",
+          "of the ", NumElements(results), " results, and has ", given.size());
+  const int64_t longest = NumElements(run);
+  for (const int64_t length : given) {
+    Require(0 <= length && length <= longest, "`lengths` has ", length,
+            ", and each must be from 0 to ", longest);
+  }
+  const Expr lengths = Constant(Tensor::From(results, given));
+  return reduce(x, axes, Position(run) < lengths, lengths);
+}
+
+Schema OverOneEnd(bool front, const std::string& name, const std::string& what, Reduction whole,
+                  PartialReduction partial) {
+  return Schema((front ? "ReduceFront" : "ReduceBack") + name)
+      .Doc(StrCat("The ", what, " over the ", front ? "first" : "last",
+                  " `num_reduce_dim` dimensions, which the result lacks."))
+      .Input("X", kNumberTypes)
+      .OptionalInput("lengths", kIntegerTypes,
+                     "For each result, how many of its elements count, from the first on. "
+                     "Like a shape, new values compile the net again.")
+      .Output("Y")
+      .Arg("num_reduce_dim", 1, "From 0 to the rank of X.")
+      .Expression([=](const OpContext& op, const Exprs& in) {
+        const Expr& x = in[0];
+        const int64_t count = op.arg<int64_t>("num_reduce_dim");
+        Require(0 <= count && count <= x.rank(), "`num_reduce_dim` is ", count,
+                ", and must be from 0 to the input's rank, ", x.rank());
+        const Ints axes = front ? AxisRange(0, count) : AxisRange(x.rank() - count, x.rank());
+        const Expr y =
+            in.size() == 1 ? whole(x, axes) : ReduceByLengths(x, axes, op.input_values(1), partial);
+        return Exprs{Reshape(y, Without(y.shape(), axes))};
+      });
+}
+
+Schema OverAll(std::string type, std::string doc, Expr (*term)(const Expr&)) {
+  return Schema(std::move(type))
+      .Doc(std::move(doc))
+      .Input("X", kNumberTypes)
+      .Output("Y", "Of rank 0.")
+      .Arg("average", false, "Give the mean, as ReduceMean does.")
+      .Expression([term](const OpContext& op, const Exprs& in) {
+        const Reduction reduce = op.arg<bool>("average") ? ReduceMean : ReduceSum;
+        const Expr y = reduce(term(Widen(in[0])), AxisRange(0, in[0].rank()));
+        return Exprs{Reshape(Cast(y, in[0].dtype()), {})};
+      });
+}
+
+Exprs SumReduceLike(const OpContext& op, const Exprs& in) {
+  Require(!op.overwrites(1), "the output may not overwrite B; give it another name");
+  const Shape lined_up = LineUpForReduction(op);
+  Ints axes;
+  for (int axis = 0; axis < in[0].rank(); ++axis) {
+    if (lined_up[axis] != in[0].shape()[axis]) axes.push_back(axis);
+  }
+  return {Reshape(ReduceSum(in[0], axes), in[1].shape())};
+}
+
+}  // namespace
+
+DOPPIO_OPERATORS(reduce, registry) {
+  registry.Add(OverAxes("ReduceSum", kNumberTypes,
+                        "The sum over `axes`. Halves are summed in float32; integers wrap.",
+                        ReduceSum));
+  registry.Add(OverAxes("ReduceMean", kNumberTypes,
+                        "The mean over `axes`, or 0 of no elements. Integers are summed in int64, "
+                        "and the quotient is truncated.",
+                        ReduceMean));
+  registry.Add(OverAxes("ReduceMax", kPlainTypes,
+                        "The maximum over `axes`, or NaN if an element is NaN.", ReduceMax));
+  registry.Add(OverAxes("ReduceMin", kPlainTypes,
+                        "The minimum over `axes`, or NaN if an element is NaN.", ReduceMin));
+  registry.Add(OverAxes("ReduceL1", kNumberTypes, "The sum of magnitudes over `axes`.", ReduceL1));
+  registry.Add(OverAxes("ReduceL2", kFloatTypes,
+                        "The square root of the sum of squares over `axes`. Only the squares of "
+                        "float64 can overflow.",
+                        ReduceL2));
+
+  for (const bool front : {true, false}) {
+    registry.Add(OverOneEnd(front, "Sum", "sum", ReduceSum, PartialSum));
+    registry.Add(OverOneEnd(front, "Mean", "mean (0 of no elements)", ReduceMean, PartialMean));
+    registry.Add(OverOneEnd(front, "Max", "maximum (the dtype's lowest for a length of 0)",
+                            ReduceMax, PartialMax));
+  }
+
+  registry.Add(OverAll("SumElements", "The sum of all elements.", [](const Expr& x) { return x; }));
+  registry.Add(OverAll("SumSqrElements", "The sum of the squares of all elements.",
+                       [](const Expr& x) { return x * x; }));
+
+  Schema sum_like("SumReduceLike");
+  sum_like
+      .Doc(
+          "Undoes a broadcast: sums A down to the shape of B, lined up as Add would line it up. "
+          "It alone takes `axis` without `broadcast`. Halves are summed in float32.")
+      .Input("A", kNumberTypes)
+      .Input("B", kAllTypes, "Only its shape is used. The output may not overwrite it.")
+      .Output("C")
+      .Expression(SumReduceLike);
+  DeclareBroadcastArgs(sum_like);
+  registry.Add(sum_like);
+}
+
+}  // namespace doppio

@@ -5,6 +5,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "doppio/core/api.h"
@@ -44,6 +45,10 @@ template <class... Parts>
 void Require(bool condition, const Parts&... parts) {
   if (!condition) Fail(parts...);
 }
+
+// " (did you mean X?)" for the candidate that is nearest to `name`, or "" if none is near.
+DOPPIO_API std::string DidYouMean(std::string_view name,
+                                  const std::vector<std::string>& candidates);
 
 // Warnings go to glog unless a handler is set; an empty handler restores that.
 DOPPIO_API void Warn(const std::string& message);

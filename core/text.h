@@ -13,9 +13,6 @@ std::string Lowercase(std::string_view text);
 // In double quotes, with C's escapes for quotes, backslashes and control characters.
 std::string Quoted(std::string_view text);
 
-// " (did you mean X?)" for the candidate that is nearest to `name`, or "" if none is near.
-std::string DidYouMean(std::string_view name, const std::vector<std::string>& candidates);
-
 // "1 input", "2 inputs".
 std::string Counted(int64_t count, std::string_view noun);
 

@@ -26,6 +26,15 @@ DOPPIO_API NamedTensors LoadTensors(const std::filesystem::path& file);
 DOPPIO_API void SaveNet(const Net& net, const std::filesystem::path& file);
 // A BlobProto if the name ends in ".pb", else npy.
 DOPPIO_API void SaveTensor(const Tensor& tensor, const std::filesystem::path& file);
+// An npz file. Here and in an npy file, bfloat16 is widened to float32: NumPy has no such dtype.
 DOPPIO_API void SaveTensors(const NamedTensors& tensors, const std::filesystem::path& file);
+// A BlobProto, whatever the file's name.
+DOPPIO_API void SaveBlob(const std::string& name, const Tensor& tensor,
+                         const std::filesystem::path& file);
+// The bytes as they are.
+DOPPIO_API void SaveText(std::string_view text, const std::filesystem::path& file);
+
+// Fails now if saving to `file` later would be refused. It changes nothing.
+DOPPIO_API void RequireWritable(const std::filesystem::path& file);
 
 }  // namespace doppio

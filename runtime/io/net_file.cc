@@ -1,0 +1,65 @@
+// LoadNet, ParseNet and SaveNet.
+
+#include <algorithm>
+#include <new>
+
+#include "doppio/runtime/files.h"
+#include "doppio/runtime/io/net_proto.h"
+#include "doppio/runtime/io/place.h"
+
+namespace doppio {
+namespace io {
+namespace {
+
+constexpr std::string_view kWanted = "a net";
+
+// Almost any binary message parses as any other, with its fields set aside as unknown or mistaken.
+void RequireNetDef(const NetDef& def, const std::string& place) {
+  const bool has_unknown_fields = !def.unknown_fields().empty();
+  const bool has_operator =
+      std::ranges::any_of(def.op(), [](const OperatorDef& op) { return op.has_type(); });
+  const bool holds_nets = std::ranges::any_of(def.op(), [](const OperatorDef& op) {
+    return op.output_size() > 0 && op.output(0).find('\x12') != std::string::npos;
+  });
+  Require(has_operator || !(has_unknown_fields || holds_nets), place,
+          ": this is not a net, but a protobuf message of another kind, such as a plan, an ONNX ",
+          "model or a Caffe 1 model");
+}
+
+// `release_bytes` is called once they are no longer needed.
+template <class Function>
+Net Parse(std::string_view bytes, const std::string& name, const Function& release_bytes) {
+  const std::string place = name.empty() ? "the net" : name;
+  try {
+    NetDef def;
+    Locations locations;
+    ParseMessage(bytes, place, kWanted, def, &locations);
+    release_bytes();
+    RequireNetDef(def, place);
+    return TakeNet(def, &locations, name);
+  } catch (const std::bad_alloc&) {
+    Fail(place, ": out of memory");
+  }
+}
+
+}  // namespace
+}  // namespace io
+
+Net LoadNet(const std::filesystem::path& file) {
+  std::string bytes = io::At(file.native(), [&] {
+    io::InputFile input(file);
+    return io::ReadMessageBytes(input, io::kWanted);
+  });
+  return io::Parse(bytes, file.native(), [&] { std::string().swap(bytes); });
+}
+
+Net ParseNet(std::string_view bytes, const std::string& name) {
+  return io::Parse(bytes, name, [] {});
+}
+
+void SaveNet(const Net& net, const std::filesystem::path& file) {
+  const auto encode = file.extension() == ".pb" ? io::ToBinary : io::ToText;
+  SaveText(io::At(file.native(), [&] { return encode(io::ToProto(net)); }), file);
+}
+
+}  // namespace doppio

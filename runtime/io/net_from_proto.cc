@@ -1,0 +1,172 @@
+#include <utility>
+#include <vector>
+
+#include "doppio/runtime/io/net_proto.h"
+#include "doppio/runtime/io/place.h"
+#include "doppio/runtime/io/tensor_proto.h"
+
+namespace doppio::io {
+namespace {
+
+template <class T>
+using List = google::protobuf::RepeatedPtrField<T>;
+
+// Where one message stands in its file. A binary file has no lines.
+struct Source {
+  const std::string& file;
+  const Locations* locations = nullptr;
+  int line = 0;
+
+  // Of an entry in one of this message's fields. The index of a field that is no list is -1.
+  template <class Message>
+  Source Of(int field_number, int index) const {
+    if (locations == nullptr) return *this;
+    const auto* field = Message::descriptor()->FindFieldByNumber(field_number);
+    return {file, locations->GetTreeForNested(field, index),
+            locations->GetLocation(field, index).line + 1};
+  }
+
+  std::string place() const {
+    return StrCat(file.empty() ? "the net" : file, line > 0 ? ":" + std::to_string(line) : "");
+  }
+};
+
+// Moves a list that was given under its older name to today's, and returns the number of the field
+// that the file used.
+template <class T>
+int Modernize(List<T>& list, int number, List<T>& older_list, const Source& source) {
+  if (older_list.empty()) return number;
+  if (!list.empty()) {
+    Fail(source.place(), ": a list is given under both its present and its older name; ",
+         "use only op, input, output and arg");
+  }
+  list.Swap(&older_list);
+  return number + kOlderFieldOffset;
+}
+
+Net TakeNet(NetDef& def, const Source& source);
+
+ArgumentValue::NetPointer TakeSubNet(NetDef& def, const Source& source) {
+  return std::make_shared<const Net>(TakeNet(def, source));
+}
+
+int CountValues(const Argument& arg) {
+  return arg.has_f() + arg.has_i() + arg.has_s() + !arg.floats().empty() + !arg.ints().empty() +
+         !arg.strings().empty() + arg.has_n() + !arg.nets().empty() + arg.has_t() +
+         (!arg.tensors().empty() || !arg.qtensors().empty());
+}
+
+std::string PlaceOf(const Argument& arg, const Source& source, std::string_view owner) {
+  return StrCat(source.place(), ": argument '", arg.name(), "' of ", owner);
+}
+
+ArgumentValue TensorsOf(const Argument& arg) {
+  if (arg.has_t()) return FromProto(arg.t());
+  std::vector<Tensor> tensors;
+  for (const TensorProto& tensor : arg.tensors()) tensors.push_back(FromProto(tensor));
+  for (const QTensorProto& tensor : arg.qtensors()) tensors.push_back(FromProto(tensor));
+  return tensors;
+}
+
+ArgumentValue TakeValue(Argument& arg, const Source& source, std::string_view owner) {
+  if (CountValues(arg) == 0) return {};
+  if (CountValues(arg) > 1) {
+    Fail(PlaceOf(arg, source, owner), " has values in several fields; keep one");
+  }
+  if (arg.has_f()) return arg.f();
+  if (arg.has_i()) return arg.i();
+  if (arg.has_s()) return std::move(*arg.mutable_s());
+  if (!arg.floats().empty()) return Floats(arg.floats().begin(), arg.floats().end());
+  if (!arg.ints().empty()) return Ints(arg.ints().begin(), arg.ints().end());
+  if (!arg.strings().empty()) return Strings(arg.strings().begin(), arg.strings().end());
+  if (arg.has_n())
+    return TakeSubNet(*arg.mutable_n(), source.Of<Argument>(Argument::kNFieldNumber, -1));
+  if (arg.nets().empty()) return At(PlaceOf(arg, source, owner), [&] { return TensorsOf(arg); });
+  std::vector<ArgumentValue::NetPointer> nets;
+  nets.reserve(arg.nets_size());
+  for (int i = 0; i < arg.nets_size(); ++i) {
+    nets.push_back(
+        TakeSubNet(*arg.mutable_nets(i), source.Of<Argument>(Argument::kNetsFieldNumber, i)));
+  }
+  return nets;
+}
+
+template <class Owner>
+Arguments TakeArguments(List<Argument>& list, int field_number, const Source& owner_source,
+                        std::string_view owner) {
+  Arguments arguments;
+  for (int i = 0; i < list.size(); ++i) {
+    Argument arg = std::move(list[i]);
+    const Source source = owner_source.Of<Owner>(field_number, i);
+    const ArgumentValue value = TakeValue(arg, source, owner);
+    // Caffe2's own front end repeats arguments, with equal values.
+    const auto [earlier, is_new] = arguments.emplace(arg.name(), value);
+    if (!is_new && earlier->second != value) {
+      Fail(PlaceOf(arg, source, owner), " is given twice, with different values; keep one");
+    }
+  }
+  return arguments;
+}
+
+// As in Caffe2, what an operator's option leaves out comes from the net's.
+std::optional<Device> DeviceOf(const DeviceOption& option, std::optional<Device> of_net,
+                               const Source& source) {
+  const bool has_index = option.has_device_id() || option.has_cuda_gpu_id();
+  if (!option.has_device_type() && !(has_index && of_net)) return std::nullopt;
+  const bool is_cuda = option.has_device_type() ? option.device_type() == DeviceOption::PROTO_CUDA
+                                                : !of_net->is_cpu();
+  if (!is_cuda) return kCpu;
+  int index = of_net.value_or(kCuda).index;
+  if (has_index) index = option.has_device_id() ? option.device_id() : option.cuda_gpu_id();
+  if (index < 0) Fail(source.place(), ": device_id is ", index, ", and must be 0 or more");
+  return Device{DeviceType::kCuda, index};
+}
+
+std::optional<uint32_t> SeedOf(const DeviceOption& option) {
+  return option.has_random_seed() ? std::optional(option.random_seed()) : std::nullopt;
+}
+
+Operator TakeOperator(OperatorDef& def, std::optional<Device> net_device, const Source& source) {
+  Modernize(*def.mutable_input(), OperatorDef::kInputFieldNumber, *def.mutable_inputs(), source);
+  Modernize(*def.mutable_output(), OperatorDef::kOutputFieldNumber, *def.mutable_outputs(), source);
+  const int arg_field =
+      Modernize(*def.mutable_arg(), OperatorDef::kArgFieldNumber, *def.mutable_args(), source);
+  return {
+      .type = def.type(),
+      .inputs = {def.input().begin(), def.input().end()},
+      .outputs = {def.output().begin(), def.output().end()},
+      .arguments = TakeArguments<OperatorDef>(*def.mutable_arg(), arg_field, source, def.type()),
+      .device = DeviceOf(def.device_option(), net_device, source),
+      .engine = def.engine(),
+      .name = def.name(),
+      .random_seed = SeedOf(def.device_option()),
+      .is_gradient = def.is_gradient_op(),
+      .line = source.line};
+}
+
+Net TakeNet(NetDef& def, const Source& source) {
+  Net net = {.name = def.name(),
+             .external_inputs = {def.external_input().begin(), def.external_input().end()},
+             .external_outputs = {def.external_output().begin(), def.external_output().end()},
+             .arguments = TakeArguments<NetDef>(*def.mutable_arg(), NetDef::kArgFieldNumber, source,
+                                                "the net"),
+             .device = DeviceOf(def.device_option(), std::nullopt, source),
+             .random_seed = SeedOf(def.device_option()),
+             .file = source.file};
+  const int op_field =
+      Modernize(*def.mutable_op(), NetDef::kOpFieldNumber, *def.mutable_operators(), source);
+  net.operators.reserve(def.op_size());
+  for (int i = 0; i < def.op_size(); ++i) {
+    net.operators.push_back(
+        TakeOperator(*def.mutable_op(i), net.device, source.Of<NetDef>(op_field, i)));
+  }
+  return net;
+}
+
+}  // namespace
+
+Net TakeNet(NetDef& def, const Locations* locations, const std::string& file) {
+  return TakeNet(def, Source{file, locations});
+}
+
+}  // namespace doppio::io

@@ -1,0 +1,148 @@
+#include "doppio/runtime/io/output_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <random>
+#include <string>
+#include <system_error>
+#include <tuple>
+
+#include "doppio/core/error.h"
+#include "doppio/runtime/files.h"
+#include "doppio/runtime/io/place.h"
+
+namespace doppio {
+namespace io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kBufferBytes = 256 << 10;
+constexpr int kMaxLinks = 40;
+
+void Check(bool succeeded) {
+  if (!succeeded) Fail("cannot write it: ", std::strerror(errno));
+}
+
+fs::path FolderOf(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+// Such as /proc/self/fd/1, where /dev/stdout leads. Whoever opened that file expects to find our
+// bytes through their descriptor, so it must not be replaced.
+bool IsDescriptor(const fs::path& path) {
+  std::error_code ignored;
+  return fs::canonical(FolderOf(path), ignored).native().starts_with("/proc/");
+}
+
+// Unlike fs::canonical, it follows a link to a file that does not exist yet.
+fs::path FollowLinks(fs::path path) {
+  for (int links = 0; links < kMaxLinks; ++links) {
+    std::error_code not_a_link;
+    const fs::path next = fs::read_symlink(path, not_a_link);
+    if (not_a_link || IsDescriptor(path)) break;
+    path = FolderOf(path) / next;
+  }
+  return path;
+}
+
+}  // namespace
+
+OutputFile::OutputFile(const fs::path& path)
+    : target_(FollowLinks(path)), buffer_(std::make_unique_for_overwrite<char[]>(kBufferBytes)) {
+  struct stat status{};
+  const bool exists = stat(target_.c_str(), &status) == 0;
+  Check(exists ? access(target_.c_str(), W_OK) == 0 : errno == ENOENT);
+  Require(target_.has_filename() && !(exists && S_ISDIR(status.st_mode)),
+          "cannot write it: that names a folder, not a file");
+  if (exists && (!S_ISREG(status.st_mode) || IsDescriptor(target_))) {
+    file_.reset(std::tmpfile());
+    Check(file_ != nullptr);
+  } else {
+    CreateBesideTarget();
+    if (exists) {
+      // Not every user or file system can do these, and the content matters more.
+      std::ignore = fchown(fileno(file_.get()), status.st_uid, status.st_gid);
+      fchmod(fileno(file_.get()), status.st_mode & ACCESSPERMS);
+    }
+  }
+  std::setvbuf(file_.get(), buffer_.get(), _IOFBF, kBufferBytes);
+}
+
+OutputFile::~OutputFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::CreateBesideTarget() {
+  const fs::path folder = FolderOf(target_);
+  temporary_ = folder / StrCat(".doppio-", getpid(), "-", std::random_device()(), ".tmp");
+  file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
+  if (file_ == nullptr && errno == ENOENT) {
+    Fail("cannot write it: the folder ", folder.native(), " does not exist");
+  }
+  Check(file_ != nullptr);
+}
+
+void OutputFile::Write(std::string_view bytes) {
+  Check(bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) == 1);
+}
+
+void OutputFile::Seek(int64_t offset, int whence) {
+  Check(fseeko(file_.get(), offset, whence) == 0);
+}
+
+int64_t OutputFile::position() const { return ftello(file_.get()); }
+
+void OutputFile::Commit() {
+  Check(std::fflush(file_.get()) == 0);
+  if (temporary_.empty()) {
+    CopyToStream();
+  } else {
+    ReplaceTarget();
+  }
+}
+
+void OutputFile::ReplaceTarget() {
+  Check(fsync(fileno(file_.get())) == 0);
+  Check(std::fclose(file_.release()) == 0);
+  Check(std::rename(temporary_.c_str(), target_.c_str()) == 0);
+  temporary_.clear();
+  // The new name survives a power cut only once the folder is synced too.
+  if (const int folder = open(FolderOf(target_).c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
+    fsync(folder);
+    close(folder);
+  }
+}
+
+void OutputFile::CopyToStream() {
+  Seek(0, SEEK_SET);
+  const FileHandle stream(std::fopen(target_.c_str(), "abe"));
+  Check(stream != nullptr);
+  std::string piece(kBufferBytes, '\0');
+  while (std::feof(file_.get()) == 0) {
+    const size_t bytes = std::fread(piece.data(), 1, piece.size(), file_.get());
+    Check(std::ferror(file_.get()) == 0);
+    Check(std::fwrite(piece.data(), 1, bytes, stream.get()) == bytes);
+  }
+  Check(std::fflush(stream.get()) == 0);
+}
+
+}  // namespace io
+
+void SaveText(std::string_view text, const std::filesystem::path& file) {
+  io::At(file.native(), [&] {
+    io::OutputFile out(file);
+    out.Write(text);
+    out.Commit();
+  });
+}
+
+void RequireWritable(const std::filesystem::path& file) {
+  io::At(file.native(), [&] { const io::OutputFile never_committed(file); });
+}
+
+}  // namespace doppio

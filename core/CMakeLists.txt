@@ -5,6 +5,7 @@ target_sources(doppio_objects PRIVATE
   device.cc
   dtype.cc
   error.cc
+  format.cc
   schema.cc
   shape.cc
   tensor.cc

@@ -1,0 +1,96 @@
+#include "doppio/runtime/net_runner/command_line.h"
+
+#include <gflags/gflags.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "doppio/core/error.h"
+
+namespace doppio::net_runner {
+namespace {
+
+using FlagTypes = std::map<std::string, std::string>;
+
+FlagTypes FlagsOf(std::string_view source_file) {
+  std::vector<gflags::CommandLineFlagInfo> all;
+  gflags::GetAllFlags(&all);
+  FlagTypes flags;
+  for (const auto& flag : all) {
+    // gflags itself defines these two.
+    if (flag.filename == source_file || flag.name == "help" || flag.name == "version") {
+      flags[flag.name] = flag.type;
+    }
+  }
+  return flags;
+}
+
+std::string NearestFlag(const std::string& name, const FlagTypes& flags) {
+  std::vector<std::string> names;
+  for (const auto& flag : flags) names.push_back("--" + flag.first);
+  return DidYouMean("--" + name, names);
+}
+
+[[noreturn]] void RefuseStray(const std::string& word, const FlagTypes& flags) {
+  std::string hint = NearestFlag(word.substr(0, word.find('=')), flags);
+  if (word == "true" || word == "false") {
+    hint = StrCat(" (a switch takes its value after '=': --optimize=", word, ")");
+  } else if (word.find('=') == std::string::npos) {
+    if (word.ends_with(".npz")) hint = StrCat(" (did you mean --input_file=", word, "?)");
+    if (word.ends_with("txt") || word.ends_with(".pb")) {
+      hint = StrCat(" (did you mean --net=", word, "?)");
+    }
+  }
+  Fail("unexpected argument '", word, "'", hint, "; see --help");
+}
+
+struct Assignment {
+  std::string name{};
+  std::optional<std::string> value{};
+};
+
+Assignment ParseAssignment(const std::string& word, const FlagTypes& flags) {
+  const size_t start = word.find_first_not_of('-');
+  if (start != 1 && start != 2) RefuseStray(word, flags);
+  const size_t equals = word.find('=');
+  Assignment flag = {word.substr(start, equals - start)};
+  if (equals != std::string::npos) flag.value = word.substr(equals + 1);
+  std::ranges::replace(flag.name, '-', '_');
+  if (flag.name == "h") flag.name = "help";
+
+  if (flag.name.starts_with("no") && !flag.value) {
+    const auto negated = flags.find(flag.name.substr(2));
+    if (negated != flags.end() && negated->second == "bool") return {negated->first, "false"};
+  }
+  if (!flags.contains(flag.name)) {
+    Fail("unknown flag ", word.substr(0, equals), NearestFlag(flag.name, flags), "; see --help");
+  }
+  if (!flag.value && flags.at(flag.name) == "bool") flag.value = "true";
+  return flag;
+}
+
+}  // namespace
+
+void SetFlags(std::span<char* const> arguments, std::string_view defined_in) {
+  const FlagTypes flags = FlagsOf(defined_in);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    auto [name, value] = ParseAssignment(arguments[i], flags);
+    if (!value) {
+      Require(++i < arguments.size() && !std::string_view(arguments[i]).starts_with("--"), "--",
+              name, " needs a value: --", name, "=VALUE");
+      value = arguments[i];
+    }
+    if (gflags::SetCommandLineOption(name.c_str(), value->c_str()).empty()) {
+      Fail("--", name, " takes ",
+           flags.at(name) == "bool" ? "true or false" : "a whole number (" + flags.at(name) + ")",
+           ", not '", *value, "'");
+    }
+  }
+}
+
+bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
+
+}  // namespace doppio::net_runner

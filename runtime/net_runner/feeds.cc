@@ -1,0 +1,63 @@
+#include "doppio/runtime/net_runner/feeds.h"
+
+#include <string>
+
+#include "doppio/runtime/files.h"
+#include "doppio/runtime/runner.h"
+
+namespace doppio::net_runner {
+namespace {
+
+// Floats lie in [-1, 1]. Integers lie in [1, 9], so that they serve as divisors and as indices.
+Net RandomFill(const Input& input) {
+  const DType dtype = input.dtype;
+  Net net;
+  if (dtype == DType::kBool || kIntegerTypes.contains(dtype)) {
+    const bool is_bool = dtype == DType::kBool;
+    net.Add("UniformIntFill", {}, {"drawn"},
+            {{"shape", input.shape}, {"min", is_bool ? 0 : 1}, {"max", is_bool ? 1 : 9}});
+  } else {
+    net.Add("UniformFill", {}, {"drawn"}, {{"shape", input.shape}, {"min", -1.0}, {"max", 1.0}});
+  }
+  const std::string name(Name(dtype));
+  if (kQuantizedTypes.contains(dtype)) {
+    net.Add("Quantize", {"drawn"}, {"feed"},
+            {{"dtype", name},
+             {"Y_scale", 1.0 / 128},
+             {"Y_zero_point", dtype == DType::kQUInt8 ? 128 : 0}});
+  } else {
+    net.Add("Cast", {"drawn"}, {"feed"}, {{"to", name}});
+  }
+  return net;
+}
+
+Tensor RandomTensor(const Input& input, uint64_t seed, int threads) {
+  try {
+    NumElements(input.shape);
+    Workspace workspace;
+    Runner(RandomFill(input), {.outputs = {"feed"}, .threads = threads, .seed = seed})
+        .Run(workspace);
+    return workspace.Fetch("feed");
+  } catch (const Error& error) {
+    Fail("--input_dims of '", input.name, "': ", error.what());
+  }
+}
+
+}  // namespace
+
+Workspace LoadFeeds(const Request& request) {
+  // A large odd step, so that no feed repeats another's values, or the net's own random fills.
+  constexpr uint64_t kSeedStep = 0x9E3779B97F4A7C15;
+  Workspace workspace;
+  for (const std::string& file : request.npz_files) workspace.Feed(LoadTensors(file));
+  uint64_t seed = request.options.seed;
+  for (const Input& input : request.inputs) {
+    seed += kSeedStep;
+    workspace.Feed(input.name, input.file.empty()
+                                   ? RandomTensor(input, seed, request.options.threads)
+                                   : LoadTensor(input.file));
+  }
+  return workspace;
+}
+
+}  // namespace doppio::net_runner

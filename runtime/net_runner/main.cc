@@ -1,0 +1,118 @@
+#include <csignal>
+#include <exception>
+#include <iomanip>
+#include <iostream>
+#include <new>
+#include <optional>
+#include <utility>
+
+#include "doppio/runtime/catalog.h"
+#include "doppio/runtime/files.h"
+#include "doppio/runtime/net_runner/feeds.h"
+#include "doppio/runtime/net_runner/flags.h"
+#include "doppio/runtime/net_runner/outputs.h"
+#include "doppio/runtime/net_runner/reports.h"
+#include "doppio/runtime/net_runner/timing.h"
+#include "doppio/runtime/runner.h"
+
+namespace doppio::net_runner {
+namespace {
+
+void ListOperators() {
+  constexpr int kNameWidth = 32;
+  for (const std::string& type : OperatorTypes()) {
+    std::cout << std::left << std::setw(kNameWidth) << type;
+    for (const DeviceType device : OperatorDevices(type)) {
+      std::cout << (device == DeviceType::kCpu ? " cpu" : " cuda");
+    }
+    std::cout << '\n';
+  }
+}
+
+// The first GPU that the net asks for, else the CPU.
+Device MainDevice(const Net& net) {
+  for (const Operator& op : net.operators) {
+    const Device device = op.device.value_or(net.device.value_or(kCpu));
+    if (!device.is_cpu()) return device;
+  }
+  return kCpu;
+}
+
+Workspace MakeWorkspace(const Request& request) {
+  std::optional<Net> init_net;
+  if (!request.init_net.empty()) init_net = LoadNet(request.init_net);
+  Workspace workspace = LoadFeeds(request);
+  Options options = request.options;
+  options.outputs.clear();
+  if (init_net) RunInitNet(std::move(*init_net), workspace, options);
+  return workspace;
+}
+
+void ServeNet(const Request& request, Clock::time_point program_start) {
+  Require(!request.net.empty(), "no net is given; use --net=FILE, or see --help");
+  if (!request.cpu_isa.empty()) CapCpuInstructionSet(request.cpu_isa);
+  Net net = LoadNet(request.net);
+  if (net.operators.empty()) Warn(request.net + " has no operators");
+  const Device device = request.options.device.value_or(MainDevice(net));
+  Options options = request.options;
+  if (!request.names_outputs()) options.outputs = DefaultOutputs(net);
+
+  // The quick refusals come before the feeds and the init net, which may take long.
+  Runner runner(std::move(net), options);
+  PrepareDestinations(request, options.outputs);
+  Workspace workspace = MakeWorkspace(request);
+
+  if (request.explain) std::cout << runner.Explain(workspace);
+  if (!request.dot.empty()) SaveText(runner.Dot(workspace), request.dot);
+  if (request.check) {
+    runner.Prepare(workspace);
+    std::cout << request.net << ": OK\n";
+  }
+  if (!request.runs_net()) return;
+
+  const Timing timing = RunNet(request, runner, workspace, program_start);
+  if (request.timed) PrintTiming(request, timing, std::cout);
+  if (!request.trace.empty()) SaveText(Trace(timing.traced_steps), request.trace);
+  if (!request.report.empty()) SaveText(Report(request, device, timing), request.report);
+  DeliverOutputs(request, options.outputs, workspace);
+}
+
+void Serve(const Request& request, Clock::time_point program_start) {
+  for (const std::string& plugin : request.plugins) LoadPlugin(plugin);
+  if (request.help) {
+    std::cout << Help();
+  } else if (request.version) {
+    std::cout << "net_runner " DOPPIO_VERSION "\n";
+  } else if (request.list_ops) {
+    ListOperators();
+  } else if (!request.describe_op.empty()) {
+    std::cout << DescribeOperator(request.describe_op);
+  } else {
+    ServeNet(request, program_start);
+  }
+  FlushStandardOutput();
+}
+
+}  // namespace
+}  // namespace doppio::net_runner
+
+int main(int argc, char** argv) {
+  using namespace doppio::net_runner;
+  const Clock::time_point start = Clock::now();
+  // A closed pipe or a limit on file size then fails the write, which is reported.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    doppio::SetWarningHandler(
+        [](const std::string& message) { std::cerr << "warning: " + message + '\n'; });
+    Serve(ParseFlags({argv + 1, argv + argc}), start);
+    return 0;
+  } catch (const std::bad_alloc&) {
+    std::cerr << "error: out of memory\n";
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << '\n';
+  } catch (...) {
+    std::cerr << "error: a plug-in threw something that is not a std::exception\n";
+  }
+  return 1;
+}

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "doppio/runtime/net_runner/flags.h"
+#include "doppio/runtime/workspace.h"
+
+namespace doppio::net_runner {
+
+// Refuses now, before a long run, every file that could not be written after it. `outputs` is
+// empty for --output=*.
+void PrepareDestinations(const Request& request, const std::vector<std::string>& outputs);
+
+// Saves or prints the outputs, as the request says.
+void DeliverOutputs(const Request& request, const std::vector<std::string>& outputs,
+                    const Workspace& workspace);
+
+// Fails if anything that was printed was lost.
+void FlushStandardOutput();
+
+}  // namespace doppio::net_runner

@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# What the other scripts share. All that it prints goes to stderr.
+
+root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
+build=$root/build
+
+# configure [CMAKE_OPTION...]: keeps the generator and the options of an existing build folder.
+configure() {
+  local options=("$@")
+  if [[ ! -f $build/CMakeCache.txt ]]; then
+    options+=(-G Ninja)
+    if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  fi
+  cmake -S "$root" -B "$build" "${options[@]}" >&2
+}
+
+is_configured() { [[ -f $build/build.ninja || -f $build/Makefile ]]; }
+
+# compile TARGET: prints nothing if it is up to date. Two scripts at once take turns.
+compile() {
+  flock "$build" cmake --build "$build" --parallel "$(nproc)" --target "$1" </dev/null |
+    sed --unbuffered '/^ninja: no work to do/d; /\] Built target /d' >&2
+}

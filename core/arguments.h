@@ -61,7 +61,7 @@ class DOPPIO_API ArgumentValue {
 
   // T is bool, int, or a type of Variant. Values are not converted between kinds.
   template <class T>
-  decltype(auto) as() const {
+  std::conditional_t<std::is_arithmetic_v<T>, T, const T&> as() const {
     if constexpr (std::is_same_v<T, bool>) {
       return as<int64_t>() != 0;
     } else if constexpr (std::is_same_v<T, int>) {

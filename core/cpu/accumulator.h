@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "doppio/core/cpu/compiler.h"
+
+namespace doppio::cpu {
+
+// Reduces the tiles that feed one box of the output. A tile's rows are folded at once if they are
+// reduced; otherwise tiles are combined element by element, in a cascade that keeps the error of
+// a sum logarithmic, and the other reduced dimensions are folded at the end.
+class Accumulator {
+ public:
+  static int64_t ScratchBytes(const CompiledLoop& loop);
+  // The most elements of the output that one tile feeds.
+  static int64_t MaxResults(const Tiling& tiling);
+
+  Accumulator(const CompiledLoop& loop, std::byte* scratch);
+
+  // Begins the box that `tile` feeds.
+  void Start(const Tile& tile);
+  // `piece` is a tile, or a part of a one-row tile.
+  void Add(const Tile& piece, const void* values);
+  // The box's results, dense. They last until the next call.
+  const std::byte* Finish();
+
+  // Reduces [parts, MaxResults] partial results, which it overwrites, to the box's results.
+  const std::byte* Merge(std::byte* partials, int64_t parts);
+  // Writes the results of the box that `tile` feeds.
+  void Store(const Tile& tile, const std::byte* results, void* output) const;
+
+ private:
+  std::byte* Spare() const { return scratch_; }
+  std::byte* Level(int level) const { return scratch_ + (level + 1) * level_bytes_; }
+  void Carry();
+
+  const Tiling& tiling_;
+  const Folds& folds_;
+  const Moves& moves_;
+  const Operand& output_;
+  std::byte* scratch_;
+  int64_t level_bytes_;
+  Coordinates extent_;  // Of a level.
+  int64_t count_ = 0;
+  int64_t row_start_ = 0;
+  int64_t pieces_ = 0;
+};
+
+}  // namespace doppio::cpu

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "doppio/core/cpu/box.h"
+#include "doppio/core/cpu/folds.h"
+#include "doppio/core/cpu/moves.h"
+#include "doppio/core/cpu/step.h"
+#include "doppio/core/cpu/tiling.h"
+#include "doppio/core/loop/loop_nest.h"
+
+namespace doppio::cpu {
+
+// A value that no step computes.
+struct Source {
+  Primitive primitive;  // kLoad, kIndex or kMask.
+  int32_t index;        // Of the input or the affine function.
+  int32_t slot;
+};
+
+// Where an output's elements are once the steps have run.
+struct Sink {
+  int32_t slot;
+  // Whether the step that computes them may write straight to the tensor.
+  bool is_direct;
+};
+
+// What is done for one tile.
+struct Routine {
+  std::vector<Source> sources{};
+  std::vector<Step> steps{};
+  std::vector<Sink> sinks{};  // One an output, the reduced one aside.
+  int32_t reduced_slot = -1;  // Negative if there is nothing to accumulate.
+};
+
+// What a mask is over one tile.
+enum class MaskState : uint8_t { kMixed, kTrue, kFalse };
+inline constexpr int kMaskStates = 3;
+
+struct CompiledLoop {
+  Tiling tiling;
+  const Moves* moves = nullptr;
+  const Folds* folds = nullptr;  // Null without a reduction.
+  std::vector<Operand> inputs{};
+  std::vector<Operand> outputs{};
+  std::vector<Operand> affines{};
+
+  // Computes the values that never change, once a thread.
+  Routine prologue{};
+  // The affine functions of the masks that choose a routine. The routine's number has their
+  // MaskStates for digits, the first mask's highest.
+  std::vector<int32_t> masks{};
+  std::vector<Routine> routines{};
+
+  // Where each slot's buffer lies in a thread's scratch.
+  std::vector<int64_t> buffer_offsets{};
+  int64_t buffer_bytes = 0;
+
+  bool streams = false;  // Whether outputs bypass the cache.
+  // How far from a tile the one to prefetch lies, and along which dimension. Zero for none.
+  int prefetch_dimension = 0;
+  int64_t prefetch_distance = 0;
+};
+
+CompiledLoop Compile(const LoopNest& nest);
+
+}  // namespace doppio::cpu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "doppio/core/cpu/step.h"
+#include "doppio/core/loop/program.h"
+
+namespace doppio::cpu {
+
+// How often a value changes.
+enum class Variation : uint8_t { kNever, kByTile, kByElement };
+
+// How one instruction's value is computed.
+struct Operation {
+  bool is_needed = false;           // False if a compound has absorbed it.
+  StepFunction function = nullptr;  // Null for loads, indices and masks.
+  int arity = 0;
+  std::array<int32_t, kMaxStepArgs> args{};  // Instructions.
+};
+
+// Chooses a function for each instruction, and compounds where they save a pass.
+std::vector<Operation> SelectOperations(const Program& program,
+                                        const std::vector<Variation>& variations);
+
+}  // namespace doppio::cpu

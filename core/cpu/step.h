@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "doppio/core/dtype.h"
+#include "doppio/core/loop/program.h"
+
+namespace doppio::cpu {
+
+// The widest vector, in bytes. A step may read and write up to the end of the granule that holds
+// an operand's last element. A value that is uniform over a tile takes just one granule.
+inline constexpr int64_t kGranule = 64;
+
+constexpr int64_t DivideUp(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
+constexpr int64_t RoundUp(int64_t n, int64_t unit) { return DivideUp(n, unit) * unit; }
+
+// A slot holds the address of a value's elements in the current tile. This one is the status word.
+inline constexpr int32_t kStatusSlot = 0;
+inline constexpr size_t kMaxStepArgs = 9;
+
+struct Step;
+using StepFunction = void (*)(const Step& step, void* const* slots, size_t count);
+
+// One pass over a tile.
+struct Step {
+  StepFunction function = nullptr;
+  uint64_t immediate = 0;
+  int32_t result = 0;
+  uint16_t uniform_args = 0;   // A bit for each argument.
+  uint16_t uniform_count = 0;  // The elements of a granule if the result is uniform, else zero.
+  std::array<int32_t, kMaxStepArgs> args{};
+};
+
+// Each of these returns the function for the current instruction set, or null if it has none.
+// `operand` is the dtype of the first operand. kLoad is a copy of its argument.
+StepFunction FindArithmetic(Primitive primitive, DType operand, DType result);
+StepFunction FindConversion(Primitive primitive, DType operand, DType result);
+StepFunction FindMath(Primitive primitive, DType dtype);
+
+// Compounds do several primitives in one pass, and round as the separate ones do.
+
+// (a, b): Cast(primitive(Cast(a, float32), Cast(b, float32)), half).
+StepFunction FindHalfArithmetic(Primitive primitive, DType half);
+// float32 (a, b, c): outer(inner(a, b), c), or outer(c, inner(a, b)) if `inner_is_second`.
+StepFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second);
+// float32 (a, b, x, y): Select(comparison(a, b), x, y).
+StepFunction FindCompareAndSelect(Primitive comparison);
+// (a, its scale and zero point, the same of b, 1 / scale, zero point, and `floor` if `has_floor`):
+// Quantize(Max(Dequantize(a) + Dequantize(b), floor)). All but a and b must be uniform.
+StepFunction FindQuantizedAdd(DType dtype, bool has_floor);
+
+}  // namespace doppio::cpu

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "doppio/core/cpu/accumulator.h"
+#include "doppio/core/cpu/compiler.h"
+#include "doppio/core/kernel.h"
+
+namespace doppio::cpu {
+
+// One thread's part in one run of a loop.
+class Worker {
+ public:
+  static int64_t ScratchBytes(const CompiledLoop& loop);
+
+  // `accumulator` is null unless the loop has a reduction.
+  Worker(const CompiledLoop& loop, const KernelCall& call, std::byte* scratch,
+         Accumulator* accumulator);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  // Runs `count` tiles, starting with `tile`, which it leaves at the last of them.
+  void Run(Tile& tile, int64_t count);
+
+ private:
+  // Tells which elements a source's buffer holds.
+  struct Contents {
+    int64_t offset;
+    int64_t count;
+    int64_t outer_extent;
+    bool operator==(const Contents&) const = default;
+  };
+
+  std::byte* Buffer(int32_t slot) const { return buffers_ + loop_.buffer_offsets[slot]; }
+  std::byte* OutputAt(size_t output, const Tile& piece) const;
+
+  void RunRow(Tile& tile);
+  int64_t PieceLength(const Tile& rest) const;
+  const Routine& RoutineFor(const Tile& piece) const;
+  void RunPiece(const Tile& piece);
+  void RunSteps(const Routine& routine, const Tile& piece);
+  void Prefetch(const Routine& routine, int64_t begin, int64_t end) const;
+  void BindInput(const Source& source, const Tile& piece);
+  void BindAffine(const Source& source, const Tile& piece);
+  bool Holds(int32_t slot, int64_t offset, const Tile& piece);
+  void Store(size_t output, const std::byte* values, const Tile& piece) const;
+
+  const CompiledLoop& loop_;
+  const KernelCall& call_;
+  Accumulator* accumulator_;
+  void** slots_;
+  Contents* contents_;
+  std::byte* buffers_;
+  bool streams_;
+};
+
+}  // namespace doppio::cpu

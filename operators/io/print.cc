@@ -29,14 +29,15 @@ Kernel PreparePrint(KernelSetup& setup) {
 }  // namespace
 
 DOPPIO_OPERATORS(print, registry) {
-  registry.Add(Schema("Print")
-                   .Doc("Writes the dtype, shape and elements of X to stderr.")
-                   .Input("X")
-                   .Arg("limit", 0, "The most elements to write; 0 means 1000.")
-                   .Arg("every_n", 1, "Write on the first run, and on every nth after it.")
-                   .Shapes([](const OpContext&) { return std::vector<TensorSpec>{}; })
-                   .Stateful()
-                   .RunsOn(DeviceType::kCpu));
+  registry.Add(
+      Schema("Print")
+          .Doc("Writes the dtype, shape and elements of X to stderr.")
+          .Input("X")
+          .Arg("limit", 0, "How many elements to take; 0 means 1000. More than that are abridged.")
+          .Arg("every_n", 1, "Write on the first run, and on every nth after it.")
+          .Shapes([](const OpContext&) { return std::vector<TensorSpec>{}; })
+          .Stateful()
+          .RunsOn(DeviceType::kCpu));
   registry.AddKernel("Print", DeviceType::kCpu, PreparePrint);
 }
 

@@ -9,6 +9,8 @@
 namespace doppio {
 namespace {
 
+Expr IsNaN(const Expr& x) { return x != Expr(x); }
+
 Exprs Select(const OpContext& op, Exprs in) {
   if (op.arg<bool>("broadcast_on_rows")) {
     const Shape values = BroadcastShapes(in[1].shape(), in[2].shape());
@@ -46,11 +48,10 @@ DOPPIO_OPERATORS(logic, registry) {
   registry.Add(Binary("BitwiseOr", kBitTypes, "The bits set in A or B.", operator|));
   registry.Add(Binary("BitwiseXor", kBitTypes, "The bits in which A and B differ.", operator^));
 
-  registry.Add(Unary("IsNaN", kFloatTypes, "True where X is NaN, as bool.",
-                     [](const Expr& x) { return x != x; }));
+  registry.Add(Unary("IsNaN", kFloatTypes, "True where X is NaN, as bool.", IsNaN));
   registry.Add(Unary("ReplaceNaN", kFloatTypes, "X, with `value` in place of each NaN.",
                      [](const OpContext& op, const Expr& x) {
-                       return Where(x != x, op.arg<float>("value"), x);
+                       return Where(IsNaN(x), op.arg<float>("value"), x);
                      })
                    .Arg("value", 0.0F, "What replaces NaN."));
 

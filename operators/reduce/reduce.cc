@@ -18,9 +18,10 @@ Ints AxisRange(int64_t begin, int64_t end) {
   return axes;
 }
 
-// `axes` are sorted and distinct.
 Shape Without(Shape shape, const Ints& axes) {
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  constexpr int64_t kRemoved = -1;
+  for (const int64_t axis : axes) shape[axis] = kRemoved;
+  std::erase(shape, kRemoved);
   return shape;
 }
 

@@ -107,7 +107,7 @@ int ResolveThreads(int threads);
 // Aligned to kAlignment.
 std::shared_ptr<void> Allocate(Device device, size_t bytes);
 void ZeroBytes(void* to, Device device, size_t bytes, CudaStream stream);
-// The devices differ. The stream is of the GPU that is written, or else of the one that is read.
+// Not within the host. The stream is of the GPU that is written, or else of the one that is read.
 void CopyBetweenDevices(void* to, Device to_device, const void* from, Device from_device,
                         size_t bytes, CudaStream stream);
 // For resources.device().

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "doppio/core/loop/loop_nest.h"
+#include "doppio/core/schema.h"
 #include "doppio/core/shape.h"
 
 namespace doppio {
@@ -25,6 +26,9 @@ inline Extent ExtentOf(const Shape& shape, const Strides& strides) {
   }
   return extent;
 }
+
+// Fails unless the view stays inside a tensor of this spec and these strides.
+void CheckView(const TensorSpec& spec, const Strides& strides, const TensorView& view);
 
 // The largest power of two, up to kAlignment, that divides an address or an offset.
 inline size_t AlignmentOf(uintptr_t address) {

@@ -87,7 +87,10 @@ bool Tensor::is_contiguous() const { return IsContiguous(shape(), strides()); }
 bool Tensor::is_borrowed() const { return impl().borrowed; }
 
 bool Tensor::is_unique() const {
-  return !is_borrowed() && impl_.use_count() == 1 && impl_->owner.use_count() == 1;
+  if (is_borrowed()) return false;
+  // Releasing these copies orders what follows after another thread's last use of the memory.
+  const auto [handle, owner] = std::pair(impl_, impl_->owner);
+  return handle.use_count() == 2 && owner.use_count() == 2;
 }
 
 const Tensor::Impl& Tensor::impl() const {
@@ -95,18 +98,23 @@ const Tensor::Impl& Tensor::impl() const {
   return *impl_;
 }
 
+void CheckView(const TensorSpec& spec, const Strides& strides, const TensorView& view) {
+  view.spec.Validate();
+  Require(SizeOf(view.spec.dtype) == SizeOf(spec.dtype) &&
+              view.strides.size() == view.spec.shape.size(),
+          "cannot view ", spec, " as ", view.spec, " with the strides ", view.strides);
+  const Extent whole = ExtentOf(spec.shape, strides);
+  const Extent part = ExtentOf(view.spec.shape, view.strides);
+  Require(part.size() == 0 ||
+              (view.offset + part.begin >= whole.begin && view.offset + part.end <= whole.end),
+          "a view as ", view.spec, " with the strides ", view.strides, " from element ",
+          view.offset, " reaches outside ", spec);
+}
+
 Tensor Tensor::View(TensorSpec spec, Strides strides, int64_t offset) const {
-  spec.Validate();
+  if (spec.size() == 0) offset = 0;
   if (strides.empty()) strides = ContiguousStrides(spec.shape);
-  Require(SizeOf(spec.dtype) == SizeOf(dtype()) && strides.size() == spec.shape.size(),
-          "cannot view ", impl_->spec, " as ", spec, " with the strides ", strides);
-  const Extent whole = ExtentOf(shape(), impl_->strides);
-  const Extent part = ExtentOf(spec.shape, strides);
-  if (part.size() == 0) offset = 0;
-  Require(
-      part.size() == 0 || (offset + part.begin >= whole.begin && offset + part.end <= whole.end),
-      "a view as ", spec, " with the strides ", strides, " from element ", offset,
-      " reaches outside ", impl_->spec);
+  CheckView(impl().spec, impl().strides, {spec, strides, offset});
   void* data = static_cast<std::byte*>(raw_data()) + offset * static_cast<int64_t>(SizeOf(dtype()));
   Tensor view;
   view.impl_ = std::make_shared<Impl>(

@@ -3,7 +3,6 @@
 #include "doppio/core/backend.h"
 #include "doppio/core/expr/lower.h"
 #include "doppio/core/layout.h"
-#include "doppio/core/resources.h"
 
 namespace doppio {
 namespace {
@@ -26,14 +25,9 @@ std::vector<void*> Addresses(const std::vector<Tensor>& tensors) {
 
 }  // namespace
 
-int32_t RunLoop(const Loop& loop, const std::vector<Tensor>& inputs,
-                const std::vector<Tensor>& outputs) {
-  if (NumElements(loop.domain) == 0) return 0;
-  const Device device = outputs[0].device();
-  const DeviceScope scope(device);
-  Reservations reserved(device, 0);
-  const Kernel kernel = PrepareLoop(Bind(loop, Accesses(inputs), Accesses(outputs)), reserved);
-
+int32_t RunKernel(const Kernel& kernel, const Reservations& reserved,
+                  const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  const Device device = reserved.device();
   // One block holds the scratch memory, then the counters, then the status word.
   const size_t scratch_bytes = RoundUp(reserved.scratch_bytes(), kAlignment);
   const size_t word_bytes = (reserved.counters() + 1) * sizeof(int32_t);
@@ -49,6 +43,15 @@ int32_t RunLoop(const Loop& loop, const std::vector<Tensor>& inputs,
   GetGpu(device.index).CheckLaunch();
   GetGpu(device.index).Download(&code, status, sizeof(code), nullptr);
   return code;
+}
+
+int32_t RunLoop(const Loop& loop, const std::vector<Tensor>& inputs,
+                const std::vector<Tensor>& outputs) {
+  if (NumElements(loop.domain) == 0) return 0;
+  const DeviceScope scope(outputs[0].device());
+  Reservations reserved(outputs[0].device(), 0);
+  const Kernel kernel = PrepareLoop(Bind(loop, Accesses(inputs), Accesses(outputs)), reserved);
+  return RunKernel(kernel, reserved, inputs, outputs);
 }
 
 void CopyElements(const Tensor& from, const Tensor& to) {

@@ -6,11 +6,14 @@
 
 #include "doppio/core/expr.h"
 #include "doppio/core/loop/loop.h"
+#include "doppio/core/resources.h"
 #include "doppio/core/tensor.h"
 
 namespace doppio {
 
-// The tensors are on one device. Returns the status word.
+// The tensors are on one device. Both return the status word.
+int32_t RunKernel(const Kernel& kernel, const Reservations& reserved,
+                  const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
 int32_t RunLoop(const Loop& loop, const std::vector<Tensor>& inputs,
                 const std::vector<Tensor>& outputs);
 

@@ -1,0 +1,150 @@
+#include "doppio/runtime/executor/blob_table.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace doppio {
+namespace {
+
+bool Suits(const Tensor& tensor, const Value& value, size_t alignment) {
+  return tensor.defined() && tensor.spec() == value.spec && tensor.device() == value.device &&
+         tensor.is_contiguous() && AlignmentOf(tensor.raw_data()) >= alignment;
+}
+
+bool IsReusable(const Tensor& tensor, const Value& value) {
+  return Suits(tensor, value, kAlignment) && tensor.is_unique();
+}
+
+}  // namespace
+
+BlobTable::BlobTable(const CheckedNet& net, Lanes& lanes)
+    : net_(net), lanes_(lanes), entries_(net.num_blobs()) {}
+
+void BlobTable::Attach(BlobStore& store) {
+  if (store.stamp() != stamp_) Look(store, false);
+}
+
+void BlobTable::AttachShared(BlobStore& store) {
+  if (store.stamp() != stamp_) Look(store, true);
+}
+
+void BlobTable::Look(BlobStore& store, bool is_shared) {
+  std::vector<bool> kept(entries_.size(), net_.options().keep_all || net_.outputs().empty());
+  for (const BlobId blob : net_.outputs()) kept[blob] = true;
+  for (BlobId blob = 0; blob < std::ssize(entries_); ++blob) {
+    Entry& entry = entries_[blob];
+    const std::string& name = net_.name(blob);
+    entry.current = entry.source = store.Find(name);
+    entry.source_is_shared = is_shared || !store.Owns(name, entry.source);
+    kept[blob] = net_.is_written(blob) && (kept[blob] || (!is_shared && entry.source != nullptr));
+    entry.target = kept[blob] && !is_shared ? &store.Own(name) : &entry.local;
+  }
+  if (kept_ == nullptr || *kept_ != kept)
+    kept_ = std::make_shared<std::vector<bool>>(std::move(kept));
+  has_all_feeds_ =
+      std::ranges::all_of(net_.feeds(), [&](BlobId b) { return entries_[b].source != nullptr; });
+  if (!is_shared) store.NoteNet(net_.blob_names());
+  store_ = &store;
+  stamp_ = store.stamp();
+}
+
+void BlobTable::Rewind() {
+  for (const BlobId blob : touched_) entries_[blob].current = entries_[blob].source;
+  touched_.clear();
+}
+
+void BlobTable::Override(BlobId blob, const Tensor& tensor) {
+  Entry& entry = entries_[blob];
+  entry.given.Set(tensor);
+  entry.current = &entry.given;
+  touched_.push_back(blob);
+}
+
+void BlobTable::Pin(BlobId blob, const Tensor& tensor) {
+  entries_[blob].pinned = tensor;
+  touched_.push_back(blob);
+}
+
+void BlobTable::Release() {
+  for (const BlobId blob : touched_) {
+    Entry& entry = entries_[blob];
+    entry.given.blob = {};
+    // A dynamic operator may have passed the caller's memory on.
+    const bool is_borrowed =
+        entry.local.blob.is_tensor() && entry.local.blob.tensor().is_borrowed();
+    if (entry.pinned.defined()) entry.spare = {};
+    if (entry.pinned.defined() || is_borrowed) entry.local.blob = {};
+    entry.pinned = {};
+  }
+  Rewind();
+}
+
+void BlobTable::RequireFeeds() const {
+  if (has_all_feeds_) return;
+  std::vector<BlobId> missing;
+  for (const BlobId blob : net_.feeds()) {
+    if (entries_[blob].current == nullptr) missing.push_back(blob);
+  }
+  if (!missing.empty()) net_.FailMissing(missing, store_->Names());
+}
+
+const Tensor& BlobTable::On(BlobId blob, Device device) {
+  const Entry& entry = entries_[blob];
+  Slot& slot = *entry.current;
+  const Tensor& tensor = slot.blob.tensor();
+  if (tensor.device() == device) return tensor;
+
+  const std::lock_guard lock(slot.mirror_mutex);
+  auto mirror = std::ranges::find(slot.mirrors, device, &Slot::Mirror::device);
+  if (mirror == slot.mirrors.end()) mirror = slot.mirrors.insert(mirror, {device});
+  if (mirror->version == slot.version) return mirror->tensor;
+  Tensor& copy = mirror->tensor;
+  if (!copy.defined() || copy.spec() != tensor.spec() || !copy.is_unique()) {
+    copy = {};
+    copy = Tensor(tensor.spec(), device);
+  }
+  lanes_.Copy(tensor, copy);
+  if (&slot == entry.source && entry.source_is_shared) lanes_.Wait();  // Others use other streams.
+  mirror->version = slot.version;
+  return copy;
+}
+
+void* BlobTable::Acquire(BlobId blob, const Value& value, bool may_overwrite, bool is_last_write) {
+  Entry& entry = entries_[blob];
+  const Blob& old = entry.target->blob;
+  entry.writes_in_place = false;
+  if (is_last_write && Suits(entry.pinned, value, kFeedAlignment)) {
+    entry.spare = entry.pinned;
+  } else if ((may_overwrite || entry.current != entry.target) && old.is_tensor() &&
+             IsReusable(old.tensor(), value)) {
+    entry.writes_in_place = true;
+    return old.tensor().raw_data();
+  } else if (!IsReusable(entry.spare, value)) {
+    entry.spare = {};
+    entry.spare = Tensor(value.spec, value.device);
+  }
+  return entry.spare.raw_data();
+}
+
+void BlobTable::Commit(BlobId blob) {
+  Entry& entry = entries_[blob];
+  const Blob old = entry.target->blob;
+  if (entry.writes_in_place) return Write(blob, old);
+  Tensor written = std::exchange(entry.spare, {});
+  // The two take turns from now on, if whoever holds the old one lets go of it.
+  if (old.is_tensor() && !old.tensor().is_borrowed() && old.tensor().spec() == written.spec() &&
+      old.tensor().device() == written.device()) {
+    entry.spare = old.tensor();
+  }
+  Write(blob, std::move(written));
+}
+
+void BlobTable::Write(BlobId blob, Blob value) {
+  Entry& entry = entries_[blob];
+  if (entry.target != &entry.local && entry.target->blob.empty()) store_->Touch();
+  entry.target->Set(std::move(value));
+  if (entry.current != entry.target) touched_.push_back(blob);
+  entry.current = entry.target;
+}
+
+}  // namespace doppio

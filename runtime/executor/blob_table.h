@@ -1,0 +1,68 @@
+#pragma once
+
+#include <vector>
+
+#include "doppio/runtime/blob_store.h"
+#include "doppio/runtime/executor/lanes.h"
+#include "doppio/runtime/executor/plan.h"
+
+namespace doppio {
+
+// Where one session reads and writes each blob of its net. Names are looked up when the workspace
+// has changed, not on each run.
+class BlobTable final : public BlobReader {
+ public:
+  BlobTable(const CheckedNet& net, Lanes& lanes);
+
+  // The blobs that are kept go to the store; the others stay here.
+  void Attach(BlobStore& store);
+  // Nothing goes to the store, which other sessions read too.
+  void AttachShared(BlobStore& store);
+
+  // Starts a run from the store's blobs.
+  void Rewind();
+  // For this run: hides the store's blob, and names memory for an output.
+  void Override(BlobId blob, const Tensor& tensor);
+  void Pin(BlobId blob, const Tensor& tensor);
+  // Lets go of the tensors that those two were given.
+  void Release();
+  void RequireFeeds() const;
+
+  const KeptBlobs& kept() const { return kept_; }
+  const Blob& Read(BlobId blob) const override { return entries_[blob].current->blob; }
+  Tensor ReadValues(BlobId blob) override { return On(blob, kCpu).Contiguous(); }
+  // The blob's tensor on a device: as it is, or a contiguous copy that lasts until it changes.
+  const Tensor& On(BlobId blob, Device device);
+
+  // Memory for a blob that is about to be written. It is that of an earlier run if nobody else
+  // holds it. Commit then makes it the blob.
+  void* Acquire(BlobId blob, const Value& value, bool may_overwrite, bool is_last_write);
+  void Commit(BlobId blob);
+  void Write(BlobId blob, Blob value);
+
+ private:
+  struct Entry {
+    Slot* source = nullptr;  // Before the run.
+    Slot* current = nullptr;
+    Slot* target = nullptr;
+    bool source_is_shared = false;
+    bool writes_in_place = false;
+    Slot local;
+    Slot given;
+    Tensor spare;
+    Tensor pinned;
+  };
+
+  void Look(BlobStore& store, bool is_shared);
+
+  const CheckedNet& net_;
+  Lanes& lanes_;
+  BlobStore* store_ = nullptr;
+  BlobStore::Stamp stamp_;
+  KeptBlobs kept_;
+  bool has_all_feeds_ = false;
+  std::vector<Entry> entries_;
+  std::vector<BlobId> touched_;  // Those whose `current` may not be their `source`.
+};
+
+}  // namespace doppio

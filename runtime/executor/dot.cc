@@ -1,0 +1,115 @@
+#include <sstream>
+#include <unordered_map>
+
+#include "doppio/core/text.h"
+#include "doppio/runtime/executor/explain.h"
+
+namespace doppio {
+namespace {
+
+// Lines of any bytes, as a DOT string. Graphviz reads entities in it.
+std::string Label(const Strings& lines) {
+  Strings escaped;
+  for (const std::string& line : lines) {
+    std::string& text = escaped.emplace_back();
+    for (const char c : line) {
+      if (c == '"' || c == '\\') text += '\\';
+      if (c == '&') {
+        text += "&amp;";
+      } else {
+        text += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+      }
+    }
+  }
+  return '"' + Join(escaped, "\\n") + '"';
+}
+
+class Drawing {
+ public:
+  Drawing(const CheckedNet& net, const Plan* plan) : net_(net), plan_(plan) {}
+
+  std::string Draw() && {
+    out_ << "digraph net {\n"
+            "  graph [fontname=Helvetica, fontsize=11, labeljust=l, ranksep=0.3];\n"
+            "  node [fontname=Helvetica, fontsize=12, shape=box, style=\"rounded,filled\", "
+            "fillcolor=white, height=0.3];\n"
+            "  edge [fontname=Helvetica, fontsize=9, color=\"#666666\", arrowsize=0.7];\n";
+    DrawOperators();
+    DrawBlobs();
+    out_ << "}\n";
+    return std::move(out_).str();
+  }
+
+ private:
+  bool IsCompiled(int op) const { return plan_ != nullptr && op < plan_->graph.end; }
+
+  void DrawOperator(int op, const char* style) {
+    out_ << "  op" << op << " [label=" << Label({net_.net().operators[op].type}) << style << "];\n";
+  }
+
+  // An operator of several steps stands in the first.
+  void DrawOperators() {
+    std::vector<bool> drawn(net_.size());
+    for (size_t n = 0; plan_ != nullptr && n < plan_->steps.size(); ++n) {
+      const Node& node = plan_->graph.nodes[n];
+      out_ << "  subgraph cluster_" << n << " {\n  label=\"step " << n << " on " << node.device
+           << "\"; style=\"rounded,filled\"; color=\""
+           << (node.device.is_cpu() ? "#dbe9f6" : "#dcefd5") << "\";\n";
+      for (const int op : node.operators) {
+        if (!drawn[op]) DrawOperator(op, "");
+        drawn[op] = true;
+      }
+      out_ << "  }\n";
+    }
+    for (int op = 0; op < net_.size(); ++op) {
+      if (!drawn[op]) DrawOperator(op, IsCompiled(op) ? ", style=\"rounded,dashed\"" : "");
+    }
+  }
+
+  void DrawTerminal(const std::string& id, const Strings& lines) {
+    out_ << "  " << id << " [label=" << Label(lines)
+         << ", shape=ellipse, fillcolor=\"#fdf1d6\", fontsize=10];\n";
+  }
+
+  Strings Describe(BlobId blob, int op, bool is_input, size_t index) const {
+    if (!IsCompiled(op)) return {net_.name(blob)};
+    const Graph::OperatorSpecs& specs = plan_->graph.specs[op];
+    return {net_.name(blob), StrCat((is_input ? specs.inputs : specs.outputs)[index])};
+  }
+
+  void DrawBlobs() {
+    std::unordered_map<BlobId, std::string> sources;
+    std::vector<bool> is_output(net_.num_blobs());
+    for (const BlobId blob : net_.outputs()) is_output[blob] = true;
+    for (const CheckedOperator& op : net_.operators()) {
+      const std::string id = StrCat("op", op.index);
+      for (size_t i = 0; i < op.inputs.size(); ++i) {
+        const Strings lines = Describe(op.inputs[i], op.index, true, i);
+        const auto [source, is_new] = sources.emplace(op.inputs[i], StrCat("feed", op.inputs[i]));
+        if (is_new) DrawTerminal(source->second, lines);
+        out_ << "  " << source->second << " -> " << id;
+        if (source->second.starts_with("op"))
+          out_ << " [label=" << Label({' ' + Join(lines, " ")}) << ']';
+        out_ << ";\n";
+      }
+      for (size_t i = 0; i < op.outputs.size(); ++i) {
+        const BlobId blob = op.outputs[i];
+        sources[blob] = id;
+        if (!op.is_final[i] || !(net_.outputs().empty() ? op.last_reader[i] < 0 : is_output[blob]))
+          continue;
+        DrawTerminal(StrCat("result", blob), Describe(blob, op.index, false, i));
+        out_ << "  " << id << " -> result" << blob << ";\n";
+      }
+    }
+  }
+
+  const CheckedNet& net_;
+  const Plan* plan_;
+  std::ostringstream out_;
+};
+
+}  // namespace
+
+std::string Dot(const CheckedNet& net, const Plan* plan) { return Drawing(net, plan).Draw(); }
+
+}  // namespace doppio

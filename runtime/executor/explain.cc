@@ -1,0 +1,104 @@
+#include "doppio/runtime/executor/explain.h"
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+#include <tuple>
+
+#include "doppio/core/text.h"
+
+namespace doppio {
+namespace {
+
+std::string Named(const CheckedNet& net, int op) {
+  return StrCat("operator ", op, " (", net.net().operators[op].type, ')');
+}
+
+// "0-3, 7".
+std::string Ranges(const std::vector<int>& numbers) {
+  Strings parts;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    parts.push_back(StrCat(numbers[first], last > first ? StrCat('-', numbers[last]) : ""));
+  }
+  return Join(parts, ", ");
+}
+
+std::string Values(const CheckedNet& net, const Graph& graph, const std::vector<ValueId>& ids) {
+  Strings parts;
+  for (const ValueId id : ids) {
+    const Value& value = graph.values[id];
+    const Value::Source source = graph.root(id).source;
+    const std::string name = value.blob != kNoBlob                 ? Quoted(net.name(value.blob))
+                             : source == Value::Source::kConstant  ? "a constant"
+                             : source == Value::Source::kRunNumber ? "the run's number"
+                                                                   : "a temporary";
+    parts.push_back(StrCat(name, ' ', value.spec));
+  }
+  return Join(parts, ", ");
+}
+
+void ExplainSteps(std::ostream& out, const CheckedNet& net, const Plan& plan) {
+  const Graph& graph = plan.graph;
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    out << "step " << n << " on " << node.device << ": " << plan.steps[n].name;
+    if (!node.operators.empty()) {
+      out << (node.operators.size() > 1 ? " (fused operators " : " (operator ")
+          << Ranges(node.operators) << ')';
+    }
+    if (!node.inputs.empty()) out << "\n  reads  " << Values(net, graph, node.inputs);
+    if (!node.outputs.empty()) out << "\n  writes " << Values(net, graph, node.outputs);
+    out << '\n';
+  }
+  for (const Plan::Batch& batch : plan.batches) {
+    if (batch.dependencies.empty()) continue;
+    out << "steps " << batch.begin << '-' << batch.end - 1 << " are replayed as a CUDA Graph; "
+        << std::ranges::count(batch.dependencies, std::vector<int>()) << " can start at once\n";
+  }
+}
+
+void ExplainNotes(std::ostream& out, const CheckedNet& net, const Graph& graph) {
+  std::set<int> running;
+  for (const Node& node : graph.nodes) running.insert(node.operators.begin(), node.operators.end());
+  std::set<std::tuple<Graph::Note::Topic, int, int, std::string>> notes;
+  for (const Graph::Note& note : graph.notes)
+    notes.emplace(note.topic, note.op, note.other_op, note.text);
+  for (const auto& [topic, op, other, text] : notes) {
+    if (topic == Graph::Note::Topic::kNotFused) {
+      out << "not fused: " << Named(net, op) << " with " << Named(net, other) << ": " << text
+          << '\n';
+    } else if (running.insert(op).second) {
+      out << "removed: " << Named(net, op) << ": " << text
+          << (other >= 0 ? ' ' + Named(net, other) : "") << '\n';
+    }
+  }
+  for (int op = graph.begin; op < graph.end; ++op) {
+    if (running.contains(op)) continue;
+    out << "no step: " << Named(net, op) << " gives a view, a constant or no elements\n";
+  }
+}
+
+}  // namespace
+
+std::string Explain(const CheckedNet& net, const Plan* plan) {
+  std::ostringstream out;
+  const int end = plan != nullptr ? plan->graph.end : 0;
+  out << Counted(end, "operator") << " in "
+      << Counted(plan != nullptr ? std::ssize(plan->steps) : 0, "step") << '\n';
+  if (plan != nullptr) {
+    ExplainSteps(out, net, *plan);
+    ExplainNotes(out, net, plan->graph);
+    for (const auto& [device, arena] : plan->memory.arenas) {
+      out << "arena on " << device << ": " << arena.bytes << " bytes, for at most "
+          << arena.most_alive << " alive at one step\n";
+    }
+  }
+  if (end < net.size()) {
+    out << "from " << Named(net, end)
+        << " on, shapes depend on data: the rest is compiled during the run\n";
+  }
+  return std::move(out).str();
+}
+
+}  // namespace doppio

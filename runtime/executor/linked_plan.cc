@@ -1,0 +1,217 @@
+#include "doppio/runtime/executor/linked_plan.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "doppio/core/text.h"
+
+namespace doppio {
+namespace {
+
+enum LaneBase : uint8_t { kArena, kCounters, kRunNumber, kLaneBases };
+
+// Shows a step's name in NVIDIA's profilers.
+class NvtxRange {
+ public:
+  NvtxRange(Gpu& gpu, const std::string& name) : gpu_(gpu) { gpu_.PushRange(name.c_str()); }
+  NvtxRange(const NvtxRange&) = delete;
+  NvtxRange& operator=(const NvtxRange&) = delete;
+  ~NvtxRange() { gpu_.PopRange(); }
+
+ private:
+  Gpu& gpu_;
+};
+
+}  // namespace
+
+LinkedPlan::LinkedPlan(const CheckedNet& net, std::shared_ptr<const Plan> plan, Lanes& lanes)
+    : net_(net), plan_(std::move(plan)), lanes_(lanes) {
+  is_replayed_ = std::ranges::any_of(
+      plan_->batches, [](const Plan::Batch& batch) { return !batch.dependencies.empty(); });
+  Link();
+}
+
+void LinkedPlan::Link() {
+  const Graph& graph = plan_->graph;
+  const MemoryPlan& memory = plan_->memory;
+  std::unordered_map<ValueId, size_t> own_base;
+  for (const ValueId feed : plan_->feeds) own_base.emplace(feed, own_base.size());
+  const size_t first_output = plan_->feeds.size();
+  const auto lane_base = [&](Device device, LaneBase which) {
+    const auto lane = std::distance(memory.arenas.begin(), memory.arenas.find(device));
+    return first_output + graph.outputs.size() + lane * kLaneBases + which;
+  };
+  bases_.resize(first_output + graph.outputs.size() + memory.arenas.size() * kLaneBases);
+  for (const auto& [id, tensor] : plan_->constants) {
+    own_base[id] = bases_.size();
+    bases_.push_back(static_cast<std::byte*>(tensor.raw_data()));
+  }
+
+  const auto address_of = [&](ValueId id) -> Address {
+    const Value& root = graph.root(id);
+    const ptrdiff_t offset = graph.values[id].byte_offset();
+    if (root.source == Value::Source::kRunNumber) return {lane_base(root.device, kRunNumber), 0};
+    if (root.source != Value::Source::kComputed) return {own_base.at(root.root), offset};
+    const MemoryPlan::Place& place = memory.places[root.root];
+    return {place.output >= 0 ? first_output + place.output : lane_base(root.device, kArena),
+            static_cast<ptrdiff_t>(place.offset) + offset};
+  };
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    for (const ValueId input : node.inputs) addresses_.push_back(address_of(input));
+    for (const ValueId output : node.outputs) addresses_.push_back(address_of(output));
+    addresses_.push_back(
+        {lane_base(node.device, kArena), static_cast<ptrdiff_t>(memory.scratch_offsets[n])});
+    addresses_.push_back(
+        {lane_base(node.device, kCounters),
+         static_cast<ptrdiff_t>(plan_->steps[n].first_counter * sizeof(uint32_t))});
+  }
+  pointers_.resize(addresses_.size());
+  calls_.resize(graph.nodes.size());
+}
+
+void LinkedPlan::Bind(BlobTable& blobs) {
+  const Graph& graph = plan_->graph;
+  auto base = bases_.begin();
+  const Value* value = nullptr;
+  try {
+    for (const ValueId feed : plan_->feeds) {
+      value = &graph.values[feed];
+      *base++ = static_cast<std::byte*>(blobs.On(value->blob, value->device).raw_data());
+    }
+    for (size_t i = 0; i < graph.outputs.size(); ++i) {
+      value = &graph.values[graph.outputs[i].value];
+      *base++ = static_cast<std::byte*>(blobs.Acquire(graph.outputs[i].blob, *value,
+                                                      plan_->memory.overwrites_blob[i],
+                                                      graph.end == net_.size()));
+    }
+    value = nullptr;
+    for (const auto& [device, arena] : plan_->memory.arenas) {
+      Lane& lane = lanes_[device];
+      const auto counters = plan_->counters.find(device);
+      const size_t count = counters != plan_->counters.end() ? counters->second : 0;
+      *base++ = lanes_.Reserve(lane, lane.arena, arena.bytes);
+      *base++ = lanes_.Reserve(lane, lane.counters, count * sizeof(uint32_t));
+      *base++ = static_cast<std::byte*>(lane.run_number.memory.get());
+    }
+  } catch (const Error& error) {
+    // The arena is put down to the operator with the largest result.
+    if (value == nullptr)
+      value = &*std::ranges::max_element(
+          graph.values, {}, [](const Value& v) { return v.op >= 0 ? v.extent_bytes() : 0; });
+    if (value->op >= 0) net_.Rethrow(value->op, graph.input_specs(value->op));
+    Fail("the blob ", Quoted(net_.name(value->blob)), ": ", error.what());
+  }
+  if (bases_ != relocated_for_) Relocate();
+}
+
+void LinkedPlan::Relocate() {
+  for (size_t i = 0; i < addresses_.size(); ++i) {
+    std::byte* base = bases_[addresses_[i].base];
+    pointers_[i] = base != nullptr ? base + addresses_[i].offset : nullptr;
+  }
+  void* const* next = pointers_.data();
+  for (size_t n = 0; n < calls_.size(); ++n) {
+    const Node& node = plan_->graph.nodes[n];
+    void* const* outputs = next + node.inputs.size();
+    void* const* rest = outputs + node.outputs.size();
+    calls_[n] = {next, outputs, rest[0], static_cast<uint32_t*>(rest[1]), lanes_.status()};
+    next = rest + 2;
+  }
+  relocated_for_ = bases_;
+}
+
+LinkedPlan::Recordings* LinkedPlan::FindRecordings() {
+  return recordings_.Find([&](const Recordings& seen) { return seen.bases == bases_; });
+}
+
+void LinkedPlan::Record() {
+  if (!is_replayed_) return;
+  Recordings* recordings = FindRecordings();
+  Record(recordings != nullptr ? *recordings : recordings_.Add({bases_, {}}));
+}
+
+void LinkedPlan::Record(Recordings& recordings) {
+  while (recordings.batches.size() < plan_->batches.size()) {
+    const Plan::Batch& batch = plan_->batches[recordings.batches.size()];
+    const DeviceScope scope(batch.device);
+    const auto queue = [&](size_t i, CudaStream stream) {
+      QueueOnGpu(batch.begin + static_cast<int>(i), stream);
+    };
+    recordings.batches.push_back(batch.dependencies.empty()
+                                     ? nullptr
+                                     : lanes_[batch.device].gpu->Record(batch.dependencies, queue));
+  }
+}
+
+void LinkedPlan::Queue(Profiler* profiler) {
+  Recordings* recordings = nullptr;
+  if (is_replayed_ && profiler == nullptr) {
+    recordings = FindRecordings();
+    if (recordings != nullptr) {
+      Record(*recordings);
+    } else {
+      recordings_.Add({bases_, {}});
+    }
+  }
+  for (size_t b = 0; b < plan_->batches.size(); ++b) {
+    const Plan::Batch& batch = plan_->batches[b];
+    if (batch.device.is_cpu()) {
+      QueueOnCpu(batch, profiler);
+      if (lanes_.has_fault()) return;
+      continue;
+    }
+    const DeviceScope scope(batch.device);
+    const Lane& lane = lanes_[batch.device];
+    if (recordings != nullptr && recordings->batches[b] != nullptr) {
+      recordings->batches[b]->Replay(lane.stream);
+      continue;
+    }
+    for (int step = batch.begin; step < batch.end; ++step) {
+      if (profiler != nullptr) profiler->Start(lane);
+      QueueOnGpu(step, lane.stream);
+      if (profiler != nullptr) profiler->Stop(lane, *plan_, step);
+    }
+  }
+}
+
+void LinkedPlan::QueueOnCpu(const Plan::Batch& batch, Profiler* profiler) {
+  int step = batch.begin;
+  try {
+    for (; step < batch.end && !lanes_.has_fault(); ++step) {
+      if (profiler != nullptr) profiler->Start(lanes_[kCpu]);
+      plan_->steps[step].kernel(calls_[step]);
+      if (profiler != nullptr) profiler->Stop(lanes_[kCpu], *plan_, step);
+    }
+  } catch (...) {
+    RethrowFor(net_, plan_->graph, plan_->graph.nodes[step]);
+  }
+}
+
+void LinkedPlan::QueueOnGpu(int step, CudaStream stream) {
+  const Graph& graph = plan_->graph;
+  const Node& node = graph.nodes[step];
+  Gpu& gpu = *lanes_[node.device].gpu;
+  KernelCall& call = calls_[step];
+  call.stream = stream;
+  const NvtxRange range(gpu, plan_->steps[step].name);
+  try {
+    if (node.kind == Node::Kind::kTransfer) {
+      const Value& to = graph.values[node.outputs[0]];
+      lanes_.Copy(call.outputs[0], to.device, call.inputs[0], graph.values[node.inputs[0]].device,
+                  to.spec.bytes());
+    } else {
+      plan_->steps[step].kernel(call);
+      gpu.CheckLaunch();
+    }
+  } catch (...) {
+    RethrowFor(net_, graph, node);
+  }
+}
+
+void LinkedPlan::Commit(BlobTable& blobs) const {
+  for (const Graph::Output& output : plan_->graph.outputs) blobs.Commit(output.blob);
+}
+
+}  // namespace doppio

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "doppio/runtime/executor/blob_table.h"
+#include "doppio/runtime/executor/lanes.h"
+#include "doppio/runtime/executor/plan.h"
+#include "doppio/runtime/executor/plan_cache.h"
+#include "doppio/runtime/executor/profiler.h"
+
+namespace doppio {
+
+// A plan with the addresses of one session filled in.
+class LinkedPlan {
+ public:
+  LinkedPlan(const CheckedNet& net, std::shared_ptr<const Plan> plan, Lanes& lanes);
+
+  const Plan& plan() const { return *plan_; }
+
+  // Finds the memory of the feeds, the outputs and the arenas for the next run.
+  void Bind(BlobTable& blobs);
+  // Records the CUDA Graphs for that memory, which otherwise happens when it is used a second time.
+  void Record();
+  // Stops early if a step on the CPU faults.
+  void Queue(Profiler* profiler);
+  void Commit(BlobTable& blobs) const;
+
+ private:
+  // The CUDA Graphs of the batches, for one set of addresses.
+  struct Recordings {
+    std::vector<std::byte*> bases;
+    std::vector<std::unique_ptr<Recording>> batches;
+  };
+  // In one of the blocks whose start is in `bases_`.
+  struct Address {
+    size_t base;
+    ptrdiff_t offset;
+  };
+
+  void Link();
+  void Relocate();
+  Recordings* FindRecordings();
+  void Record(Recordings& recordings);
+  void QueueOnCpu(const Plan::Batch& batch, Profiler* profiler);
+  void QueueOnGpu(int step, CudaStream stream);
+
+  const CheckedNet& net_;
+  const std::shared_ptr<const Plan> plan_;
+  Lanes& lanes_;
+  bool is_replayed_ = false;
+
+  // The feeds, then the outputs, then three for each arena's device, then the constants.
+  std::vector<std::byte*> bases_;
+  std::vector<std::byte*> relocated_for_;
+  std::vector<Address> addresses_;  // For each step: inputs, outputs, scratch, counters.
+  std::vector<void*> pointers_;
+  std::vector<KernelCall> calls_;
+  RecentlyUsed<Recordings, 8> recordings_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,160 @@
+#include "doppio/runtime/executor/plan.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cstring>
+#include <exception>
+#include <set>
+#include <utility>
+
+#include "doppio/runtime/graph/prepare.h"
+#include "doppio/runtime/passes/passes.h"
+
+namespace doppio {
+namespace {
+
+void Optimize(Graph& graph) {
+  RemoveDeadNodes(graph);
+  FoldConstants(graph);
+  ForwardCopies(graph);
+  MergeCommonSubexpressions(graph);
+  AbsorbViews(graph);
+  RemoveDeadNodes(graph);
+  Fuse(graph);
+}
+
+std::string StepName(const CheckedNet& net, const Graph& graph, const Node& node) {
+  if (node.kind == Node::Kind::kTransfer) {
+    return StrCat("copy to ", graph.values[node.outputs[0]].device);
+  }
+  std::string name;
+  for (const int op : node.operators)
+    name += (name.empty() ? "" : "+") + net.net().operators[op].type;
+  return name.empty() ? "copy" : name;
+}
+
+// Returns what each step reserved. NVRTC takes long, so a GPU's loops are compiled side by side.
+std::vector<Reservations> PrepareSteps(const CheckedNet& net, Plan& plan) {
+  const Graph& graph = plan.graph;
+  std::vector<Reservations> reserved;
+  std::vector<std::exception_ptr> failures(graph.nodes.size());
+  std::vector<size_t> gpu_loops;
+  const auto prepare = [&](size_t n) noexcept {
+    try {
+      plan.steps[n].kernel = PrepareNode(net, graph, graph.nodes[n], reserved[n]);
+    } catch (...) {
+      failures[n] = std::current_exception();
+    }
+  };
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    plan.steps.push_back({.name = StepName(net, graph, node)});
+    reserved.emplace_back(node.device, net.options().threads);
+    if (node.kind == Node::Kind::kLoop && !node.device.is_cpu()) {
+      gpu_loops.push_back(n);
+    } else if (node.kind != Node::Kind::kTransfer) {
+      prepare(n);
+    }
+  }
+#pragma omp parallel for schedule(dynamic) if (gpu_loops.size() > 1) \
+    num_threads(ResolveThreads(net.options().threads))
+  for (const size_t n : gpu_loops) prepare(n);
+
+  for (size_t n = 0; n < failures.size(); ++n) {
+    try {
+      if (failures[n]) std::rethrow_exception(failures[n]);
+    } catch (...) {
+      RethrowFor(net, graph, graph.nodes[n]);
+    }
+  }
+  return reserved;
+}
+
+bool IsReplayable(const Node& node) {
+  const bool is_stateful = node.kernel != nullptr && node.kernel->schema->stateful;
+  return !node.device.is_cpu() && node.kind != Node::Kind::kTransfer && !is_stateful;
+}
+
+void FormBatches(Plan& plan, std::span<const size_t> scratch_bytes, bool replay) {
+  const std::vector<Node>& nodes = plan.graph.nodes;
+  for (int n = 0; n < std::ssize(nodes); ++n) {
+    if (n == 0 || nodes[n].device != nodes[n - 1].device ||
+        IsReplayable(nodes[n]) != IsReplayable(nodes[n - 1])) {
+      plan.batches.push_back({.begin = n, .device = nodes[n].device});
+    }
+    plan.batches.back().end = n + 1;
+  }
+  // One kernel starts sooner by itself than in a graph.
+  for (Plan::Batch& batch : plan.batches) {
+    if (!replay || !IsReplayable(nodes[batch.begin]) || batch.end - batch.begin < 2) continue;
+    batch.dependencies =
+        Dependencies(plan.graph, plan.memory, scratch_bytes, batch.begin, batch.end);
+  }
+}
+
+void GatherSources(Plan& plan) {
+  std::set<ValueId> roots;
+  for (const Node& node : plan.graph.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (plan.graph.root(input).source != Value::Source::kComputed)
+        roots.insert(plan.graph.root_id(input));
+    }
+  }
+  for (const ValueId id : roots) {
+    Value& root = plan.graph.values[id];
+    if (root.source == Value::Source::kBlob) plan.feeds.push_back(id);
+    if (root.source == Value::Source::kConstant) {
+      plan.constants[id] = std::exchange(root.known, {}).To(root.device);
+    }
+  }
+}
+
+}  // namespace
+
+bool Plan::Fits(BlobReader& blobs) const {
+  for (const Graph::Assumption& assumed : graph.assumptions) {
+    const Blob& blob = blobs.Read(assumed.blob);
+    if (!blob.is_tensor() || blob.tensor().spec() != assumed.spec) return false;
+    if (assumed.values.defined() &&
+        std::memcmp(blobs.ReadValues(assumed.blob).raw_data(), assumed.values.raw_data(),
+                    assumed.values.bytes()) != 0) {
+      return false;
+    }
+  }
+  return std::ranges::all_of(feeds, [&](ValueId id) {
+    const Value& feed = graph.values[id];
+    const Tensor& tensor = blobs.Read(feed.blob).tensor();
+    return FeedAlignment(tensor, feed.device) == feed.alignment &&
+           (tensor.device() == feed.device ? tensor.strides() == feed.strides
+                                           : feed.is_contiguous());
+  });
+}
+
+std::shared_ptr<const Plan> Compile(const CheckedNet& net, int begin, KeptBlobs kept,
+                                    size_t output_alignment, BlobReader& blobs) {
+  auto plan = std::make_shared<Plan>();
+  plan->kept = std::move(kept);
+  Graph& graph = plan->graph = BuildGraph(net, begin, *plan->kept, blobs);
+  if (net.options().optimize) Optimize(graph);
+  Materialize(graph);
+  for (const Graph::Output& output : graph.outputs) {
+    graph.values[graph.root_id(output.value)].alignment = output_alignment;
+  }
+
+  std::vector<size_t> scratch_bytes;
+  for (const Reservations& reserved : PrepareSteps(net, *plan)) {
+    size_t& counters = plan->counters[reserved.device()];
+    plan->steps[scratch_bytes.size()].first_counter = counters;
+    counters += reserved.counters();
+    scratch_bytes.push_back(reserved.scratch_bytes());
+  }
+  plan->memory = PlanMemory(graph, scratch_bytes);
+  FormBatches(*plan, scratch_bytes, net.options().optimize);
+  GatherSources(*plan);
+  VLOG(1) << "Compiled operators " << graph.begin << " to " << graph.end - 1 << " of "
+          << net.net().name << " into " << plan->steps.size() << " steps";
+  return plan;
+}
+
+}  // namespace doppio

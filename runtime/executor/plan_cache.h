@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "doppio/runtime/executor/plan.h"
+
+namespace doppio {
+
+// Holds the most recently used few of something.
+template <class T, size_t kCapacity>
+class RecentlyUsed {
+ public:
+  template <class Predicate>
+  T* Find(Predicate predicate) {
+    const auto found = std::ranges::find_if(items_, predicate);
+    if (found == items_.end()) return nullptr;
+    std::rotate(items_.begin(), found, found + 1);
+    return &items_.front();
+  }
+
+  T& Add(T item) {
+    if (items_.size() == kCapacity) items_.pop_back();
+    return *items_.insert(items_.begin(), std::move(item));
+  }
+
+ private:
+  std::vector<T> items_;
+};
+
+// For each place at which a net is compiled.
+inline constexpr size_t kPlansKept = 32;
+
+// A checked net and its plans, which the sessions of a Runner or a Predictor share.
+class PlanCache {
+ public:
+  PlanCache(Net net, Options options, size_t output_alignment)
+      : net_(std::move(net), std::move(options)), output_alignment_(output_alignment) {}
+
+  const CheckedNet& net() const { return net_; }
+  size_t output_alignment() const { return output_alignment_; }
+
+  std::shared_ptr<const Plan> Get(int begin, const KeptBlobs& kept, BlobReader& blobs) {
+    const std::lock_guard lock(mutex_);
+    auto& plans = plans_[begin];
+    const auto* found =
+        plans.Find([&](const auto& plan) { return *plan->kept == *kept && plan->Fits(blobs); });
+    return found != nullptr ? *found
+                            : plans.Add(Compile(net_, begin, kept, output_alignment_, blobs));
+  }
+
+ private:
+  const CheckedNet net_;
+  const size_t output_alignment_;
+  std::mutex mutex_;
+  std::unordered_map<int, RecentlyUsed<std::shared_ptr<const Plan>, kPlansKept>> plans_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <vector>
+
+#include "doppio/runtime/executor/lanes.h"
+#include "doppio/runtime/executor/plan.h"
+#include "doppio/runtime/runner.h"
+
+namespace doppio {
+
+// Times the steps of one run: by the clock on the CPU, and by events on a GPU.
+class Profiler {
+ public:
+  void Start(const Lane& lane);
+  void Stop(const Lane& lane, StepTime step);
+  void Stop(const Lane& lane, const Plan& plan, int step);
+  // Once the run has been waited for.
+  std::vector<StepTime> Finish();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Mark {
+    Clock::time_point time;
+    std::unique_ptr<Event> event;
+  };
+
+  void AddMark(const Lane& lane);
+
+  const Clock::time_point begin_ = Clock::now();
+  std::vector<Mark> marks_;  // Two a step.
+  std::vector<StepTime> steps_;
+};
+
+}  // namespace doppio

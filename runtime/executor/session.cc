@@ -1,0 +1,79 @@
+#include "doppio/runtime/executor/session.h"
+
+#include <utility>
+
+#include "doppio/runtime/executor/dynamic_operator.h"
+
+namespace doppio {
+
+Session::Session(PlanCache& plans)
+    : plans_(plans), net_(plans.net()), lanes_(net_.gpus()), blobs_(net_, lanes_) {}
+
+LinkedPlan& Session::PlanAt(int begin) {
+  if (kept_ != blobs_.kept()) {
+    queued_.clear();
+    linked_.clear();
+    kept_ = blobs_.kept();
+  }
+  auto& linked = linked_[begin];
+  if (auto* found = linked.Find([&](const auto& link) { return link->plan().Fits(blobs_); })) {
+    return **found;
+  }
+  return *linked.Add(std::make_unique<LinkedPlan>(net_, plans_.Get(begin, kept_, blobs_), lanes_));
+}
+
+LinkedPlan* Session::FirstPlan() {
+  blobs_.RequireFeeds();
+  queued_.clear();
+  if (net_.is_random()) lanes_.SetRunNumber(0);
+  return net_.size() > 0 && !net_.operators()[0].is_dynamic() ? &PlanAt(0) : nullptr;
+}
+
+void Session::Queue(Profiler* profiler) {
+  blobs_.RequireFeeds();
+  queued_.clear();
+  if (net_.is_random()) lanes_.SetRunNumber(net_.NextRunNumber());
+  for (int next = 0; next < net_.size();) {
+    // What follows the first plan acts on data, which a fault would have spoilt.
+    if (next > 0 && net_.can_fault()) Wait();
+    const CheckedOperator& op = net_.operators()[next];
+    if (op.is_dynamic()) {
+      const DeviceScope scope(op.device);
+      if (profiler != nullptr) profiler->Start(lanes_[op.device]);
+      RunDynamicOperator(net_, op, blobs_, lanes_);
+      if (profiler != nullptr) profiler->Stop(lanes_[op.device], {op.def->type, {op.index}});
+      ++next;
+      continue;
+    }
+    LinkedPlan& linked = PlanAt(next);
+    queued_.push_back(&linked.plan().graph);
+    linked.Bind(blobs_);
+    linked.Queue(profiler);
+    if (lanes_.has_fault()) Wait();
+    linked.Commit(blobs_);
+    next = linked.plan().graph.end;
+  }
+}
+
+void Session::Wait() {
+  lanes_.Wait();
+  if (!lanes_.has_fault()) return;
+  const auto [op, cause] = net_.FaultOf(std::exchange(*lanes_.status(), 0));
+  std::span<const TensorSpec> specs;
+  for (const Graph* graph : queued_) {
+    if (op >= graph->begin && op < graph->end) specs = graph->input_specs(op);
+  }
+  throw Error(net_.Message(op, specs, cause));
+}
+
+void Session::Abandon() noexcept {
+  try {
+    lanes_.Wait();
+    lanes_.End();
+  } catch (const std::exception&) {
+    return;  // The device itself has failed, which the caller is about to hear.
+  }
+  *lanes_.status() = 0;
+}
+
+}  // namespace doppio

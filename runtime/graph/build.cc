@@ -1,0 +1,241 @@
+#include "doppio/runtime/graph/build.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "doppio/core/expr/lower.h"
+#include "doppio/core/text.h"
+#include "doppio/runtime/graph/check_operator.h"
+#include "doppio/runtime/graph/define.h"
+#include "doppio/runtime/graph/operator_context.h"
+#include "doppio/runtime/graph/prepare.h"
+
+namespace doppio {
+namespace {
+
+// Thrown through a schema's function that asks for values which only a run can tell.
+struct ValuesNotKnownYet {};
+
+class Builder {
+ public:
+  Builder(const CheckedNet& net, int begin, BlobReader& blobs) : net_(net), blobs_(blobs) {
+    graph_.begin = graph_.end = begin;
+  }
+
+  Graph Build(const std::vector<bool>& kept) && {
+    while (graph_.end < net_.size() && TryToAdd(net_.operators()[graph_.end])) ++graph_.end;
+    graph_.specs.resize(graph_.end - graph_.begin);
+    for (int index = graph_.begin; index < graph_.end; ++index) {
+      const CheckedOperator& op = net_.operators()[index];
+      for (size_t i = 0; i < op.outputs.size(); ++i) {
+        const BlobId blob = op.outputs[i];
+        if (op.last_reader[i] >= graph_.end || (op.is_final[i] && kept[blob])) {
+          graph_.outputs.push_back({blob, written_.at(blob)});
+        }
+      }
+    }
+    if (net_.options().optimize) EvaluatePending();
+    return std::move(graph_);
+  }
+
+ private:
+  class Context final : public OperatorContext<OpContext> {
+   public:
+    Context(Builder& builder, const CheckedOperator& op, Graph::OperatorSpecs& specs)
+        : OperatorContext(op, specs.inputs), builder_(builder), specs_(specs) {}
+
+   private:
+    Tensor KnownInput(int index) const override {
+      return specs_.known_inputs[index] = builder_.ValuesOf(op().inputs[index]);
+    }
+
+    Builder& builder_;
+    Graph::OperatorSpecs& specs_;
+  };
+
+  bool TryToAdd(const CheckedOperator& op) {
+    if (op.is_dynamic()) return false;
+    Graph::OperatorSpecs& specs = graph_.specs.emplace_back();
+    try {
+      for (const BlobId blob : op.inputs) specs.inputs.push_back(SpecOf(blob));
+      specs.known_inputs.resize(op.inputs.size());
+      CheckInputDTypes(*op.schema, specs.inputs);
+      const Context context(*this, op, specs);
+      const std::vector<ValueId> outputs = op.kernel != nullptr ? AddKernel(op, context)
+                                           : op.schema->views   ? AddViews(op, context)
+                                                                : AddLoops(op, context);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        Value& value = graph_.values[outputs[i]];
+        value.blob = op.outputs[i];
+        value.op = op.index;
+        specs.outputs.push_back(value.spec);
+        written_[op.outputs[i]] = outputs[i];
+      }
+      return true;
+    } catch (const ValuesNotKnownYet&) {
+      return false;
+    } catch (...) {
+      net_.Rethrow(op.index, specs.inputs);
+    }
+  }
+
+  std::vector<ValueId> AddKernel(const CheckedOperator& op, const Context& context) {
+    Node node = {.kind = Node::Kind::kKernel, .kernel = &op};
+    for (TensorSpec& spec : OutputSpecs(net_, op, context)) {
+      node.outputs.push_back(graph_.AddRoot({std::move(spec), op.device}));
+    }
+    for (const BlobId blob : op.inputs) node.inputs.push_back(ValueOf(blob, op.device));
+    return AddNode(op, std::move(node)).outputs;
+  }
+
+  std::vector<ValueId> AddViews(const CheckedOperator& op, const Context& context) {
+    const ValueId base = ValueOf(op.inputs.at(0), op.device);
+    const Strides strides = graph_.values[base].strides;
+    std::vector<ValueId> outputs;
+    for (TensorView& view : OutputViews(op, context, strides)) {
+      outputs.push_back(
+          graph_.AddView(base, std::move(view.spec), std::move(view.strides), view.offset));
+    }
+    return outputs;
+  }
+
+  std::vector<ValueId> AddLoops(const CheckedOperator& op, const Context& context) {
+    const int num_inputs = context.num_inputs() + (op.schema->random ? 1 : 0);
+    Lowered lowered = Lower(OutputExpressions(net_, op, context), num_inputs,
+                            [&] { return net_.DeclareFault(op.index, kDivisionByZero); });
+    const auto first_local = static_cast<ValueId>(graph_.values.size());
+    for (auto& [spec, constant] : lowered.locals) {
+      Value value = {.spec = std::move(spec), .device = op.device, .op = op.index};
+      if (constant.defined()) {
+        value.source = Value::Source::kConstant;
+        value.known = constant.To(kCpu).Contiguous();
+        value.alignment = AlignmentOf(value.known.raw_data());
+      }
+      graph_.AddRoot(std::move(value));
+    }
+    const auto values_of = [&](std::vector<int> operands) {
+      for (int& operand : operands) {
+        operand = operand >= num_inputs             ? first_local + operand - num_inputs
+                  : operand == context.num_inputs() ? RunNumber(op.device)
+                                                    : ValueOf(op.inputs[operand], op.device);
+      }
+      return operands;
+    };
+    for (Lowered::Stage& stage : lowered.stages) {
+      AddNode(op, {.inputs = values_of(stage.inputs),
+                   .outputs = values_of(stage.outputs),
+                   .loop = std::move(stage.loop)});
+    }
+    return values_of(lowered.results);
+  }
+
+  const Node& AddNode(const CheckedOperator& op, Node node) {
+    node.device = op.device;
+    node.operators = {op.index};
+    node.left_alone = op.schema->random || op.schema->stateful;
+    return graph_.nodes.emplace_back(std::move(node));
+  }
+
+  Graph::Assumption& Assume(BlobId blob) {
+    const auto [entry, is_new] = assumed_.emplace(blob, graph_.assumptions.size());
+    if (is_new) {
+      const Blob& found = blobs_.Read(blob);
+      if (!found.is_tensor()) Fail("the blob ", Quoted(net_.name(blob)), " does not hold a tensor");
+      graph_.assumptions.push_back({blob, found.tensor().spec()});
+    }
+    return graph_.assumptions[entry->second];
+  }
+
+  TensorSpec SpecOf(BlobId blob) {
+    const auto found = written_.find(blob);
+    return found != written_.end() ? graph_.values[found->second].spec : Assume(blob).spec;
+  }
+
+  Tensor ValuesOf(BlobId blob) {
+    const auto found = written_.find(blob);
+    if (found == written_.end()) return Assume(blob).values = blobs_.ReadValues(blob).Clone();
+    EvaluatePending();
+    Tensor known = graph_.Known(found->second);
+    if (!known.defined()) throw ValuesNotKnownYet();
+    return known;
+  }
+
+  // Works out the arithmetic on shapes and other small constants that has been added so far.
+  void EvaluatePending() {
+    const auto is_known = [&](ValueId id) { return graph_.root(id).known.defined(); };
+    const auto is_small = [&](ValueId id) {
+      return graph_.values[id].spec.size() <= kMaxKnownElements;
+    };
+    for (; evaluated_ < graph_.nodes.size(); ++evaluated_) {
+      const Node& node = graph_.nodes[evaluated_];
+      if (node.left_alone || !std::ranges::all_of(node.inputs, is_known) ||
+          !std::ranges::all_of(node.inputs, is_small) ||
+          !std::ranges::all_of(node.outputs, is_small) ||
+          NumElements(node.loop.domain) > kMaxKnownElements) {
+        continue;
+      }
+      try {
+        EvaluateNode(net_, graph_, node);
+      } catch (const std::exception&) {
+        continue;  // The run reports it, with the operator, if anything needs the result.
+      }
+    }
+  }
+
+  ValueId ValueOf(BlobId blob, Device device) {
+    if (const auto found = written_.find(blob); found != written_.end()) {
+      return OnDevice(found->second, device);
+    }
+    const auto [entry, is_new] = feeds_.emplace(std::pair{blob, device}, 0);
+    if (!is_new) return entry->second;
+    const Tensor& tensor = blobs_.Read(blob).tensor();
+    return entry->second =
+               graph_.AddRoot({.spec = tensor.spec(),
+                               .device = device,
+                               .strides = tensor.device() == device ? tensor.strides() : Strides{},
+                               .blob = blob,
+                               .source = Value::Source::kBlob,
+                               .alignment = FeedAlignment(tensor, device)});
+  }
+
+  ValueId RunNumber(Device device) {
+    const auto [entry, is_new] = feeds_.emplace(std::pair{kNoBlob, device}, 0);
+    if (!is_new) return entry->second;
+    return entry->second = graph_.AddRoot(
+               {.spec = {DType::kInt64}, .device = device, .source = Value::Source::kRunNumber});
+  }
+
+  ValueId OnDevice(ValueId id, Device device) {
+    const Device from = graph_.values[id].device;
+    if (from == device) return id;
+    const auto [entry, is_new] = transfers_.emplace(std::pair{id, device}, 0);
+    if (!is_new) return entry->second;
+    if (!graph_.values[id].is_contiguous()) id = graph_.AddCopy(id, graph_.nodes);
+    entry->second = graph_.AddRootLike(id, device);
+    graph_.nodes.push_back({.kind = Node::Kind::kTransfer,
+                            .device = device.is_cpu() ? from : device,
+                            .inputs = {id},
+                            .outputs = {entry->second}});
+    return entry->second;
+  }
+
+  const CheckedNet& net_;
+  BlobReader& blobs_;
+  Graph graph_;
+  std::unordered_map<BlobId, ValueId> written_;
+  std::unordered_map<BlobId, size_t> assumed_;
+  std::map<std::pair<BlobId, Device>, ValueId> feeds_;
+  std::map<std::pair<ValueId, Device>, ValueId> transfers_;
+  size_t evaluated_ = 0;
+};
+
+}  // namespace
+
+Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept,
+                 BlobReader& blobs) {
+  return Builder(net, begin, blobs).Build(kept);
+}
+
+}  // namespace doppio

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "doppio/core/blob.h"
+#include "doppio/runtime/graph/graph.h"
+
+namespace doppio {
+
+// The blobs as they are when a graph is to run.
+class BlobReader {
+ public:
+  virtual ~BlobReader() = default;
+  virtual const Blob& Read(BlobId blob) const = 0;
+  // A contiguous host tensor with the elements that the blob has once all queued work is done.
+  virtual Tensor ReadValues(BlobId blob) = 0;
+};
+
+// A graph finds a blob's tensor on a device as it is there, or as a contiguous copy. Addresses that
+// are aligned to 16 bytes or more count alike, so that they share a plan.
+inline constexpr size_t kFeedAlignment = 16;
+inline size_t FeedAlignment(const Tensor& tensor, Device device) {
+  return tensor.device() == device ? std::min(AlignmentOf(tensor.raw_data()), kFeedAlignment)
+                                   : kFeedAlignment;
+}
+
+// Checks the operators from `begin` on against the blobs, and inserts the copies between devices.
+// `kept` says which blobs outlive the run. The operator at `begin` is not dynamic.
+Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept,
+                 BlobReader& blobs);
+
+}  // namespace doppio

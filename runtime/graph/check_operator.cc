@@ -1,0 +1,118 @@
+#include "doppio/runtime/graph/check_operator.h"
+
+#include <algorithm>
+#include <array>
+
+#include "doppio/core/text.h"
+
+namespace doppio {
+namespace {
+
+// Caffe2's front end puts these on operators of any type.
+constexpr std::array<std::string_view, 18> kTuningHints = {"allow_broadcast_fastpath",
+                                                           "cudnn_exhaustive_search",
+                                                           "cudnn_state",
+                                                           "deterministic",
+                                                           "enable_tensor_core",
+                                                           "engine",
+                                                           "exhaustive_search",
+                                                           "float16_compute",
+                                                           "force_algo",
+                                                           "force_algo_dgrad",
+                                                           "force_algo_fwd",
+                                                           "force_algo_wgrad",
+                                                           "net_pos",
+                                                           "order",
+                                                           "shared_buffer",
+                                                           "use_cudnn",
+                                                           "use_gpu_engine",
+                                                           "ws_nbytes_limit"};
+
+void CheckCount(size_t count, const std::vector<SchemaInfo::Port>& ports, const char* noun) {
+  const auto optional =
+      std::ranges::count(ports, SchemaInfo::Count::kOptional, &SchemaInfo::Port::count);
+  const size_t least = ports.size() - optional;
+  const bool unbounded = !ports.empty() && ports.back().count == SchemaInfo::Count::kList;
+  if (count >= least && (unbounded || count <= ports.size())) return;
+  Strings names;
+  for (const SchemaInfo::Port& port : ports) names.push_back(port.name);
+  const std::string wanted = unbounded      ? "at least " + Counted(least, noun)
+                             : optional > 0 ? StrCat(least, " to ", ports.size(), ' ', noun, 's')
+                                            : Counted(least, noun);
+  Fail("it takes ", wanted, names.empty() ? "" : " (" + Join(names, ", ") + ")", ", but has ",
+       count);
+}
+
+bool IsList(ArgumentKind kind) {
+  return kind == ArgumentKind::kInts || kind == ArgumentKind::kFloats ||
+         kind == ArgumentKind::kStrings || kind == ArgumentKind::kTensors ||
+         kind == ArgumentKind::kNets;
+}
+
+void CheckKind(const SchemaInfo::Arg& arg, ArgumentKind given) {
+  const bool is_empty = given == ArgumentKind::kEmptyList;
+  if (is_empty ? std::ranges::any_of(arg.kinds, IsList)
+               : std::ranges::count(arg.kinds, given) > 0) {
+    return;
+  }
+  Fail("the argument `", arg.name, "` ",
+       is_empty ? "has no value" : StrCat("is given as `", given, ":`"), "; write it as `",
+       Join(arg.kinds, ":` or `"), ":`");
+}
+
+}  // namespace
+
+std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo& schema) {
+  CheckCount(op.inputs.size(), schema.inputs, "input");
+  CheckCount(op.outputs.size(), schema.outputs, "output");
+  std::vector<std::string> warnings;
+  for (const auto& [name, value] : op.arguments) {
+    if (const SchemaInfo::Arg* arg = schema.FindArg(name)) {
+      CheckKind(*arg, value.kind());
+    } else if (std::ranges::count(kTuningHints, name) == 0 &&
+               std::ranges::count(schema.ignored_args, name) == 0) {
+      Strings known;
+      for (const SchemaInfo::Arg& other : schema.args) known.push_back(other.name);
+      warnings.push_back(StrCat(schema.type, " ignores the unknown argument ", Quoted(name),
+                                DidYouMean(name, known)));
+    }
+  }
+  for (const SchemaInfo::Arg& arg : schema.args) {
+    if (!arg.required || op.arguments.contains(arg.name)) continue;
+    Fail("it needs the argument `", arg.name, "`: add arg { name: \"", arg.name, "\" ",
+         arg.kinds.at(0), ": ... }");
+  }
+  return warnings;
+}
+
+void CheckInputDTypes(const SchemaInfo& schema, std::span<const TensorSpec> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const SchemaInfo::Port& port = schema.inputs[std::min(i, schema.inputs.size() - 1)];
+    const DType dtype = inputs[i].dtype;
+    if (port.dtypes.contains(dtype) || inputs[i] == NotATensor()) continue;
+    const bool wants_quantized = (port.dtypes | kQuantizedTypes) == kQuantizedTypes;
+    const bool is_quantized = kQuantizedTypes.contains(dtype);
+    const char* fix = wants_quantized ? "Quantize" : is_quantized ? "Dequantize" : "Cast";
+    Fail("the input ", port.name, " is ", dtype, ", but must be ",
+         port.dtypes.members().size() > 1 ? "one of " : "", port.dtypes, "; ", fix, " it first");
+  }
+}
+
+std::string Place(CheckedOperator& op, const Net& net, const Options& options) {
+  const SchemaInfo& schema = *op.schema;
+  op.device = options.device.value_or(op.def->device.value_or(net.device.value_or(kCpu)));
+  if (schema.runs_on == DeviceType::kCpu) op.device = kCpu;
+  if (schema.runs_on == DeviceType::kCuda && op.device.is_cpu() && !options.device) {
+    op.device = kCuda;
+  }
+  op.kernel = FindKernel(schema.type, op.device.type, op.def->engine);
+  if (op.kernel != nullptr || schema.needs_no_kernel()) return "";
+
+  op.kernel = FindKernel(schema.type, DeviceType::kCpu, op.def->engine);
+  Require(op.kernel != nullptr, "it has no kernel for ", op.device,
+          "; --describe_op lists its devices and engines");
+  op.device = kCpu;
+  return schema.type + " has no CUDA kernel, so it runs on the CPU, with copies around it";
+}
+
+}  // namespace doppio

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "doppio/runtime/graph/checked_net.h"
+
+namespace doppio {
+
+// Checks the numbers of inputs and outputs, and the arguments. Returns warnings.
+std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo& schema);
+
+void CheckInputDTypes(const SchemaInfo& schema, std::span<const TensorSpec> inputs);
+
+// Sets the operator's device and kernel. Returns a warning if it falls back to the CPU.
+std::string Place(CheckedOperator& op, const Net& net, const Options& options);
+
+}  // namespace doppio

@@ -1,0 +1,209 @@
+#include "doppio/runtime/graph/checked_net.h"
+
+#include <algorithm>
+#include <new>
+#include <set>
+#include <utility>
+
+#include "doppio/core/text.h"
+#include "doppio/runtime/catalog.h"
+#include "doppio/runtime/graph/check_operator.h"
+
+namespace doppio {
+namespace {
+
+constexpr size_t kMostLinesShown = 20;
+
+// `hidden` more lines were left out.
+[[noreturn]] void FailWithLines(Strings lines, size_t hidden) {
+  if (hidden > 0) lines.push_back(StrCat("and ", hidden, " more"));
+  Fail(Join(lines, "\n"));
+}
+
+std::string BlobList(const Strings& names, std::span<const TensorSpec> specs) {
+  constexpr size_t kMostBlobsShown = 12;
+  Strings parts;
+  for (size_t i = 0; i < std::min(names.size(), kMostBlobsShown); ++i) {
+    const bool has_spec = i < specs.size() && specs[i] != NotATensor();
+    parts.push_back(Quoted(names[i]) + (has_spec ? StrCat(' ', specs[i]) : ""));
+  }
+  if (names.size() > parts.size()) parts.emplace_back("...");
+  return Join(parts, ", ");
+}
+
+std::string WhyUnknown(const std::string& type) {
+  if (type.empty()) return "it has no `type`";
+  return "unknown operator " + Quoted(type) + DidYouMean(type, OperatorTypes());
+}
+
+}  // namespace
+
+CheckedNet::CheckedNet(Net net, Options options)
+    : net_(std::move(net)), options_(std::move(options)) {
+  constexpr int kMaxThreads = 1024;
+  Require(options_.threads >= 0 && options_.threads <= kMaxThreads, "cannot run on ",
+          options_.threads, " threads; give 1 to ", kMaxThreads, ", or 0 for the default");
+  CheckOperators();
+  TraceBlobs();
+}
+
+void CheckedNet::CheckOperators() {
+  Strings unknown;
+  Strings faults;
+  size_t hidden = 0;
+  std::set<std::string> reported;
+  const auto warn_once = [&](int op, const std::string& warning) {
+    if (!warning.empty() && reported.insert(warning).second) Warn(Message(op, {}, warning));
+  };
+  for (const Operator& def : net_.operators) {
+    CheckedOperator& op = operators_.emplace_back();
+    op.def = &def;
+    op.index = size() - 1;
+    op.schema = FindSchema(def.type);
+    if (op.schema == nullptr) {
+      if (reported.insert(def.type).second)
+        unknown.push_back(Message(op.index, {}, WhyUnknown(def.type)));
+      continue;
+    }
+    try {
+      for (const auto& warning : CheckAgainstSchema(def, *op.schema)) warn_once(op.index, warning);
+      warn_once(op.index, Place(op, net_, options_));
+      is_random_ |= op.schema->random;
+      if (op.device.is_cpu() || std::ranges::count(gpus_, op.device) > 0) continue;
+      gpus_.push_back(op.device);
+      const std::string why = WhyUnavailable(op.device);
+      Require(why.empty(), "it needs the GPU ", op.device, ": ", why,
+              ". To run the net on the CPU, use --device=cpu");
+    } catch (const Error& error) {
+      if (faults.size() == kMostLinesShown)
+        ++hidden;
+      else
+        faults.push_back(Message(op.index, {}, error.what()));
+    }
+  }
+  if (!unknown.empty())
+    unknown.emplace_back("--list_ops shows the known operators; --plugins adds more");
+  faults.insert(faults.begin(), unknown.begin(), unknown.end());
+  if (!faults.empty()) FailWithLines(faults, hidden);
+}
+
+BlobId CheckedNet::Intern(const std::string& name) {
+  const auto [entry, is_new] = blob_ids_.emplace(name, num_blobs());
+  if (is_new) {
+    blob_names_->push_back(name);
+    first_writer_.push_back(-1);
+    first_reader_.push_back(-1);
+  }
+  return entry->second;
+}
+
+void CheckedNet::TraceBlobs() {
+  std::unordered_map<BlobId, std::pair<int, size_t>> latest;  // The operator and output.
+  for (CheckedOperator& op : operators_) {
+    for (const std::string& name : op.def->inputs) {
+      const BlobId blob = op.inputs.emplace_back(Intern(name));
+      if (is_written(blob)) {
+        operators_[latest[blob].first].last_reader[latest[blob].second] = op.index;
+      } else if (first_reader_[blob] < 0) {
+        first_reader_[blob] = op.index;
+        feeds_.push_back(blob);
+      }
+    }
+    for (const std::string& name : op.def->outputs) {
+      const BlobId blob = Intern(name);
+      if (is_written(blob) && latest[blob].first == op.index) {
+        Fail(Message(op.index, {}, "it has two outputs named " + Quoted(name)));
+      }
+      if (!is_written(blob)) first_writer_[blob] = op.index;
+      latest[blob] = {op.index, op.outputs.size()};
+      op.outputs.push_back(blob);
+    }
+    op.last_reader.assign(op.outputs.size(), -1);
+    op.is_final.assign(op.outputs.size(), false);
+  }
+  for (const auto& [blob, writer] : latest) operators_[writer.first].is_final[writer.second] = true;
+
+  std::set<BlobId> seen;
+  for (const Strings* names : {&net_.external_outputs, &options_.outputs}) {
+    for (const std::string& name : *names) {
+      const BlobId blob = Intern(name);
+      if (!seen.insert(blob).second) continue;
+      outputs_.push_back(blob);
+      if (!is_written(blob) && first_reader_[blob] < 0) feeds_.push_back(blob);
+    }
+  }
+}
+
+BlobId CheckedNet::FindBlob(std::string_view name) const {
+  const auto found = blob_ids_.find(name);
+  return found != blob_ids_.end() ? found->second : kNoBlob;
+}
+
+void CheckedNet::FailMissing(std::span<const BlobId> blobs, Strings present) const {
+  for (BlobId blob = 0; blob < num_blobs(); ++blob) {
+    if (is_written(blob)) present.push_back(name(blob));
+  }
+  Strings lines;
+  for (const BlobId blob : blobs.first(std::min(blobs.size(), kMostLinesShown))) {
+    const std::string named = Quoted(name(blob));
+    const int reader = first_reader_[blob];
+    if (reader < 0) {
+      lines.push_back(StrCat(net_.file, net_.file.empty() ? "" : ": ", "the output ", named,
+                             " is neither fed nor written by the net",
+                             DidYouMean(name(blob), present)));
+    } else if (is_written(blob)) {
+      lines.push_back(Message(reader, {},
+                              StrCat("the blob ", named, " is read before operator ",
+                                     first_writer_[blob], " writes it; feed it, or reorder them")));
+    } else {
+      lines.push_back(Message(reader, {},
+                              StrCat("there is no blob ", named, DidYouMean(name(blob), present),
+                                     "; feed it (--input_file), or make it in the init net")));
+    }
+  }
+  FailWithLines(lines, blobs.size() - lines.size());
+}
+
+std::string CheckedNet::Message(int op, std::span<const TensorSpec> inputs,
+                                std::string_view cause) const {
+  const Operator& def = net_.operators[op];
+  std::string place = net_.file;
+  if (def.line > 0) place += StrCat(place.empty() ? "line " : ":", def.line);
+  return StrCat(place, place.empty() ? "" : ": ", "operator ", op,
+                def.name.empty() ? "" : ' ' + Quoted(def.name), ", ", def.type, '(',
+                BlobList(def.inputs, inputs), ')', def.outputs.empty() ? "" : " -> ",
+                BlobList(def.outputs, {}), ": ", cause);
+}
+
+void CheckedNet::Rethrow(int op, std::span<const TensorSpec> inputs) const {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw Error(Message(op, inputs, "out of memory on the host"));
+  } catch (const std::exception& error) {
+    throw Error(Message(op, inputs, error.what()));
+  } catch (...) {
+    throw Error(Message(op, inputs, "it threw something that is not a std::exception"));
+  }
+}
+
+int32_t CheckedNet::DeclareFault(int op, const std::string& cause) const {
+  const std::lock_guard lock(fault_mutex_);
+  const auto [entry, is_new] = fault_codes_.emplace(Fault{op, cause}, faults_.size() + 1);
+  if (is_new) faults_.push_back(entry->first);
+  return entry->second;
+}
+
+CheckedNet::Fault CheckedNet::FaultOf(int32_t code) const {
+  const std::lock_guard lock(fault_mutex_);
+  Require(code >= 1 && code <= std::ssize(faults_), "a kernel reported the status ", code,
+          ", which it did not get from DeclareFault");
+  return faults_[code - 1];
+}
+
+bool CheckedNet::can_fault() const {
+  const std::lock_guard lock(fault_mutex_);
+  return !faults_.empty();
+}
+
+}  // namespace doppio

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "doppio/core/net.h"
+#include "doppio/runtime/operator_table.h"
+#include "doppio/runtime/options.h"
+
+namespace doppio {
+
+// A blob's name, as a number within one net.
+using BlobId = int;
+inline constexpr BlobId kNoBlob = -1;
+
+// Stands, in a list of specs, for a blob that holds something else.
+inline TensorSpec NotATensor() { return {.shape = {-1}}; }
+
+// An operator with its schema, device, kernel and blobs looked up.
+struct CheckedOperator {
+  const Operator* def = nullptr;
+  int index = 0;
+  const SchemaInfo* schema = nullptr;
+  Device device{};
+  const KernelEntry* kernel = nullptr;  // Null if the schema alone says what it computes.
+  std::vector<BlobId> inputs{};
+  std::vector<BlobId> outputs{};
+  // For each output: the last operator that reads it, or -1; and whether it is the blob's last.
+  std::vector<int> last_reader{};
+  std::vector<bool> is_final{};
+
+  mutable std::shared_ptr<void> state{};
+  mutable std::mutex state_mutex{};
+
+  bool is_dynamic() const { return kernel != nullptr && kernel->dynamic; }
+};
+
+// A net in which all that does not depend on the feeds has been checked. Threads may share it.
+class CheckedNet {
+ public:
+  // Fails with every fault that it finds.
+  CheckedNet(Net net, Options options);
+
+  const Net& net() const { return net_; }
+  const Options& options() const { return options_; }
+  const std::deque<CheckedOperator>& operators() const { return operators_; }
+  int size() const { return static_cast<int>(operators_.size()); }
+  // The GPUs that its operators run on.
+  const std::vector<Device>& gpus() const { return gpus_; }
+  bool is_random() const { return is_random_; }
+
+  const std::shared_ptr<std::vector<std::string>>& blob_names() const { return blob_names_; }
+  const std::string& name(BlobId blob) const { return (*blob_names_)[blob]; }
+  int num_blobs() const { return static_cast<int>(blob_names_->size()); }
+  BlobId FindBlob(std::string_view name) const;
+  bool is_written(BlobId blob) const { return first_writer_[blob] >= 0; }
+  // Blobs that must be there before a run: those read before they are written, and outputs that
+  // the net never writes.
+  const std::vector<BlobId>& feeds() const { return feeds_; }
+  // The external outputs, and those of the options.
+  const std::vector<BlobId>& outputs() const { return outputs_; }
+
+  // Fails with one line for each of these feeds. `present` are the names that are there.
+  [[noreturn]] void FailMissing(std::span<const BlobId> blobs,
+                                std::vector<std::string> present) const;
+  // The place, the operator, its blobs with their specs where given, and the cause.
+  std::string Message(int op, std::span<const TensorSpec> inputs, std::string_view cause) const;
+  // Rethrows the exception that is being handled as an Error of the operator.
+  [[noreturn]] void Rethrow(int op, std::span<const TensorSpec> inputs) const;
+
+  // The codes with which kernels report faults through the status word.
+  using Fault = std::pair<int, std::string>;  // The operator and the cause.
+  int32_t DeclareFault(int op, const std::string& cause) const;
+  Fault FaultOf(int32_t code) const;
+  bool can_fault() const;
+
+  // Counts the runs, so that each draws other random numbers.
+  int64_t NextRunNumber() const { return runs_++; }
+
+ private:
+  BlobId Intern(const std::string& name);
+  void CheckOperators();
+  void TraceBlobs();
+
+  const Net net_;
+  const Options options_;
+  std::deque<CheckedOperator> operators_;
+  std::vector<Device> gpus_;
+  bool is_random_ = false;
+
+  const std::shared_ptr<std::vector<std::string>> blob_names_ =
+      std::make_shared<std::vector<std::string>>();
+  std::unordered_map<std::string_view, BlobId> blob_ids_;  // Views of net_ and options_.
+  std::vector<int> first_writer_;
+  std::vector<int> first_reader_;
+  std::vector<BlobId> feeds_;
+  std::vector<BlobId> outputs_;
+
+  mutable std::mutex fault_mutex_;
+  mutable std::map<Fault, int32_t> fault_codes_;
+  mutable std::vector<Fault> faults_;
+  mutable std::atomic<int64_t> runs_ = 0;
+};
+
+}  // namespace doppio

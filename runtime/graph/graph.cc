@@ -1,0 +1,73 @@
+#include "doppio/runtime/graph/graph.h"
+
+#include <utility>
+
+namespace doppio {
+
+ValueId Graph::AddRoot(Value value) {
+  if (value.strides.empty()) value.strides = ContiguousStrides(value.spec.shape);
+  value.root = static_cast<ValueId>(values.size());
+  return values.emplace_back(std::move(value)).root;
+}
+
+ValueId Graph::AddRootLike(ValueId value, Device device) {
+  const Value& like = values[value];
+  return AddRoot({.spec = like.spec, .device = device, .blob = like.blob, .op = like.op});
+}
+
+ValueId Graph::AddView(ValueId of, TensorSpec spec, Strides strides, int64_t offset) {
+  const Value& base = values[of];
+  const int64_t start = spec.size() == 0 ? 0 : base.offset + offset;
+  Value view = {std::move(spec), base.device, std::move(strides), base.root, start};
+  values.push_back(std::move(view));
+  return static_cast<ValueId>(values.size()) - 1;
+}
+
+ValueId Graph::AddCopy(ValueId value, std::vector<Node>& to) {
+  const ValueId id = AddRootLike(value, values[value].device);
+  const Value& copy = values[id];
+  to.push_back({.device = copy.device,
+                .inputs = {value},
+                .outputs = {id},
+                .operators = copy.op >= 0 ? std::vector{copy.op} : std::vector<int>{},
+                .loop = CopyLoop(copy.spec.dtype, copy.spec.shape)});
+  return id;
+}
+
+void Graph::Alias(ValueId root, ValueId target) {
+  values[root].root = values[target].root;
+  values[root].offset = values[target].offset;
+}
+
+void Graph::Resolve(ValueId id) {
+  Value& value = values[id];
+  while (values[value.root].root != value.root) {
+    value.offset += values[value.root].offset;
+    value.root = values[value.root].root;
+  }
+}
+
+void Graph::ResolveAll() {
+  for (ValueId value = 0; value < std::ssize(values); ++value) Resolve(value);
+}
+
+bool Graph::SameElements(ValueId a, ValueId b) const {
+  const Value& x = values[a];
+  const Value& y = values[b];
+  return a == b ||
+         (x.root == y.root && x.offset == y.offset && x.strides == y.strides && x.spec == y.spec);
+}
+
+Tensor Graph::Known(ValueId id) const {
+  const Value& value = values[id];
+  const Tensor& whole = root(id).known;
+  return whole.defined() ? whole.View(value.spec, value.strides, value.offset) : Tensor();
+}
+
+void RethrowFor(const CheckedNet& net, const Graph& graph, const Node& node) {
+  if (node.operators.empty()) throw;
+  const int op = node.kernel != nullptr ? node.kernel->index : node.operators.back();
+  net.Rethrow(op, graph.input_specs(op));
+}
+
+}  // namespace doppio

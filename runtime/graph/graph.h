@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "doppio/core/layout.h"
+#include "doppio/core/loop/loop.h"
+#include "doppio/core/tensor.h"
+#include "doppio/runtime/graph/checked_net.h"
+
+namespace doppio {
+
+using ValueId = int;
+
+// A tensor that is written once. It owns memory (a root), or is a view of a root.
+struct Value {
+  enum class Source : uint8_t { kComputed, kBlob, kConstant, kRunNumber };
+
+  TensorSpec spec{};
+  Device device{};
+  Strides strides{};
+  ValueId root = -1;
+  int64_t offset = 0;     // In elements of the root.
+  BlobId blob = kNoBlob;  // Its name, if it has one.
+  int op = -1;            // The operator that it comes from, if any.
+
+  // Of a root.
+  Source source = Source::kComputed;
+  size_t alignment = kAlignment;
+  Tensor known{};  // On the host: the elements of a constant, or ones worked out while compiling.
+
+  bool is_contiguous() const { return IsContiguous(spec.shape, strides); }
+  int64_t byte_offset() const { return offset * static_cast<int64_t>(SizeOf(spec.dtype)); }
+  size_t extent_bytes() const { return ExtentOf(spec.shape, strides).size() * SizeOf(spec.dtype); }
+};
+
+// Work that becomes one step of a plan. Its outputs are roots.
+struct Node {
+  enum class Kind : uint8_t {
+    kLoop,
+    kKernel,
+    kTransfer,  // Copies its input's memory to the device of its output.
+  };
+
+  Kind kind = Kind::kLoop;
+  Device device{};  // For a transfer, the GPU whose stream carries it.
+  std::vector<ValueId> inputs{};
+  std::vector<ValueId> outputs{};
+  std::vector<int> operators{};  // Of the net, in order: the ones whose work it does.
+  Loop loop{};
+  const CheckedOperator* kernel = nullptr;
+  bool left_alone = false;  // Random or stateful: not removed, merged or folded.
+};
+
+// A stretch of a net in single-assignment form, for inputs of known specs. It ends before the
+// first operator that is dynamic or whose shapes depend on values that the stretch computes.
+struct Graph {
+  // What the graph assumes of a blob that it finds.
+  struct Assumption {
+    BlobId blob = kNoBlob;
+    TensorSpec spec{};
+    Tensor values{};  // Contiguous, on the host; defined if a shape depends on them.
+  };
+  struct Output {
+    BlobId blob = kNoBlob;
+    ValueId value = -1;
+  };
+  struct OperatorSpecs {
+    std::vector<TensorSpec> inputs{};
+    std::vector<TensorSpec> outputs{};
+    std::vector<Tensor> known_inputs{};  // Defined where the schema asked for the values.
+  };
+  // What a pass has to say of an operator, for Runner::Explain.
+  struct Note {
+    enum class Topic : uint8_t { kRemoved, kNotFused };
+    Topic topic = Topic::kRemoved;
+    int op = -1;
+    const char* text = "";
+    int other_op = -1;
+  };
+
+  int begin = 0;
+  int end = 0;
+  std::vector<OperatorSpecs> specs;  // From operator `begin` on.
+  std::vector<Assumption> assumptions;
+  std::vector<Value> values;
+  std::vector<Node> nodes;  // Each after those that it reads from.
+  std::vector<Output> outputs;
+  std::vector<Note> notes;
+
+  // A contiguous root, unless `value` has strides.
+  ValueId AddRoot(Value value);
+  // A contiguous root with the spec and the name of another value.
+  ValueId AddRootLike(ValueId value, Device device);
+  ValueId AddView(ValueId of, TensorSpec spec, Strides strides, int64_t offset);
+  // Adds to `to` a node that copies the value to a new contiguous root, and returns that.
+  ValueId AddCopy(ValueId value, std::vector<Node>& to);
+  // Makes a root a view of `target`, whose elements lie as its own did. Its views follow once
+  // Resolve is called on them.
+  void Alias(ValueId root, ValueId target);
+  void Resolve(ValueId id);
+  void ResolveAll();
+
+  ValueId root_id(ValueId value) const { return values[value].root; }
+  const Value& root(ValueId value) const { return values[root_id(value)]; }
+  // Whether both are the same elements of the same root.
+  bool SameElements(ValueId a, ValueId b) const;
+  // The elements, if the root's are known.
+  Tensor Known(ValueId id) const;
+  const std::vector<TensorSpec>& input_specs(int op) const { return specs[op - begin].inputs; }
+};
+
+// Rethrows the exception that is being handled as an Error of the node's operator.
+[[noreturn]] void RethrowFor(const CheckedNet& net, const Graph& graph, const Node& node);
+
+}  // namespace doppio

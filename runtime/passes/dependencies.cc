@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "doppio/runtime/passes/plan_memory.h"
+
+namespace doppio {
+namespace {
+
+// Who last wrote, and who has since read, each stretch of one block of memory.
+class History {
+ public:
+  void Touch(size_t begin, size_t end, int step, bool writes, std::vector<int>& after) {
+    if (begin == end) return;
+    const auto first = Split(begin);
+    const auto last = Split(end);
+    for (auto stretch = first; stretch != last; ++stretch) {
+      auto& [writer, readers] = stretch->second;
+      if (writer >= 0) after.push_back(writer);
+      if (writes) {
+        after.insert(after.end(), readers.begin(), readers.end());
+      } else {
+        readers.push_back(step);
+      }
+    }
+    if (!writes) return;
+    stretches_.erase(std::next(first), last);
+    first->second = {step, {}};
+  }
+
+ private:
+  struct Users {
+    int writer = -1;
+    std::vector<int> readers;
+  };
+
+  std::map<size_t, Users>::iterator Split(size_t at) {
+    return stretches_.try_emplace(at, std::prev(stretches_.upper_bound(at))->second).first;
+  }
+
+  std::map<size_t, Users> stretches_ = {{0, {}}};
+};
+
+}  // namespace
+
+std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryPlan& memory,
+                                           std::span<const size_t> scratch_bytes, int begin,
+                                           int end) {
+  // A blob that an output may overwrite counts as that output's memory.
+  std::unordered_map<BlobId, int> overwritten_by;
+  for (int i = 0; i < std::ssize(graph.outputs); ++i) {
+    if (memory.overwrites_blob[i]) overwritten_by[graph.outputs[i].blob] = i;
+  }
+  constexpr int kArena = -1;
+  std::unordered_map<int, History> histories;
+  std::vector<std::vector<int>> dependencies(end - begin);
+  for (int step = 0; step < end - begin; ++step) {
+    std::vector<int>& after = dependencies[step];
+    const auto touch = [&](ValueId id, bool writes) {
+      const Value& root = graph.root(id);
+      if (root.source == Value::Source::kBlob && overwritten_by.contains(root.blob)) {
+        histories[overwritten_by[root.blob]].Touch(0, root.extent_bytes(), step, writes, after);
+      } else if (root.source == Value::Source::kComputed) {
+        const auto& [output, offset] = memory.places[root.root];
+        histories[output].Touch(offset, offset + root.extent_bytes(), step, writes, after);
+      }
+    };
+    const Node& node = graph.nodes[begin + step];
+    for (const ValueId input : node.inputs) touch(input, false);
+    for (const ValueId output : node.outputs) touch(output, true);
+    const size_t scratch = memory.scratch_offsets[begin + step];
+    histories[kArena].Touch(scratch, scratch + scratch_bytes[begin + step], step, true, after);
+
+    std::ranges::sort(after);
+    after.erase(std::unique(after.begin(), after.end()), after.end());
+    std::erase(after, step);
+  }
+  return dependencies;
+}
+
+}  // namespace doppio

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "doppio/runtime/graph/graph.h"
+
+namespace doppio {
+
+// Nodes that are to become one.
+struct FusionGroup {
+  struct Member {
+    int node = 0;
+    AxisMap map{};                  // Of its domain, in the group's.
+    std::vector<ValueId> stored{};  // Its outputs that something outside the group needs.
+  };
+
+  Shape domain{};
+  std::vector<Member> members{};  // In the order of the graph.
+};
+
+// Each of the graph's nodes is in one group, and each group comes after those that it reads from.
+// Notes why neighbours stay apart.
+std::vector<FusionGroup> ChooseGroups(Graph& graph);
+
+// A map into a member's domain, as one into the group's.
+inline AxisMap Compose(AxisMap map, const AxisMap& member_map) {
+  for (int& axis : map) {
+    if (axis != kNoAxis) axis = member_map[axis];
+  }
+  return map;
+}
+
+}  // namespace doppio

@@ -1,0 +1,62 @@
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "doppio/runtime/passes/passes.h"
+
+namespace doppio {
+namespace {
+
+ValueId ContiguousConstant(Graph& graph, ValueId id) {
+  const ValueId copy = graph.AddRootLike(id, graph.values[id].device);
+  graph.values[copy].source = Value::Source::kConstant;
+  graph.values[copy].known = graph.Known(id).Clone();
+  return copy;
+}
+
+bool HasNothingToDo(const Graph& graph, const Node& node) {
+  const auto is_empty = [&](ValueId id) { return graph.values[id].spec.size() == 0; };
+  const bool has_effect = node.kind == Node::Kind::kKernel && node.left_alone;
+  return !has_effect && std::ranges::all_of(node.outputs, is_empty);
+}
+
+// Whether the value is all of a root that the graph computes, in row-major order.
+bool FillsItsRoot(const Graph& graph, ValueId id) {
+  const Value& value = graph.values[id];
+  const Value& root = graph.root(id);
+  return root.source == Value::Source::kComputed && value.offset == 0 && value.is_contiguous() &&
+         value.spec.bytes() == root.extent_bytes();
+}
+
+}  // namespace
+
+void Materialize(Graph& graph) {
+  std::vector<Node> nodes;
+  std::unordered_map<ValueId, ValueId> contiguous;
+  for (Node& node : graph.nodes) {
+    if (HasNothingToDo(graph, node)) continue;
+    for (ValueId& input : node.inputs) {
+      if (node.kind == Node::Kind::kLoop || graph.values[input].is_contiguous()) continue;
+      const auto [entry, is_new] = contiguous.emplace(input, 0);
+      if (is_new) {
+        const bool is_constant = graph.root(input).source == Value::Source::kConstant;
+        entry->second =
+            is_constant ? ContiguousConstant(graph, input) : graph.AddCopy(input, nodes);
+      }
+      input = entry->second;
+    }
+    nodes.push_back(std::move(node));
+  }
+  std::unordered_set<ValueId> taken;
+  for (Graph::Output& output : graph.outputs) {
+    if (FillsItsRoot(graph, output.value) && taken.insert(graph.root_id(output.value)).second) {
+      continue;
+    }
+    output.value = graph.AddCopy(output.value, nodes);
+    if (HasNothingToDo(graph, nodes.back())) nodes.pop_back();
+  }
+  graph.nodes = std::move(nodes);
+}
+
+}  // namespace doppio

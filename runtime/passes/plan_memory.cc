@@ -1,0 +1,179 @@
+#include "doppio/runtime/passes/plan_memory.h"
+
+#include <algorithm>
+
+#include "doppio/runtime/passes/pack_intervals.h"
+
+namespace doppio {
+namespace {
+
+constexpr size_t kGpuAlignment = 256;
+
+// Whether a node still works if its output number `index` lies where the root `victim` does.
+bool MayOverwrite(const Graph& graph, const Node& node, size_t index, ValueId victim) {
+  const Value& output = graph.values[node.outputs[index]];
+  const bool reduces = node.loop.reduction != Reduction::kNone && index + 1 == node.outputs.size();
+  if (node.kind == Node::Kind::kTransfer || reduces) return false;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Value& input = graph.values[node.inputs[i]];
+    if (input.root != victim) continue;
+    if (input.offset != 0 || SizeOf(input.spec.dtype) != SizeOf(output.spec.dtype)) return false;
+    const size_t rank = node.loop.domain.size();
+    const bool is_safe =
+        node.kind == Node::Kind::kKernel
+            ? std::ranges::count(node.kernel->schema->in_place, std::pair<int, int>(i, index)) > 0
+            : StepsInDomain(input.strides, node.loop.inputs[i], rank) ==
+                  StepsInDomain(output.strides, node.loop.outputs[index], rank);
+    if (!is_safe) return false;
+  }
+  return true;
+}
+
+// Branches can only run side by side if they share no memory. The smallest intervals, whose
+// kernels are those that leave the GPU idle, stay apart for a tenth more memory.
+void KeepSmallOnesApart(std::vector<Interval>& intervals, size_t most_alive, int steps) {
+  std::vector<Interval*> by_size;
+  by_size.reserve(intervals.size());
+  for (Interval& interval : intervals) by_size.push_back(&interval);
+  std::ranges::stable_sort(by_size, {}, &Interval::bytes);
+  size_t spent = 0;
+  for (Interval* interval : by_size) {
+    if ((spent += interval->bytes) > most_alive / 10) break;
+    interval->first = 0;
+    interval->last = steps;
+  }
+}
+
+class Planner {
+ public:
+  explicit Planner(const Graph& graph)
+      : graph_(graph),
+        last_use_(graph.values.size(), -1),
+        buffer_of_(graph.values.size(), -1),
+        output_of_(graph.values.size(), -1) {
+    for (int n = 0; n < std::ssize(graph.nodes); ++n) {
+      for (const ValueId input : graph.nodes[n].inputs) last_use_[graph.root_id(input)] = n;
+    }
+    for (int i = 0; i < std::ssize(graph.outputs); ++i) {
+      output_of_[graph.root_id(graph.outputs[i].value)] = i;
+    }
+  }
+
+  MemoryPlan Plan(std::span<const size_t> scratch_bytes) && {
+    std::vector<size_t> scratch_buffers;
+    for (int n = 0; n < std::ssize(graph_.nodes); ++n) {
+      const Node& node = graph_.nodes[n];
+      for (size_t i = 0; i < node.outputs.size(); ++i) Assign(n, i);
+      scratch_buffers.push_back(buffers_.size());
+      buffers_.push_back({node.device, {n, n, scratch_bytes[n]}});
+    }
+    MemoryPlan plan;
+    for (const Buffer& buffer : buffers_) plan.arenas[buffer.device];
+    for (auto& [device, arena] : plan.arenas) arena = PackArena(device);
+    for (const size_t buffer : scratch_buffers)
+      plan.scratch_offsets.push_back(buffers_[buffer].place.offset);
+    plan.places.resize(graph_.values.size());
+    for (size_t id = 0; id < graph_.values.size(); ++id) {
+      plan.places[id] =
+          buffer_of_[id] >= 0 ? buffers_[buffer_of_[id]].place : MemoryPlan::Place{output_of_[id]};
+    }
+    plan.overwrites_blob = FindOverwrites();
+    return plan;
+  }
+
+ private:
+  // Memory that one root holds, or several in turn, each written over the last.
+  struct Buffer {
+    Device device;
+    Interval interval;
+    MemoryPlan::Place place{};
+    size_t first_output = 0;  // Which output of its first step it is.
+    ValueId holder = -1;
+  };
+
+  void Assign(int n, size_t index) {
+    const ValueId id = graph_.nodes[n].outputs[index];
+    const Value& value = graph_.values[id];
+    buffer_of_[id] = FindVictim(n, index);
+    if (buffer_of_[id] < 0) {
+      buffer_of_[id] = static_cast<int>(buffers_.size());
+      buffers_.push_back({value.device, {n, n, value.extent_bytes()}, {}, index});
+    }
+    Buffer& buffer = buffers_[buffer_of_[id]];
+    buffer.holder = id;
+    buffer.interval.last = std::max(n, last_use_[id]);
+    buffer.place.output = output_of_[id];
+  }
+
+  int FindVictim(int n, size_t index) const {
+    const Node& node = graph_.nodes[n];
+    const Value& output = graph_.values[node.outputs[index]];
+    for (const ValueId input : node.inputs) {
+      const ValueId root = graph_.root_id(input);
+      if (buffer_of_[root] < 0 || last_use_[root] != n || output_of_[root] >= 0) continue;
+      const Buffer& buffer = buffers_[buffer_of_[root]];
+      if (buffer.holder == root && buffer.interval.bytes == output.extent_bytes() &&
+          graph_.values[root].alignment == output.alignment &&
+          MayOverwrite(graph_, node, index, root)) {
+        return buffer_of_[root];
+      }
+    }
+    return -1;
+  }
+
+  MemoryPlan::Arena PackArena(Device device) {
+    std::vector<Buffer*> buffers;
+    std::vector<Interval> intervals;
+    for (Buffer& buffer : buffers_) {
+      if (buffer.device != device || buffer.place.output >= 0 || buffer.interval.bytes == 0)
+        continue;
+      buffers.push_back(&buffer);
+      intervals.emplace_back(buffer.interval).bytes =
+          RoundUp(buffer.interval.bytes, device.is_cpu() ? kAlignment : kGpuAlignment);
+    }
+    const size_t most_alive = MostAlive(intervals);
+    if (!device.is_cpu())
+      KeepSmallOnesApart(intervals, most_alive, static_cast<int>(graph_.nodes.size()));
+    const Packing packing = Pack(intervals);
+    for (size_t i = 0; i < buffers.size(); ++i) buffers[i]->place.offset = packing.offsets[i];
+    return {packing.bytes, most_alive};
+  }
+
+  std::vector<bool> FindOverwrites() const {
+    std::map<std::pair<BlobId, Device>, ValueId> feeds;
+    for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
+      const Value& value = graph_.values[id];
+      if (value.source == Value::Source::kBlob) feeds[{value.blob, value.device}] = id;
+    }
+    std::vector<bool> overwrites;
+    for (const Graph::Output& output : graph_.outputs) {
+      const ValueId root = graph_.root_id(output.value);
+      const auto old = feeds.find({output.blob, graph_.values[root].device});
+      if (old == feeds.end() || buffer_of_[root] < 0) {
+        overwrites.push_back(true);
+        continue;
+      }
+      const Buffer& buffer = buffers_[buffer_of_[root]];
+      const int first = buffer.interval.first;
+      overwrites.push_back(
+          last_use_[old->second] < first ||
+          (last_use_[old->second] == first &&
+           MayOverwrite(graph_, graph_.nodes[first], buffer.first_output, old->second)));
+    }
+    return overwrites;
+  }
+
+  const Graph& graph_;
+  std::vector<int> last_use_;
+  std::vector<int> buffer_of_;
+  std::vector<int> output_of_;
+  std::vector<Buffer> buffers_;
+};
+
+}  // namespace
+
+MemoryPlan PlanMemory(const Graph& graph, std::span<const size_t> scratch_bytes) {
+  return Planner(graph).Plan(scratch_bytes);
+}
+
+}  // namespace doppio

@@ -1,0 +1,151 @@
+#include "doppio/runtime/predictor.h"
+
+#include <algorithm>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "doppio/core/text.h"
+#include "doppio/runtime/executor/session.h"
+#include "doppio/runtime/runner.h"
+
+namespace doppio {
+namespace {
+
+Workspace Initialized(Net init_net, const Options& options) {
+  Workspace weights;
+  RunInitNet(std::move(init_net), weights, options);
+  return weights;
+}
+
+bool Overlap(const Tensor& a, const Tensor& b) {
+  const auto bounds = [](const Tensor& tensor) {
+    const Extent extent = ExtentOf(tensor.shape(), tensor.strides());
+    const auto address = reinterpret_cast<intptr_t>(tensor.raw_data());
+    const auto size = static_cast<intptr_t>(SizeOf(tensor.dtype()));
+    return Extent{address + extent.begin * size, address + extent.end * size};
+  };
+  return a.device() == b.device() && bounds(a).begin < bounds(b).end &&
+         bounds(b).begin < bounds(a).end;
+}
+
+}  // namespace
+
+struct Predictor::Impl {
+  // A session, with the thread in whose caches its memory last was.
+  struct Idle {
+    std::unique_ptr<Session> session;
+    std::thread::id thread;
+  };
+
+  Impl(Workspace workspace, Net net, Options options)
+      : weights(std::move(workspace)), plans(std::move(net), std::move(options), kFeedAlignment) {}
+
+  std::unique_ptr<Session> Take() {
+    std::unique_lock lock(mutex);
+    if (idle.empty()) {
+      lock.unlock();
+      return std::make_unique<Session>(plans);
+    }
+    const auto own = std::ranges::find(idle, std::this_thread::get_id(), &Idle::thread);
+    if (own != idle.end()) std::swap(*own, idle.back());
+    std::unique_ptr<Session> session = std::move(idle.back().session);
+    idle.pop_back();
+    return session;
+  }
+
+  void Give(std::unique_ptr<Session> session) {
+    session->blobs().Release();
+    const std::lock_guard lock(mutex);
+    idle.push_back({std::move(session), std::this_thread::get_id()});
+  }
+
+  void Feed(BlobTable& blobs, const NamedTensors& inputs, const NamedTensors& outputs) const {
+    const CheckedNet& net = plans.net();
+    for (const auto& [name, tensor] : inputs) {
+      if (!tensor.defined()) Fail("the input ", Quoted(name), " is not a defined tensor");
+      if (const BlobId blob = net.FindBlob(name); blob != kNoBlob) {
+        blobs.Override(blob, tensor);
+      } else if (std::ranges::count(net.net().external_inputs, name) == 0) {
+        Fail("the net has no blob ", Quoted(name), DidYouMean(name, *net.blob_names()));
+      }
+    }
+    for (const auto& [name, tensor] : outputs) {
+      const Strings& known = net.options().outputs;
+      if (std::ranges::count(known, name) == 0) {
+        Fail(Quoted(name), " is not one of the outputs: ", Join(known, ", "));
+      }
+      if (!tensor.defined()) continue;
+      if (!tensor.is_contiguous())
+        Fail("the tensor for the output ", Quoted(name), " is not contiguous");
+      // Memory that is also an input gets its result at the end, by a copy.
+      const Tensor& memory = tensor;
+      if (std::ranges::none_of(inputs,
+                               [&](const auto& in) { return Overlap(in.second, memory); })) {
+        blobs.Pin(net.FindBlob(name), tensor);
+      }
+    }
+  }
+
+  void Deliver(Session& session, NamedTensors& outputs) const {
+    for (const std::string& name : plans.net().options().outputs) {
+      const Blob& blob = session.blobs().Read(plans.net().FindBlob(name));
+      if (!blob.is_tensor()) Fail("the output ", Quoted(name), " does not hold a tensor");
+      const Tensor& result = blob.tensor();
+      Tensor& output = outputs[name];
+      if (!output.defined()) {
+        output = result;
+      } else if (output.spec() != result.spec()) {
+        Fail("the output ", Quoted(name), " is ", result.spec(), ", but the tensor for it is ",
+             output.spec());
+      } else if (output.raw_data() != result.raw_data()) {
+        session.lanes().Copy(result, output);
+      }
+    }
+  }
+
+  Workspace weights;
+  PlanCache plans;
+  std::mutex mutex;
+  std::vector<Idle> idle;
+};
+
+Predictor::Predictor(Net init_net, Net net, Options options)
+    : Predictor(Initialized(std::move(init_net), options), std::move(net), options) {}
+
+Predictor::Predictor(Workspace weights, Net net, Options options) {
+  if (options.outputs.empty()) options.outputs = DefaultOutputs(net);
+  options.keep_all = false;
+  net.external_outputs.clear();
+  impl_ = std::make_unique<Impl>(std::move(weights), std::move(net), std::move(options));
+}
+
+Predictor::Predictor(Predictor&&) noexcept = default;
+Predictor& Predictor::operator=(Predictor&&) noexcept = default;
+Predictor::~Predictor() = default;
+
+NamedTensors Predictor::Run(const NamedTensors& inputs) const {
+  NamedTensors outputs;
+  Run(inputs, outputs);
+  return outputs;
+}
+
+void Predictor::Run(const NamedTensors& inputs, NamedTensors& outputs,
+                    std::optional<CudaStream> stream) const {
+  std::unique_ptr<Session> session = impl_->Take();
+  try {
+    session->blobs().AttachShared(impl_->weights.store());
+    impl_->Feed(session->blobs(), inputs, outputs);
+    session->OnStream(stream, [&] {
+      session->Queue(nullptr);
+      impl_->Deliver(*session, outputs);
+    });
+    if (!stream || impl_->plans.net().can_fault()) session->Wait();
+  } catch (...) {
+    impl_->Give(std::move(session));
+    throw;
+  }
+  impl_->Give(std::move(session));
+}
+
+}  // namespace doppio

@@ -1,0 +1,100 @@
+#include "doppio/runtime/runner.h"
+
+#include <unordered_set>
+#include <utility>
+
+#include "doppio/runtime/executor/explain.h"
+#include "doppio/runtime/executor/session.h"
+
+namespace doppio {
+
+struct Runner::Impl {
+  Impl(Net net, Options options)
+      : plans(std::move(net), std::move(options), kAlignment), session(plans) {}
+
+  template <class Work>
+  void On(Workspace& workspace, std::optional<CudaStream> stream, Work work) {
+    session.blobs().Attach(workspace.store());
+    session.blobs().Rewind();
+    session.OnStream(stream, work);
+  }
+
+  const Plan* FirstPlan(Workspace& workspace) {
+    const LinkedPlan* first = nullptr;
+    On(workspace, std::nullopt, [&] { first = session.FirstPlan(); });
+    return first != nullptr ? &first->plan() : nullptr;
+  }
+
+  PlanCache plans;
+  Session session;
+};
+
+Runner::Runner(Net net, Options options)
+    : impl_(std::make_unique<Impl>(std::move(net), std::move(options))) {}
+Runner::Runner(Runner&&) noexcept = default;
+Runner& Runner::operator=(Runner&&) noexcept = default;
+Runner::~Runner() = default;
+
+void Runner::Run(Workspace& workspace) {
+  Launch(workspace);
+  Wait();
+}
+
+void Runner::Launch(Workspace& workspace, std::optional<CudaStream> stream) {
+  impl_->On(workspace, stream, [&] { impl_->session.Queue(nullptr); });
+}
+
+void Runner::Wait() { impl_->session.Wait(); }
+
+void Runner::Prepare(Workspace& workspace) {
+  impl_->On(workspace, std::nullopt, [&] {
+    if (LinkedPlan* first = impl_->session.FirstPlan()) {
+      first->Bind(impl_->session.blobs());
+      first->Record();
+    }
+  });
+  Wait();
+}
+
+std::string Runner::Explain(Workspace& workspace) {
+  return doppio::Explain(impl_->plans.net(), impl_->FirstPlan(workspace));
+}
+
+std::string Runner::Dot(Workspace& workspace) {
+  return doppio::Dot(impl_->plans.net(), impl_->FirstPlan(workspace));
+}
+
+std::vector<StepTime> Runner::Profile(Workspace& workspace) {
+  Profiler profiler;
+  impl_->On(workspace, std::nullopt, [&] { impl_->session.Queue(&profiler); });
+  Wait();
+  return profiler.Finish();
+}
+
+void RunInitNet(Net net, Workspace& workspace, Options options) {
+  options.keep_all = true;
+  options.outputs.clear();
+  Workspace scratch = workspace.Child();
+  Runner(std::move(net), std::move(options)).Run(scratch);
+  for (const std::string& name : scratch.Names()) {
+    if (!workspace.Has(name)) workspace.Feed(name, scratch.Get(name));
+  }
+}
+
+std::vector<std::string> DefaultOutputs(const Net& net) {
+  std::unordered_set<std::string_view> seen;
+  std::vector<std::string> outputs;
+  for (const std::string& name : net.external_outputs) {
+    if (seen.insert(name).second) outputs.push_back(name);
+  }
+  if (!outputs.empty()) return outputs;
+  for (auto op = net.operators.rbegin(); op != net.operators.rend(); ++op) {
+    for (auto name = op->outputs.rbegin(); name != op->outputs.rend(); ++name) {
+      if (seen.insert(*name).second) outputs.push_back(*name);
+    }
+    seen.insert(op->inputs.begin(), op->inputs.end());
+  }
+  return {outputs.rbegin(), outputs.rend()};
+}
+
+}  // namespace doppio

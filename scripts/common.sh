@@ -5,8 +5,9 @@ root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 build=$root/build
 
 # configure [CMAKE_OPTION...]: keeps the generator and the options of an existing build folder.
+# DOPPIO_WERROR=ON in the environment makes compiler warnings errors.
 configure() {
-  local options=("$@")
+  local options=("$@" ${DOPPIO_WERROR:+"-DDOPPIO_WERROR=$DOPPIO_WERROR"})
   if [[ ! -f $build/CMakeCache.txt ]]; then
     options+=(-G Ninja)
     if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi

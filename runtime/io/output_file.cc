@@ -32,11 +32,19 @@ fs::path FolderOf(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-// Such as /proc/self/fd/1, where /dev/stdout leads. Whoever opened that file expects to find our
-// bytes through their descriptor, so it must not be replaced.
+// Such as /proc/self/fd/1, where /dev/stdout leads. Whoever opened that file expects our bytes at
+// their descriptor's position, so it is neither replaced nor opened again.
 bool IsDescriptor(const fs::path& path) {
   std::error_code ignored;
-  return fs::canonical(FolderOf(path), ignored).native().starts_with("/proc/");
+  return fs::equivalent(FolderOf(path), "/proc/self/fd", ignored);
+}
+
+FileHandle OpenStream(const fs::path& path) {
+  if (!IsDescriptor(path)) return FileHandle(std::fopen(path.c_str(), "wbe"));
+  const int descriptor = fcntl(std::stoi(path.filename()), F_DUPFD_CLOEXEC, 0);
+  FileHandle stream(fdopen(descriptor, "wb"));
+  if (stream == nullptr && descriptor >= 0) close(descriptor);
+  return stream;
 }
 
 // Unlike fs::canonical, it follows a link to a file that does not exist yet.
@@ -56,8 +64,8 @@ OutputFile::OutputFile(const fs::path& path)
     : target_(FollowLinks(path)), buffer_(std::make_unique_for_overwrite<char[]>(kBufferBytes)) {
   struct stat status{};
   const bool exists = stat(target_.c_str(), &status) == 0;
-  Check(exists ? access(target_.c_str(), W_OK) == 0 : errno == ENOENT);
-  Require(target_.has_filename() && !(exists && S_ISDIR(status.st_mode)),
+  Check(exists ? IsDescriptor(target_) || access(target_.c_str(), W_OK) == 0 : errno == ENOENT);
+  Require(target_.has_filename() && !S_ISDIR(status.st_mode),
           "cannot write it: that names a folder, not a file");
   if (exists && (!S_ISREG(status.st_mode) || IsDescriptor(target_))) {
     file_.reset(std::tmpfile());
@@ -120,7 +128,7 @@ void OutputFile::ReplaceTarget() {
 
 void OutputFile::CopyToStream() {
   Seek(0, SEEK_SET);
-  const FileHandle stream(std::fopen(target_.c_str(), "abe"));
+  const FileHandle stream = OpenStream(target_);
   Check(stream != nullptr);
   std::string piece(kBufferBytes, '\0');
   while (std::feof(file_.get()) == 0) {

@@ -60,6 +60,9 @@ std::string Explain(const std::string& message, bool at_end) {
            "string; retype it";
   }
   if (at_end) return "the file ends too soon; a closing brace or quote may be missing";
+  if (Contains(message, "control characters") || Contains(message, "end of string")) {
+    return "a control character, such as a zero byte or a colour code, is here; delete it";
+  }
   if (message.starts_with("Expected string")) return message + "; put it in quotes";
   if (message.starts_with("Expected integer")) {
     return message + "; `i` and `ints` take whole numbers, with 0 and 1 for booleans";

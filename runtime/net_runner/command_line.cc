@@ -29,6 +29,7 @@ FlagTypes FlagsOf(std::string_view source_file) {
 }
 
 std::string NearestFlag(const std::string& name, const FlagTypes& flags) {
+  if (flags.contains(name)) return StrCat(" (did you mean \"--", name, "\"?)");
   std::vector<std::string> names;
   for (const auto& flag : flags) names.push_back("--" + flag.first);
   return DidYouMean("--" + name, names);

@@ -38,21 +38,25 @@ Device MainDevice(const Net& net) {
   return kCpu;
 }
 
+// An empty file is a valid net, and more often a failed export.
+Net ReadNet(const std::string& file) {
+  Net net = LoadNet(file);
+  if (net.operators.empty()) Warn(file + " has no operators");
+  return net;
+}
+
 Workspace MakeWorkspace(const Request& request) {
   std::optional<Net> init_net;
-  if (!request.init_net.empty()) init_net = LoadNet(request.init_net);
+  if (!request.init_net.empty()) init_net = ReadNet(request.init_net);
   Workspace workspace = LoadFeeds(request);
-  Options options = request.options;
-  options.outputs.clear();
-  if (init_net) RunInitNet(std::move(*init_net), workspace, options);
+  if (init_net) RunInitNet(std::move(*init_net), workspace, request.options);
   return workspace;
 }
 
 void ServeNet(const Request& request, Clock::time_point program_start) {
   Require(!request.net.empty(), "no net is given; use --net=FILE, or see --help");
   if (!request.cpu_isa.empty()) CapCpuInstructionSet(request.cpu_isa);
-  Net net = LoadNet(request.net);
-  if (net.operators.empty()) Warn(request.net + " has no operators");
+  Net net = ReadNet(request.net);
   const Device device = request.options.device.value_or(MainDevice(net));
   Options options = request.options;
   if (!request.names_outputs()) options.outputs = DefaultOutputs(net);
@@ -62,7 +66,7 @@ void ServeNet(const Request& request, Clock::time_point program_start) {
   PrepareDestinations(request, options.outputs);
   Workspace workspace = MakeWorkspace(request);
 
-  if (request.explain) std::cout << runner.Explain(workspace);
+  if (request.explain) std::cout << runner.Explain(workspace) << std::flush;
   if (!request.dot.empty()) SaveText(runner.Dot(workspace), request.dot);
   if (request.check) {
     runner.Prepare(workspace);

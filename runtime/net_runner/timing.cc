@@ -112,7 +112,7 @@ void PrintTiming(const Request& request, const Timing& timing, std::ostream& out
        << Ratio(1e6, timing.mean_us) << " runs a second (--warmup=" << request.warmup
        << " --iter=" << request.iter << ")\n";
   if (request.run_individual) PrintSteps(timing.mean_steps, text);
-  out << text.view();
+  out << text.view() << std::flush;
 }
 
 }  // namespace doppio::net_runner

@@ -30,5 +30,6 @@ add_subdirectory(runtime)
 
 if(DOPPIO_TESTS)
   enable_testing()
+  add_subdirectory(benchmarks)
   add_subdirectory(tests)
 endif()

@@ -1,0 +1,30 @@
+"""What a suite is given."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from harness.net_runner import NetRunner
+from harness.report import Report
+from harness.sizes import Size, size_for
+
+
+@dataclass
+class Bench:
+    runner: NetRunner
+    size_names: Sequence[str]
+    rows: re.Pattern[str]
+    seconds: float
+    compiles: bool
+    report: Report = field(default_factory=Report)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.runner.device != "cpu"
+
+    @property
+    def sizes(self) -> list[Size]:
+        return [size_for(self.runner.device, name) for name in self.size_names]
+
+    def wants(self, row: str) -> bool:
+        return self.rows.search(row) is not None

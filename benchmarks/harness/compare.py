@@ -1,0 +1,95 @@
+"""Times workloads beside PyTorch and the floor."""
+
+import functools
+import statistics
+from collections.abc import Callable
+from concurrent import futures
+from dataclasses import dataclass
+
+from harness import peer
+from harness.bench import Bench
+from harness.net_runner import NetRunner
+from harness.nets import init_net
+from harness.peer import Row
+
+COLUMNS = ("Workload", "Size", "Floor", "Eager", "Compiled", "Doppio", "Peer / Doppio")
+
+
+@dataclass(frozen=True)
+class Times:
+    """In microseconds. There is no floor for what fits the cache."""
+
+    floor: float | None
+    eager: float
+    compiled: float | None
+    ours: float
+
+    @property
+    def speedup(self) -> float:
+        return min(self.eager, self.compiled or self.eager) / self.ours
+
+
+# The row's target in words, and whether it is met.
+Target = Callable[[Row, Times], tuple[str, bool]]
+
+
+@functools.cache
+def copy_bandwidth(runner: NetRunner, seconds: float) -> float:
+    """In bytes a microsecond, counting both the read and the write."""
+    workers = peer.workers(runner.threads)
+    machine = [worker.submit(peer.describe, runner.device) for worker in workers]
+    futures.wait(machine)
+    bandwidth = workers[0].submit(peer.copy_bytes_per_us, runner.device, seconds).result()
+    print(f"\n{machine[0].result()}, {runner.threads} threads. Copy: {bandwidth / 1e3:.1f} GB/s.")
+    return bandwidth
+
+
+def measure_batch(bench: Bench, rows: list[Row], target: Target) -> list[tuple[Row, Times]]:
+    """Prepares a row in each worker, all at once; then times one thing at a time."""
+    runner = bench.runner
+    bandwidth = copy_bandwidth(runner, bench.seconds)
+    workers = peer.workers(runner.threads)
+    workloads = [row.make(row.size) for row in rows]
+    floors = [workload.floor_bytes / bandwidth for workload in workloads]
+    jobs = [
+        runner.start_timing(workload.net, max(int(1e6 * bench.seconds / (floor + 3)), 5))
+        for workload, floor in zip(workloads, floors, strict=True)
+    ]
+    ready = [workers[i].submit(peer.prepare, r, runner, bench.compiles) for i, r in enumerate(rows)]
+    futures.wait(ready)
+
+    measured = []
+    for i, row in enumerate(rows):
+        with bench.report.attempt(f"{row.name} ({row.size})"):
+            ready[i].result()
+            peers = workers[i].submit(peer.time_prepared, runner.device, bench.seconds).result()
+            times = Times(
+                floor=None if row.size.in_cache else floors[i],
+                eager=peers[0],
+                compiled=peers[1] if bench.compiles else None,
+                ours=jobs[i].finish(init_net(workloads[i].inputs)).figure("mean_us"),
+            )
+            figures = (times.floor, times.eager, times.compiled, times.ours, times.speedup)
+            bench.report.add(row.name, str(row.size), *figures, *target(row, times))
+            measured.append((row, times))
+        jobs[i].cancel()
+    return measured
+
+
+def compare(
+    bench: Bench, title: str, rows: list[Row], target: Target, mean_target: float = 0
+) -> None:
+    rows = [row for row in rows if bench.wants(row.name)]
+    if not rows:
+        return
+    bench.report.table(f"{title} (microseconds)", (*COLUMNS, "Target", "Met"))
+    batch = len(peer.workers(bench.runner.threads))
+    by_size: dict[str, list[float]] = {}
+    for first in range(0, len(rows), batch):
+        for row, times in measure_batch(bench, rows[first : first + batch], target):
+            by_size.setdefault(str(row.size), []).append(times.speedup)
+    for size, speedups in by_size.items():
+        mean = statistics.geometric_mean(speedups)
+        verdict = (f"{mean_target}x peer", mean >= mean_target) if mean_target else (None, None)
+        name = f"Geometric mean of {len(speedups)}"
+        bench.report.add(name, size, None, None, None, None, mean, *verdict)

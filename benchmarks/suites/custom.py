@@ -1,0 +1,35 @@
+"""A plug-in's pointwise operator beside the built-in that it imitates."""
+
+import numpy as np
+from harness.bench import Bench
+from harness.nets import Input, init_net, net, op
+from harness.sizes import Size
+
+ROW = "Custom LeakyRelu"
+
+
+def measure(bench: Bench, size: Size) -> None:
+    runner = bench.runner
+    plugin = f"--plugins={runner.built_beside('lib/libbenchmark_plugin.so')}"
+    built_in, custom = (op(kind, "x", "y", alpha=0.1) for kind in ("LeakyRelu", "CustomLeakyRelu"))
+    x = Input((size.side, size.side))
+    bytes_per_second = 3e12 if bench.on_gpu else 3e10  # Only to choose the number of runs.
+    runs = max(int(bench.seconds / (2 * x.bytes / bytes_per_second + 3e-6)), 5)
+    jobs = [runner.start_timing(net([one]), runs, plugin) for one in (built_in, custom)]
+
+    small = Input((size.shrunk().side,) * 2)
+    arrays = runner.fetch(net([custom]), init_net({"x": small}), ["x", "y"], plugin)
+    expected = np.where(arrays["x"] >= 0, arrays["x"], arrays["x"] * np.float32(0.1))
+    np.testing.assert_array_equal(arrays["y"], expected)
+
+    theirs, ours = (job.finish(init_net({"x": x})).figure("mean_us") for job in jobs)
+    bench.report.add(ROW, str(size), theirs, ours, "within 5%", ours <= 1.05 * theirs)
+
+
+def run(bench: Bench) -> None:
+    columns = ("Workload", "Size", "Built-in", "Custom", "Target", "Met")
+    bench.report.table("A custom operator (microseconds)", columns)
+    for size in bench.sizes:
+        if bench.wants(ROW) and size.name in ("full", "cache"):
+            with bench.report.attempt(ROW):
+                measure(bench, size)

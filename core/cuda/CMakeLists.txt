@@ -1,0 +1,30 @@
+# The part that needs no GPU: from a loop nest to a cubin.
+file(READ codegen/prelude.cuh prelude)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS codegen/prelude.cuh)
+file(CONFIGURE OUTPUT prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"" @ONLY)
+
+add_library(doppio_cuda_compiler STATIC
+  codegen/chunks.cc
+  codegen/flat_kernel.cc
+  codegen/generate.cc
+  codegen/loop_writer.cc
+  codegen/needs.cc
+  codegen/primitives.cc
+  codegen/reduce_kernel.cc
+  codegen/reduce_layout.cc
+  codegen/tile_kernel.cc
+  compiler.cc
+  disk_cache.cc)
+target_include_directories(doppio_cuda_compiler PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(doppio_cuda_compiler PUBLIC doppio doppio_settings CUDA::nvrtc)
+# Some versions of CMake list the driver among NVRTC's needs, and it may be absent.
+target_link_options(doppio_cuda_compiler INTERFACE LINKER:--as-needed)
+
+add_library(doppio_cuda MODULE
+  gpu.cc
+  loop_engine.cc
+  recording.cc
+  runtime.cc
+  staging.cc)
+target_link_libraries(doppio_cuda PRIVATE doppio_cuda_compiler CUDA::cudart_static)
+target_link_options(doppio_cuda PRIVATE LINKER:--no-undefined)

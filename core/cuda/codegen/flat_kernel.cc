@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <utility>
+
+#include "doppio/core/cuda/codegen/chunks.h"
+#include "doppio/core/cuda/codegen/kernels.h"
+
+namespace doppio::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kBytesInFlight = 32;
+constexpr int kMostChunks = 8;
+
+// The widest chunk that the first output can store whole. Where that is narrow, neighbouring
+// threads store neighbouring elements, and each holds more chunks instead.
+Chunking ChooseChunking(const LoopNest& nest) {
+  Chunking chunking = {.dimension = static_cast<int>(nest.sizes.size()) - 1, .is_flat = true};
+  if (nest.inputs.size() + nest.outputs.size() > kMaxFusedOperands) return chunking;
+  const int full_width = kVectorBytes / WidestElement(nest, chunking.dimension);
+  chunking.width = full_width;
+  while (PieceWidth(nest, nest.outputs.front(), chunking) < chunking.width) chunking.width /= 2;
+  const int most = std::min(kMostChunks, full_width / chunking.width);
+  chunking.count = ChunksInFlight(nest, chunking, kBytesInFlight, most);
+  return chunking;
+}
+
+void WriteChunks(LoopWriter& out, const Chunking& chunking, const std::string& position,
+                 const std::string& end) {
+  ChunkWriter chunks(out, chunking);
+  out.Line("FOR(u, kChunks) {");
+  out.Line("const Index position = ", position, ";");
+  chunks.LocateFlat("position < " + end);
+  out.Line("}");
+  chunks.Run();
+}
+
+}  // namespace
+
+GeneratedKernel FlatKernel(const LoopNest& nest) {
+  const Chunking chunking = ChooseChunking(nest);
+  const int64_t size = NumElements(nest.sizes);
+  LoopWriter out(nest);
+  const std::string whole = out.Parameter("whole", size - size % chunking.width);
+  out.Line("{");
+  WriteChunks(out, chunking,
+              StrCat("((Index(blockIdx.x) * kChunks + u) * ", kThreads, " + threadIdx.x) * kWidth"),
+              whole);
+  out.Line("}");
+
+  // What does not fill a last chunk goes through the same program, an element to a thread.
+  const bool rows_are_whole = nest.sizes.size() > 1 && nest.sizes.back() % chunking.width == 0;
+  if (chunking.width > 1 && !rows_are_whole) {
+    const std::string end = out.Parameter("size", size);
+    out.Line("if (blockIdx.x == 0 && ", whole, " + threadIdx.x < ", end, ") {");
+    WriteChunks(out, {.dimension = chunking.dimension, .is_flat = true}, whole + " + threadIdx.x",
+                end);
+    out.Line("}");
+  }
+  const int64_t blocks = DivideUp(size, kThreads * chunking.count * chunking.width);
+  return std::move(out).Finish(blocks, kThreads, {kThreads});
+}
+
+}  // namespace doppio::cuda

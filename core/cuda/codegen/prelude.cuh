@@ -1,0 +1,249 @@
+// What every generated kernel starts with. NVRTC compiles it with no headers.
+
+using u8 = unsigned char;  // A bool too.
+using i8 = signed char;
+using u16 = unsigned short;  // The bits of a half too.
+using i16 = short;
+using u32 = unsigned;
+using i32 = int;
+using u64 = unsigned long long;
+using i64 = long long;
+
+#define INLINE __forceinline__
+#define FOR(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
+// The low bytes of `from`.
+template <class To, class From>
+INLINE To Bits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// Division by a number that the host has prepared, for dividends whose top bit is clear.
+INLINE u32 Quotient(u32 n, u32 magic, u32 shift) { return (__umulhi(n, magic) + n) >> shift; }
+INLINE u64 Quotient(u64 n, u64 magic, u32 shift) { return (__umul64hi(n, magic) + n) >> shift; }
+
+// Memory.
+
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vector {
+  T lanes[kCount];
+};
+
+// Consecutive elements, moved in pieces of kPiece bytes. They stay packed until they are used, so
+// that a thread can issue all its loads before it waits for one.
+template <class T, int kCount, int kPiece>
+struct Packed {
+  static constexpr int kWords = kPiece / 4;
+  static constexpr int kPieces = sizeof(T) * kCount / kPiece;
+  using Piece = Vector<u32, kWords>;
+
+  INLINE void Load(const T* from) { FOR(i, kPieces) pieces[i] = ((const Piece*)from)[i]; }
+  INLINE void Store(T* to) const { FOR(i, kPieces)((Piece*)to)[i] = pieces[i]; }
+  INLINE u32& Word(int i) { return pieces[i / kWords].lanes[i % kWords]; }
+
+  INLINE T operator[](int j) {
+    if constexpr (sizeof(T) == 8) {
+      return Bits<T>(u64(Word(2 * j + 1)) << 32 | Word(2 * j));
+    } else if constexpr (sizeof(T) == 1 && T(-1) > 0) {
+      const u32 byte = __byte_perm(Word(j / 4), 0, 0x4440 + j % 4);
+      __builtin_assume(byte < 256);
+      return byte;
+    } else {
+      return Bits<T>(Word(j * sizeof(T) / 4) >> j * sizeof(T) % 4 * 8);
+    }
+  }
+
+  INLINE void Set(int j, T value) {
+    if constexpr (sizeof(T) == 8) {
+      Word(2 * j) = Bits<u32>(value);
+      Word(2 * j + 1) = Bits<u64>(value) >> 32;
+    } else if constexpr (sizeof(T) == 4) {
+      Word(j) = Bits<u32>(value);
+    } else if constexpr (sizeof(T) == 2) {
+      Word(j / 2) = j % 2 == 0 ? value : __byte_perm(Word(j / 2), value, 0x5410);
+    } else {
+      const u32 selector = j % 4 == 1 ? 0x3240 : j % 4 == 2 ? 0x3410 : 0x4210;
+      Word(j / 4) = j % 4 == 0 ? value : __byte_perm(Word(j / 4), value, selector);
+    }
+  }
+
+  Piece pieces[kPieces];
+};
+
+// Primitives that are more than one expression.
+
+INLINE float FromFloat16(u16 half) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(half));
+  return x;
+}
+INLINE u16 ToFloat16(float x) {
+  u16 half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x));
+  return half;
+}
+INLINE float FromBFloat16(u16 half) { return Bits<float>(u32(half) << 16); }
+INLINE u16 ToBFloat16(float x) {
+  const u32 bits = Bits<u32>(x);
+  return x != x ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+// The instructions saturate, but only the one from float32 takes NaN to 0.
+INLINE i32 ToInt32(float x) { return __float2int_rz(x); }
+INLINE i32 ToInt32(double x) { return x != x ? 0 : __double2int_rz(x); }
+INLINE i64 ToInt64(double x) { return x != x ? 0 : __double2ll_rz(x); }
+
+INLINE double ToOdd(i64 x) {
+  const double near = __ll2double_rz(x);
+  return Bits<double>(Bits<u64>(near) | (__double2ll_rz(near) != x));
+}
+INLINE float ToOdd(double x) {
+  const float near = __double2float_rz(x);
+  return Bits<float>(Bits<u32>(near) | (near != x));
+}
+
+INLINE float Neg(float x) { return Bits<float>(Bits<u32>(x) ^ 1U << 31); }
+INLINE double Neg(double x) { return Bits<double>(Bits<u64>(x) ^ 1ULL << 63); }
+INLINE float Abs(float x) { return Bits<float>(Bits<u32>(x) & ~0U >> 1); }
+INLINE double Abs(double x) { return Bits<double>(Bits<u64>(x) & ~0ULL >> 1); }
+
+template <class T>
+INLINE T Min(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+template <class T>
+INLINE T Max(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+
+template <class T>
+INLINE T DivideIntegers(T a, T b) {
+  return b == 0 || b == -1 ? T(0 - u64(a)) : a / b;
+}
+
+template <int kLowest>
+INLINE i32 Quantize(float x, float inverse_scale, i32 zero_point) {
+  const i32 steps = __float2int_rn(x * inverse_scale);
+  return Min(Max(steps, kLowest - zero_point), kLowest + 255 - zero_point) + zero_point;
+}
+
+// Reductions.
+
+template <class Element>
+struct SumOf {
+  using T = Element;
+  static INLINE T Combine(T a, T b) { return a + b; }
+};
+template <class Element>
+struct MaxOf {
+  using T = Element;
+  static INLINE T Combine(T a, T b) { return Max(a, b); }
+};
+template <class Element>
+struct MinOf {
+  using T = Element;
+  static INLINE T Combine(T a, T b) { return Min(a, b); }
+};
+
+// A thread's place in its block, and the block's place in the grid. The block computes a tile of
+// the result, over one split of the reduced elements.
+struct Place {
+  u32 kept_lane, kept_lanes;
+  u32 reduced_lane, reduced_lanes;
+  u32 reduced_step;  // Threads from one reduced lane to the next.
+  u32 tile, split, splits;
+};
+
+// A thread's running results, for kWidth neighbouring outputs.
+template <class Operation, int kWidth, int kMostThreads>
+struct Reducer {
+  using T = typename Operation::T;
+  using Totals = Vector<T, kWidth>;
+
+  INLINE explicit Reducer(T identity) : identity(identity) { Clear(totals); }
+  INLINE void Clear(Totals& values) const { FOR(j, kWidth) values.lanes[j] = identity; }
+  static INLINE void Merge(Totals& into, const Totals& other) {
+    FOR(j, kWidth) into.lanes[j] = Operation::Combine(into.lanes[j], other.lanes[j]);
+  }
+
+  // Takes in a power of two of terms, as a tree.
+  template <int kCount>
+  INLINE void Add(Totals* terms) {
+    if constexpr (kCount == 1) {
+      Merge(totals, terms[0]);
+    } else {
+      FOR(i, kCount / 2) Merge(terms[i], terms[i + kCount / 2]);
+      Add<kCount / 2>(terms);
+    }
+  }
+
+  // Leaves the block's results in reduced lane 0. Each lane hands over once, so one barrier a step
+  // is enough.
+  INLINE void CombineLanes(const Place& at) {
+    __shared__ Totals handed[kMostThreads];
+    for (u32 lanes = at.reduced_lanes; lanes > 1; lanes = (lanes + 3) / 4) {
+      const u32 left = (lanes + 3) / 4;
+      if (at.reduced_lane >= left && at.reduced_lane < lanes) handed[threadIdx.x] = totals;
+      __syncthreads();
+      FOR(i, 3) {
+        const u32 distance = (i + 1) * left;
+        if (at.reduced_lane < left && at.reduced_lane + distance < lanes) {
+          Merge(totals, handed[threadIdx.x + distance * at.reduced_step]);
+        }
+      }
+    }
+  }
+
+  // Publishes what the block has written. The counter wraps to zero as the last block passes.
+  static INLINE bool IsLastToFinish(u32* counter, u32 blocks) {
+    __shared__ bool is_last;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      u32 earlier;
+      asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                   : "=r"(earlier)
+                   : "l"(counter), "r"(blocks - 1)
+                   : "memory");
+      is_last = earlier == blocks - 1;
+    }
+    __syncthreads();
+    return is_last;
+  }
+
+  // In an order that does not depend on which block does it.
+  INLINE void GatherSplits(const Place& at, const Totals* partials) {
+    constexpr int kCount = sizeof(Totals) <= 8 ? 16 : 128 / sizeof(Totals);
+    const Totals* next = partials + at.reduced_lane * at.kept_lanes;
+    const u32 step = at.reduced_lanes * at.kept_lanes;
+    Clear(totals);
+#pragma unroll 1
+    for (u32 first = at.reduced_lane; first < at.splits; first += kCount * at.reduced_lanes) {
+      Totals terms[kCount];
+      FOR(i, kCount) {
+        const u32 split = first + i * at.reduced_lanes;
+        Clear(terms[i]);
+        if (split < at.splits) terms[i] = *next;
+        next += step;
+      }
+      Add<kCount>(terms);
+    }
+  }
+
+  // Returns whether this thread now holds final results.
+  INLINE bool Finish(const Place& at, void* scratch, u32* counters) {
+    CombineLanes(at);
+    if (at.splits > 1) {
+      Totals* partials = (Totals*)scratch + u64(at.tile) * at.splits * at.kept_lanes + at.kept_lane;
+      if (at.reduced_lane == 0) partials[u64(at.split) * at.kept_lanes] = totals;
+      if (!IsLastToFinish(counters + at.tile, at.splits)) return false;
+      GatherSplits(at, partials);
+      CombineLanes(at);
+    }
+    return at.reduced_lane == 0;
+  }
+
+  T identity;
+  Totals totals;
+};

@@ -1,0 +1,178 @@
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "doppio/core/cuda/codegen/kernels.h"
+#include "doppio/core/cuda/codegen/primitives.h"
+#include "doppio/core/cuda/codegen/reduce_layout.h"
+
+namespace doppio::cuda {
+namespace {
+
+constexpr int kThreads = ReduceLayout::kMostThreads;
+
+// The bits of the value that changes no result.
+template <class T>
+int64_t Identity(Reduction reduction) {
+  using Limits = std::numeric_limits<T>;
+  const T highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
+  const T lowest = Limits::has_infinity ? -highest : Limits::lowest();
+  if (reduction == Reduction::kSum) return 0;
+  using SameSize = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+  return std::bit_cast<SameSize>(reduction == Reduction::kMax ? lowest : highest);
+}
+
+int64_t Identity(Reduction reduction, DType dtype) {
+  switch (dtype) {
+    case DType::kInt32: return Identity<int32_t>(reduction);
+    case DType::kInt64: return Identity<int64_t>(reduction);
+    case DType::kFloat32: return Identity<float>(reduction);
+    default: return Identity<double>(reduction);
+  }
+}
+
+void DeclareReducer(LoopWriter& out, const ReduceLayout& layout) {
+  const Reduction reduction = out.nest().reduction;
+  const DType dtype = out.nest().outputs.back().dtype;
+  std::string type(TypeName(dtype));
+  // Unsigned sums wrap.
+  if (reduction == Reduction::kSum && kIntegerTypes.contains(dtype)) type.front() = 'u';
+  const char* operation = reduction == Reduction::kSum   ? "SumOf"
+                          : reduction == Reduction::kMax ? "MaxOf"
+                                                         : "MinOf";
+  out.Line("using Total = Reducer<", operation, "<", type, ">, ", layout.kept.width, ", ", kThreads,
+           ">;");
+  out.Line("Total total(", out.Parameter("identity", Identity(reduction, dtype), type), ");");
+}
+
+void DeclarePlace(LoopWriter& out, const ReduceLayout& layout) {
+  std::vector<Coordinate> lanes = {{"kept_lane", layout.kept.lanes},
+                                   {"reduced_lane", layout.reduced.lanes}};
+  if (layout.kept_lanes_are_adjacent) std::swap(lanes[0], lanes[1]);
+  out.Unflatten("threadIdx.x", lanes);
+  out.Unflatten("blockIdx.x", {{{"split", layout.splits}, {"tile", layout.tiles}}});
+  const std::string kept_lanes = out.Parameter("kept_lanes", layout.kept.lanes, "u32");
+  const std::string reduced_lanes = out.Parameter("reduced_lanes", layout.reduced.lanes, "u32");
+  out.Line("const Place at = {u32(kept_lane), ", kept_lanes, ", u32(reduced_lane), ", reduced_lanes,
+           ", ", layout.kept_lanes_are_adjacent ? kept_lanes : "1", ", u32(tile), u32(split), ",
+           out.Parameter("splits", layout.splits, "u32"), "};");
+}
+
+void UnflattenAxis(LoopWriter& out, const ReduceLayout::Axis& axis, std::string_view chunk) {
+  std::vector<Coordinate> coordinates(axis.dimensions.size());
+  std::ranges::transform(axis.dimensions, coordinates.begin(),
+                         [&](int d) { return out.CoordinateOf(d); });
+  out.Unflatten(StrCat(chunk, " * ", axis.width), coordinates);
+}
+
+// Loads the inputs that are the same in every round, as "fixed<i>[j]", and returns their numbers.
+std::vector<size_t> LoadFixedInputs(LoopWriter& out, const ReduceLayout& layout) {
+  const LoopNest& nest = out.nest();
+  std::vector<size_t> fixed;
+  if (layout.chunking.count == 1) return fixed;  // Registers are short.
+  for (size_t i = 0; i < nest.inputs.size(); ++i) {
+    const Affine offset = {.steps = nest.inputs[i].strides};
+    const auto moves = [&](int d) { return offset.steps[d] != 0; };
+    if (std::ranges::any_of(layout.reduced.dimensions, moves)) continue;
+    const std::string name = StrCat("in", i);
+    const std::string_view type = TypeName(nest.inputs[i].dtype);
+    const std::string first = out.Value(name, offset);
+    out.Line(type, " fixed", i, "[", layout.chunking.width, "] = {};");
+    out.Line("if (has_output) { FOR(j, ", layout.chunking.width, ") fixed", i, "[j] = ((const ",
+             type, "*)inputs.at[", i, "])[Offset(", first, " + j * ",
+             out.Step(name, offset, layout.chunking.dimension), ")]; }");
+    fixed.push_back(i);
+  }
+  return fixed;
+}
+
+// The affine function of a mask outside which the loop only adds zeros to a sum.
+std::optional<uint64_t> MaskOfWholeSum(const LoopNest& nest) {
+  if (nest.reduction != Reduction::kSum || nest.outputs.size() > 1) return std::nullopt;
+  const std::vector<Instruction>& code = nest.program.code;
+  const Instruction* term = &code[nest.program.results.back()];
+  while (term->primitive == Primitive::kCast) term = &code[term->args[0]];
+  if (term->primitive != Primitive::kSelect) return std::nullopt;
+  const Instruction& mask = code[term->args[0]];
+  const Instruction& otherwise = code[term->args[2]];
+  const bool is_zero = otherwise.primitive == Primitive::kConstant && otherwise.immediate == 0;
+  if (mask.primitive != Primitive::kMask || !is_zero) return std::nullopt;
+  return mask.immediate;
+}
+
+void WriteRounds(LoopWriter& out, const ReduceLayout& layout) {
+  const std::vector<size_t> fixed = LoadFixedInputs(out, layout);
+  const std::string span = out.Parameter("span", layout.span);
+  out.Line("const Index end = has_output ? Min(",
+           out.Parameter("reduced_chunks", layout.reduced.chunks), ", (split + 1) * ", span,
+           ") : 0;");
+  out.Line("#pragma unroll 1");
+  out.Line("for (Index first = split * ", span,
+           " + reduced_lane; first < end; first += ", layout.chunking.count,
+           " * at.reduced_lanes) {");
+  ChunkWriter chunks(out, layout.chunking);
+  out.Line("FOR(u, kChunks) {");
+  out.Line("const Index reduced = first + u * at.reduced_lanes;");
+  UnflattenAxis(out, layout.reduced, "reduced");
+  chunks.Locate("u == 0 || reduced < end");
+  out.Line("}");
+  if (const std::optional<uint64_t> mask = MaskOfWholeSum(out.nest())) {
+    out.Line("bool adds = false;");
+    out.Line("FOR(u, kChunks) FOR(j, kWidth) adds |= ", MaskAt(*mask), ";");
+    out.Line("if (!adds) continue;");
+  }
+  for (const size_t i : fixed) chunks.Provide(i, StrCat("fixed", i, "[j]"));
+  const int terms = layout.chunking.count * layout.reduced.width;
+  out.Line("Total::Totals terms[", terms, "];");
+  chunks.Run(StrCat(layout.kept.width > 1 ? "terms[u].lanes[j]" : "terms[u * kWidth + j].lanes[0]",
+                    " = live[u] ? term : total.identity;"));
+  out.Line("total.Add<", terms, ">(terms);");
+  out.Line("}");
+}
+
+void WriteResult(LoopWriter& out, const ReduceLayout& layout) {
+  const LoopNest& nest = out.nest();
+  const Access& result = nest.outputs.back();
+  const Affine offset = {.steps = result.strides};
+  out.Line("if (total.Finish(at, scratch, counters) && has_output) {");
+  out.Line("Total::T* result = (Total::T*)outputs.at[", nest.outputs.size() - 1, "] + Offset(",
+           out.Value("result", offset), ");");
+  const int piece = PieceWidth(nest, result, layout.chunking);
+  if (piece == layout.kept.width || piece * SizeOf(result.dtype) == kVectorBytes) {
+    out.Line("*(Total::Totals*)result = total.totals;");
+  } else {
+    out.Line("FOR(j, ", layout.kept.width, ") result[Offset(j * ",
+             out.Step("result", offset, layout.chunking.dimension), ")] = total.totals.lanes[j];");
+  }
+  out.Line("}");
+}
+
+}  // namespace
+
+GeneratedKernel ReduceKernel(const LoopNest& nest, int multiprocessors) {
+  const ReduceLayout layout = ChooseReduceLayout(nest, multiprocessors);
+  LoopWriter out(nest);
+  DeclarePlace(out, layout);
+  out.Line("const Index kept = tile * at.kept_lanes + kept_lane;");
+  out.Line("const bool has_output = kept < ", out.Parameter("kept_chunks", layout.kept.chunks),
+           ";");
+  UnflattenAxis(out, layout.kept, "kept");
+  DeclareReducer(out, layout);
+  WriteRounds(out, layout);
+  WriteResult(out, layout);
+
+  const int64_t blocks = layout.tiles * layout.splits;
+  const int resident_blocks = layout.has_little_in_flight ? 0 : kResidentThreads / kThreads;
+  GeneratedKernel kernel = std::move(out).Finish(blocks, layout.kept.lanes * layout.reduced.lanes,
+                                                 {kThreads, resident_blocks});
+  if (layout.splits > 1) {
+    kernel.scratch_bytes =
+        blocks * layout.kept.lanes * layout.kept.width * SizeOf(nest.outputs.back().dtype);
+    kernel.counters = layout.tiles;
+  }
+  return kernel;
+}
+
+}  // namespace doppio::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "doppio/core/cuda/codegen/chunks.h"
+
+namespace doppio::cuda {
+
+// How a reduction is shared among threads. In each round, a thread takes `chunking.count` chunks.
+struct ReduceLayout {
+  static constexpr int kMostThreads = 256;
+
+  // The kept or the reduced dimensions, flattened.
+  struct Axis {
+    std::vector<int> dimensions{};
+    int width = 1;       // Of a chunk, which lies along the axis that has the innermost dimension.
+    int64_t chunks = 1;  // Along the whole axis.
+    int64_t lanes = 1;   // A block has kept.lanes x reduced.lanes threads.
+  };
+
+  Chunking chunking{};
+  Axis kept{};
+  Axis reduced{};
+  bool kept_lanes_are_adjacent = false;
+  bool has_little_in_flight = false;  // For a thread, so that the GPU needs all it can hold.
+  int64_t tiles = 1;                  // Blocks along the kept axis.
+  int64_t splits = 1;                 // Blocks along the reduced axis.
+  int64_t span = 0;                   // Reduced chunks in a split.
+};
+
+ReduceLayout ChooseReduceLayout(const LoopNest& nest, int multiprocessors);
+
+}  // namespace doppio::cuda

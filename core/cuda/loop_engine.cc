@@ -1,0 +1,53 @@
+#include "doppio/core/cuda/loop_engine.h"
+
+#include <array>
+#include <utility>
+
+#include "doppio/core/cuda/codegen/generate.h"
+#include "doppio/core/cuda/compiler.h"
+#include "doppio/core/cuda/runtime.h"
+
+namespace doppio::cuda {
+
+cudaKernel_t LoopEngine::Load(const std::string& source) {
+  std::unique_lock table_lock(mutex_);
+  Entry& entry = loaded_[source];
+  table_lock.unlock();
+
+  const std::lock_guard lock(entry.mutex);
+  if (entry.kernel != nullptr) return entry.kernel;
+  const std::string cubin =
+      Compile(StrCat(Prelude(), source), architecture_, DiskCache::FromEnvironment());
+  constexpr std::string_view kLoad = "load a generated GPU kernel";
+  cudaLibrary_t library = nullptr;
+  Check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        kLoad);
+  cudaKernel_t kernel = nullptr;
+  Check(cudaLibraryGetKernel(&kernel, library, kKernelName), kLoad);
+  // CUDA loads lazily. Asking about the kernel makes that happen now, and not in the first run.
+  cudaFuncAttributes attributes{};
+  Check(cudaFuncGetAttributes(&attributes, kernel), kLoad);
+  return entry.kernel = kernel;
+}
+
+Kernel LoopEngine::Prepare(const LoopNest& nest, KernelResources& resources) {
+  GeneratedKernel generated = GenerateKernel(nest, multiprocessors_);
+  if (generated.scratch_bytes > 0) resources.ReserveScratch(generated.scratch_bytes);
+  if (generated.counters > 0) resources.ReserveCounters(generated.counters);
+  return [kernel = Load(generated.source), parameters = std::move(generated.parameters),
+          blocks = generated.blocks, threads = generated.threads,
+          has_inputs = !nest.inputs.empty()](const KernelCall& call) {
+    const void* const no_input = nullptr;
+    std::array<const void*, 6> arguments = {has_inputs ? call.inputs : &no_input,
+                                            call.outputs,
+                                            parameters.data(),
+                                            &call.scratch,
+                                            &call.counters,
+                                            &call.status};
+    Check(cudaLaunchKernel(kernel, dim3(blocks), dim3(threads),
+                           const_cast<void**>(arguments.data()), 0, call.stream),
+          "launch a GPU kernel");
+  };
+}
+
+}  // namespace doppio::cuda

@@ -33,7 +33,7 @@ DOPPIO_OPERATORS(print, registry) {
       Schema("Print")
           .Doc("Writes the dtype, shape and elements of X to stderr.")
           .Input("X")
-          .Arg("limit", 0, "How many elements to take; 0 means 1000. More than that are abridged.")
+          .Arg("limit", 0, "How many elements to take; 0 means 1000. Past 1000 they are abridged.")
           .Arg("every_n", 1, "Write on the first run, and on every nth after it.")
           .Shapes([](const OpContext&) { return std::vector<TensorSpec>{}; })
           .Stateful()

@@ -87,19 +87,28 @@ Expr PartialMax(const Expr& x, const Ints& axes, const Expr& counted, const Expr
   return ReduceMax(Where(counted, x, lowest), axes);
 }
 
-Expr ReduceByLengths(const Expr& x, const Ints& axes, const Ints& given, PartialReduction reduce) {
-  Shape results = x.shape();
-  Shape run(x.rank(), 1);
+// An expression cannot split a dimension, so a flat list for results of several dimensions is read
+// while the net is compiled.
+Expr LinedUpLengths(const OpContext& op, const Expr& lengths, const Shape& results) {
+  Require(lengths.spec().size() == NumElements(results),
+          "`lengths` must have an element for each of the ", NumElements(results),
+          " results, and has ", lengths.spec().size());
+  const auto without_ones = [](Shape shape) {
+    std::erase(shape, 1);
+    return shape;
+  };
+  return without_ones(lengths.shape()) == without_ones(results)
+             ? Cast(Reshape(lengths, results), DType::kInt64)
+             : Constant(Tensor::From(results, op.input_values(1)));
+}
+
+Expr ReduceByLengths(const OpContext& op, const Exprs& in, const Ints& axes,
+                     PartialReduction reduce) {
+  Shape results = in[0].shape();
+  Shape run(results.size(), 1);
   for (const int64_t axis : axes) std::swap(results[axis], run[axis]);
-  Require(std::ssize(given) == NumElements(results), "`lengths` must have an element for each ",
-          "of the ", NumElements(results), " results, and has ", given.size());
-  const int64_t longest = NumElements(run);
-  for (const int64_t length : given) {
-    Require(0 <= length && length <= longest, "`lengths` has ", length,
-            ", and each must be from 0 to ", longest);
-  }
-  const Expr lengths = Constant(Tensor::From(results, given));
-  return reduce(x, axes, Position(run) < lengths, lengths);
+  const Expr lengths = Min(LinedUpLengths(op, in[1], results), NumElements(run));
+  return reduce(in[0], axes, Position(run) < lengths, lengths);
 }
 
 Schema OverOneEnd(bool front, const std::string& name, const std::string& what, Reduction whole,
@@ -110,7 +119,8 @@ Schema OverOneEnd(bool front, const std::string& name, const std::string& what, 
       .Input("X", kNumberTypes)
       .OptionalInput("lengths", kIntegerTypes,
                      "For each result, how many of its elements count, from the first on. "
-                     "Like a shape, new values compile the net again.")
+                     "A length past the end counts all, and a negative one none. It has Y's shape "
+                     "or, with up to 1024 elements, is flat.")
       .Output("Y")
       .Arg("num_reduce_dim", 1, "From 0 to the rank of X.")
       .Expression([=](const OpContext& op, const Exprs& in) {
@@ -119,8 +129,7 @@ Schema OverOneEnd(bool front, const std::string& name, const std::string& what, 
         Require(0 <= count && count <= x.rank(), "`num_reduce_dim` is ", count,
                 ", and must be from 0 to the input's rank, ", x.rank());
         const Ints axes = front ? AxisRange(0, count) : AxisRange(x.rank() - count, x.rank());
-        const Expr y =
-            in.size() == 1 ? whole(x, axes) : ReduceByLengths(x, axes, op.input_values(1), partial);
+        const Expr y = in.size() == 1 ? whole(x, axes) : ReduceByLengths(op, in, axes, partial);
         return Exprs{Reshape(y, Without(y.shape(), axes))};
       });
 }

@@ -1,0 +1,20 @@
+doppio_test(operators_test SOURCES
+  accuracy_test.cc
+  fill_test.cc
+  layout_test.cc
+  pointwise_test.cc
+  print_test.cc
+  quantized_test.cc
+  reduce_test.cc
+  refusals_test.cc
+  repeated_runs_test.cc
+  testing_header_test.cc
+  triangular_test.cc
+  views_test.cc
+)
+
+doppio_test(large_test SOURCES large_test.cc LABELS large)
+set_tests_properties(large_test PROPERTIES RUN_SERIAL ON)
+
+add_test(NAME operator_docs_test
+  COMMAND ${PROJECT_SOURCE_DIR}/scripts/generate-operator-docs --check $<TARGET_FILE:net_runner>)

@@ -1,2 +1,2 @@
-add_library(doppio_test_support STATIC devices.cc)
+add_library(doppio_test_support STATIC devices.cc values.cc)
 target_link_libraries(doppio_test_support PUBLIC doppio_test_settings doppio)

@@ -1,0 +1,248 @@
+#include "doppio/core/cpu/engine.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "doppio/core/backend.h"
+#include "doppio/core/error.h"
+#include "doppio/tests/core/loop/random_loop.h"
+#include "doppio/tests/core/loop/reference.h"
+
+namespace doppio::test {
+namespace {
+
+using enum DType;
+using enum Primitive;
+
+constexpr double kMaxUlps = 2.5;
+
+class Resources : public KernelResources {
+ public:
+  explicit Resources(int threads) : threads_(threads) {}
+
+  Device device() const override { return kCpu; }
+  int threads() const override { return threads_; }
+  void ReserveScratch(size_t bytes) override { scratch_bytes = bytes; }
+  void ReserveCounters(size_t /*count*/) override {}
+
+  size_t scratch_bytes = 0;
+
+ private:
+  int threads_;
+};
+
+// Returns the status. Scratch starts as zeros, which would show if padding were divided by.
+int32_t RunLoop(const LoopNest& nest, const std::vector<void*>& inputs,
+                const std::vector<void*>& outputs, int threads = 1) {
+  Resources resources(threads);
+  const Kernel kernel = cpu::PrepareLoop(nest, resources);
+  const std::string guard(256, 'g');
+  const std::shared_ptr<void> scratch = Allocate(kCpu, resources.scratch_bytes + guard.size());
+  char* end = std::fill_n(static_cast<char*>(scratch.get()), resources.scratch_bytes, 0);
+  guard.copy(end, guard.size());
+  int32_t status = 0;
+  kernel({.inputs = inputs.data(),
+          .outputs = outputs.data(),
+          .scratch = scratch.get(),
+          .status = &status});
+  EXPECT_EQ(std::string(end, guard.size()), guard);
+  return status;
+}
+
+struct Outcome {
+  std::vector<std::byte> memory;
+  int32_t status;
+  bool operator==(const Outcome&) const = default;
+};
+
+Outcome RunCase(const LoopCase& loop, int threads) {
+  const std::shared_ptr<void> memory = Allocate(kCpu, loop.memory.size());
+  std::memcpy(memory.get(), loop.memory.data(), loop.memory.size());
+  Outcome outcome = {loop.memory, RunLoop(loop.nest, loop.Inputs(memory.get()),
+                                          loop.Outputs(memory.get()), threads)};
+  std::memcpy(outcome.memory.data(), memory.get(), loop.memory.size());
+  return outcome;
+}
+
+// On every instruction set, and with the same bits at another thread count.
+void Check(const LoopCase& loop, int threads = 3) {
+  const ExpectedResult expected(loop);
+  for (const std::string& set : CpuInstructionSets()) {
+    CapCpuInstructionSet(set);
+    const Outcome outcome = RunCase(loop, 1);
+    EXPECT_TRUE(expected.Matches(outcome.memory, outcome.status, kMaxUlps)) << set;
+    const Outcome parallel = RunCase(loop, threads);
+    EXPECT_EQ(parallel.status, outcome.status);
+    EXPECT_EQ(std::memcmp(parallel.memory.data(), outcome.memory.data(), loop.memory.size()), 0)
+        << set << " with " << threads << " threads\n"
+        << Describe(loop.nest);
+  }
+  CapCpuInstructionSet("");
+}
+
+// Copies or reduces one input.
+LoopCase Move(DType dtype, const Shape& sizes, const Strides& from, const Strides& to,
+              Reduction reduction = Reduction::kNone) {
+  LoopCase loop{.nest = {.sizes = sizes, .reduction = reduction}};
+  loop.AddInput(dtype, from, 1);
+  loop.AddOutput(dtype, to, 3);
+  loop.nest.program.results = {loop.Emit(kLoad, dtype)};
+  FillInputs(loop, 0, /*specials=*/false);
+  return loop;
+}
+
+TEST(CpuEngine, EachPrimitiveMatchesTheReference) {
+  for (const LoopCase& loop : PrimitiveCases(4001)) Check(loop);
+}
+
+TEST(CpuEngine, ResultsDoNotDependOnNeighbours) {
+  for (LoopCase& loop : PrimitiveCases(500)) {
+    const Outcome aligned = RunCase(loop, 1);
+    const size_t size = SizeOf(loop.nest.outputs[0].dtype);
+    const int64_t first = loop.output_offsets[0] + 5 * size;
+    loop.output_offsets[0] = first;
+    for (size_t i = 0; i < loop.input_offsets.size(); ++i) {
+      loop.input_offsets[i] += 5 * SizeOf(loop.nest.inputs[i].dtype);
+    }
+    loop.nest.sizes[0] -= 5;
+    EXPECT_EQ(std::memcmp(&aligned.memory[first], &RunCase(loop, 1).memory[first],
+                          loop.nest.sizes[0] * size),
+              0)
+        << Describe(loop.nest);
+  }
+}
+
+TEST(CpuEngine, RandomLoopsMatchTheReference) {
+  // Pass --gtest_random_seed for other loops.
+  const int first = 1000 * GTEST_FLAG_GET(random_seed);
+  for (int seed = first; seed < first + 1000 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Check(RandomLoop(seed, seed % 20 == 0 ? 200'000 : seed % 2 == 0 ? 12'000 : 300), 2 + seed % 3);
+  }
+}
+
+TEST(CpuEngine, TransposesEveryWidth) {
+  for (const DType dtype : {kUInt8, kFloat16, kFloat32, kInt64}) {
+    for (const int64_t rows : {3, 16, 77}) {
+      for (const int64_t columns : {3, 9, 16, 203}) {
+        const int64_t plane = rows * columns;
+        Check(Move(dtype, {2, rows, columns}, {plane, 1, rows}, {plane, columns, 1}));
+        Check(Move(dtype, {2, rows, columns}, {plane, columns, 1}, {plane, 1, rows}));
+      }
+    }
+  }
+}
+
+TEST(CpuEngine, ReducesRowsColumnsAndMiddlesOfEveryLength) {
+  for (int64_t n = 2; n < 300; n += n < 36 ? 1 : 23) {
+    for (const Reduction reduction : {Reduction::kSum, Reduction::kMax}) {
+      Check(Move(kFloat32, {150, n}, {n, 1}, {1, 0}, reduction));
+      Check(Move(kInt64, {150, n}, {n, 1}, {0, 1}, reduction));
+      Check(Move(kInt32, {5, 41, n}, {41 * n, n, 1}, {n, 0, 1}, reduction));
+    }
+  }
+}
+
+TEST(CpuEngine, LongSumsStayAccurate) {
+  constexpr int64_t kCount = (1 << 24) + 77;
+  std::vector<float> tenths(kCount, 0.1F);
+  for (const std::string& set : CpuInstructionSets()) {
+    CapCpuInstructionSet(set);
+    for (const int64_t columns : {1, 3, 5000}) {
+      LoopNest nest = Move(kFloat32, {2, 2}, {2, 1}, {0, 1}, Reduction::kSum).nest;
+      nest.sizes = {kCount / columns, columns};
+      nest.inputs[0].strides = {columns, 1};
+      std::vector<float> sums(columns);
+      RunLoop(Collapse(nest), {tenths.data()}, {sums.data()}, 2);
+      const float exact = 0.1F * static_cast<float>(nest.sizes[0]);
+      EXPECT_THAT(sums, testing::Each(testing::FloatNear(exact, 2e-6F * exact))) << set;
+    }
+  }
+  CapCpuInstructionSet("");
+}
+
+TEST(CpuEngine, CountsPastFourBillionElements) {
+  // Counts the upper triangle, of which tiles mostly see one side.
+  constexpr int64_t kSide = 65'600;
+  LoopCase loop{.nest = {.sizes = {kSide, kSide}, .reduction = Reduction::kSum}};
+  loop.nest.affines = {{0, {-1, 1}}};
+  loop.AddOutput(kInt64, {0, 0});
+  loop.nest.program.results = {
+      loop.Emit(kSelect, kInt64,
+                {loop.Emit(kMask, kBool), loop.Emit(kConstant, kInt64, {-1, -1, -1}, 1),
+                 loop.Emit(kConstant, kInt64)})};
+  int64_t count = 0;
+  RunLoop(loop.nest, {}, {&count}, 2);
+  EXPECT_EQ(count, kSide * (kSide + 1) / 2);
+}
+
+TEST(CpuEngine, StreamsLargeUnalignedOutputs) {
+  constexpr int64_t kRows = 2051;
+  constexpr int64_t kColumns = 2053;
+  std::vector<int32_t> from(kRows * kColumns);
+  for (int32_t i = 0; i < std::ssize(from); ++i) from[i] = i;
+  for (const Strides& strides : {Strides{kColumns, 1}, Strides{1, kRows}}) {
+    LoopNest nest = Move(kInt32, {2, 2}, {2, 1}, {2, 1}).nest;
+    nest.sizes = {kRows, kColumns};
+    nest.inputs[0].strides = strides;
+    nest.outputs[0].strides = {kColumns, 1};
+    std::vector<int32_t> expected(from.size() + 2, -1);
+    std::vector<int32_t> actual = expected;
+    for (int64_t i = 0; i < std::ssize(from); ++i) {
+      expected[i + 1] = static_cast<int32_t>(i / kColumns * strides[0] + i % kColumns * strides[1]);
+    }
+    RunLoop(nest, {from.data()}, {&actual[1]}, 2);
+    EXPECT_TRUE(actual == expected);
+  }
+}
+
+// Two pages, of which only the first may be touched.
+std::shared_ptr<char> PageBeforeAHole(size_t page) {
+  auto* pages = static_cast<char*>(
+      mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  EXPECT_EQ(mprotect(pages + page, page, PROT_NONE), 0);
+  return {pages, [page](char* first) { munmap(first, 2 * page); }};
+}
+
+TEST(CpuEngine, ReadsNothingPastAnInputAndReportsOnlyTrueZeroDivisors) {
+  const size_t page = getpagesize();
+  const std::shared_ptr<char> memory = PageBeforeAHole(page);
+  for (int64_t count = 1; count < 400; count += count < 70 ? 1 : 37) {
+    LoopCase loop = Move(kInt32, {count}, {1}, {1});
+    loop.nest.program.results = {loop.Emit(kDiv, kInt32, {0, 0, -1}, 9)};
+    int32_t* values = reinterpret_cast<int32_t*>(memory.get() + page) - count;
+    std::fill_n(values, count, 5);
+    EXPECT_EQ(RunLoop(loop.nest, {values}, {values}), 0);
+    EXPECT_EQ(std::count(values, values + count, 1), count);
+    values[count - 1] = 0;
+    EXPECT_EQ(RunLoop(loop.nest, {values}, {values}), 9);
+  }
+}
+
+TEST(CpuEngine, DoesNotLoadWhatAMaskThrowsAway) {
+  // Only the first row is kept, and the rest lie in the hole.
+  const size_t page = getpagesize();
+  const auto columns = static_cast<int64_t>(page / sizeof(float));
+  LoopCase loop = Move(kFloat32, {2, columns}, {columns, 1}, {columns, 1});
+  loop.nest.affines = {{0, {-1, 0}}};
+  loop.nest.program.results = {
+      loop.Emit(kSelect, kFloat32, {loop.Emit(kMask, kBool), 0, loop.Emit(kConstant, kFloat32)})};
+  std::vector<float> result(2 * columns, 1);
+  RunLoop(loop.nest, {PageBeforeAHole(page).get()}, {result.data()});
+  EXPECT_THAT(result, testing::Each(0));
+}
+
+TEST(CpuInstructionSets, EndWithScalarAndRefuseUnknownNames) {
+  EXPECT_EQ(CpuInstructionSets().back(), "scalar");
+  EXPECT_THAT([] { CapCpuInstructionSet("mmx"); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("avx512, avx2, sse4, scalar")));
+}
+
+}  // namespace
+}  // namespace doppio::test

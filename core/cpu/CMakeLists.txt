@@ -12,6 +12,7 @@ target_sources(doppio_objects PRIVATE
   moves.cc
   selection.cc
   tiling.cc
+  traffic.cc
   worker.cc
 )
 target_link_libraries(doppio_objects PRIVATE PkgConfig::highway PkgConfig::sleef)

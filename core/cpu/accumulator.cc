@@ -1,31 +1,43 @@
 #include "doppio/core/cpu/accumulator.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
 namespace doppio::cpu {
 namespace {
 
-// How many pieces, or sums from the level below, one level takes before it is carried up.
+// How many strips, or sums from the level below, one level takes before it is carried up.
 constexpr int64_t kFanIn = 32;
 
 int64_t LevelBytes(const CompiledLoop& loop) {
-  return RoundUp(loop.tiling.capacity() * loop.outputs.back().size, kGranule) + kGranule;
+  const int64_t elements = std::max(loop.tiling.capacity(), Accumulator::MaxSums(loop.tiling));
+  return RoundUp(elements * loop.outputs.back().size, kGranule) + kGranule;
+}
+
+// The extent of the partial sums in dimension `d`, where a strip has `extent`.
+int64_t SumsAlong(const Tiling& tiling, int d, int64_t extent) {
+  if (!tiling[d].reduced) return extent;
+  return d == tiling.last() ? 1 : tiling[d].block;
 }
 
 }  // namespace
 
 int64_t Accumulator::ScratchBytes(const CompiledLoop& loop) {
   int64_t buffers = 2;
-  // A tile is cut into no more pieces than it has granules.
-  const int64_t pieces = loop.tiling.reduced_tiles() * DivideUp(loop.tiling.capacity(), kGranule);
-  for (int64_t left = pieces; left >= kFanIn; left /= kFanIn) ++buffers;
+  for (int64_t left = loop.tiling.reduced_strips(); left >= kFanIn; left /= kFanIn) ++buffers;
   return buffers * LevelBytes(loop);
+}
+
+int64_t Accumulator::MaxSums(const Tiling& tiling) {
+  int64_t sums = 1;
+  for (int d = 0; d < tiling.rank(); ++d) sums *= SumsAlong(tiling, d, tiling[d].span);
+  return sums;
 }
 
 int64_t Accumulator::MaxResults(const Tiling& tiling) {
   int64_t results = 1;
-  for (int d = 0; d < tiling.rank(); ++d) results *= tiling[d].reduced ? 1 : tiling[d].block;
+  for (int d = 0; d < tiling.rank(); ++d) results *= tiling[d].reduced ? 1 : tiling[d].span;
   return results;
 }
 
@@ -37,40 +49,41 @@ Accumulator::Accumulator(const CompiledLoop& loop, std::byte* scratch)
       scratch_(scratch),
       level_bytes_(LevelBytes(loop)) {}
 
-void Accumulator::Start(const Tile& tile) {
+void Accumulator::Start(const Tile& strip) {
   count_ = 1;
-  for (int d = 0; d < tiling_.rank(); ++d) {
-    extent_[d] = tile.extent[d];
-    if (tiling_[d].reduced) extent_[d] = d == tiling_.last() ? 1 : tiling_[d].block;
+  for (int d = tiling_.last(); d >= 0; --d) {
+    if (d == tiling_.swept()) swept_stride_ = tiling_[d].reduced ? 0 : count_ * output_.size;
+    extent_[d] = SumsAlong(tiling_, d, strip.extent[d]);
     count_ *= extent_[d];
   }
-  row_start_ = tile.origin[tiling_.last()];
-  pieces_ = 0;
+  swept_start_ = strip.origin[tiling_.swept()];
+  strips_ = 0;
   folds_.clear(Level(0), count_);
 }
 
-void Accumulator::Add(const Tile& piece, const void* values) {
+void Accumulator::Add(const Tile& piece, const void* values, const Lookaheads& ahead) {
   const int last = tiling_.last();
+  std::byte* sums = Level(0) + (piece.origin[tiling_.swept()] - swept_start_) * swept_stride_;
   if (tiling_[last].reduced) {
     const int64_t rows = tiling_.is_rows() ? 1 : piece.count / piece.extent[last];
     folds_.fold_rows(Spare(), values, rows, piece.extent[last]);
-    folds_.combine(Level(0), Spare(), rows);
+    folds_.combine(sums, Spare(), rows, {});
   } else {
-    const int64_t skipped = piece.origin[last] - row_start_;
-    folds_.combine(Level(0) + skipped * output_.size, values, piece.count);
+    if (tiling_.swept() != last) sums += piece.origin[last] * output_.size;
+    folds_.combine(sums, values, piece.count, ahead);
   }
-  if (++pieces_ % kFanIn == 0) Carry();
 }
 
-// Each level holds as many items as its digit of `pieces_` says.
-void Accumulator::Carry() {
+// Each level holds as many items as its digit of `strips_` says.
+void Accumulator::EndStrip() {
+  if (++strips_ % kFanIn != 0) return;
   int level = 0;
-  for (int64_t items = pieces_; items % kFanIn == 0; ++level) {
+  for (int64_t items = strips_; items % kFanIn == 0; ++level) {
     items /= kFanIn;
     if (items % kFanIn == 1) {
       std::memcpy(Level(level + 1), Level(level), count_ * output_.size);
     } else {
-      folds_.combine(Level(level + 1), Level(level), count_);
+      folds_.combine(Level(level + 1), Level(level), count_, {});
     }
   }
   folds_.clear(Level(0), count_);
@@ -78,18 +91,19 @@ void Accumulator::Carry() {
 
 const std::byte* Accumulator::Finish() {
   int level = 1;
-  for (int64_t items = pieces_ / kFanIn; items > 0; items /= kFanIn, ++level) {
-    if (items % kFanIn != 0) folds_.combine(Level(0), Level(level), count_);
+  for (int64_t items = strips_ / kFanIn; items > 0; items /= kFanIn, ++level) {
+    if (items % kFanIn != 0) folds_.combine(Level(0), Level(level), count_, {});
   }
   std::byte* values = Level(0);
   std::byte* spare = Spare();
   int64_t planes = 1;
   int64_t columns = count_;
-  for (int d = tiling_.outermost(); d < tiling_.last(); ++d) {
+  for (int d = 0; d < tiling_.last(); ++d) {
+    if (extent_[d] == 1) continue;
     columns /= extent_[d];
     if (!tiling_[d].reduced) {
       planes *= extent_[d];
-    } else if (extent_[d] > 1) {
+    } else {
       folds_.fold_columns(spare, values, planes, extent_[d], columns);
       std::swap(values, spare);
     }
@@ -102,10 +116,10 @@ const std::byte* Accumulator::Merge(std::byte* partials, int64_t parts) {
   return Spare();
 }
 
-void Accumulator::Store(const Tile& tile, const std::byte* results, void* output) const {
+void Accumulator::Store(const Tile& strip, const std::byte* results, void* output) const {
   Coordinates extent;
-  for (int d = 0; d < tiling_.rank(); ++d) extent[d] = tiling_[d].reduced ? 1 : tile.extent[d];
-  std::byte* first = static_cast<std::byte*>(output) + output_.OffsetOf(tile) * output_.size;
+  for (int d = 0; d < tiling_.rank(); ++d) extent[d] = tiling_[d].reduced ? 1 : strip.extent[d];
+  std::byte* first = static_cast<std::byte*>(output) + output_.OffsetOf(strip) * output_.size;
   Scatter(moves_, output_, extent, results, first, /*streams=*/false);
 }
 

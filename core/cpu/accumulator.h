@@ -13,27 +13,28 @@ namespace doppio::cpu {
 class Accumulator {
  public:
   static int64_t ScratchBytes(const CompiledLoop& loop);
-  // The most elements of the output that one tile feeds.
+  // The most partial sums that are kept, and the most elements of the output that a strip feeds.
+  static int64_t MaxSums(const Tiling& tiling);
   static int64_t MaxResults(const Tiling& tiling);
 
   Accumulator(const CompiledLoop& loop, std::byte* scratch);
 
-  // Begins the box that `tile` feeds.
-  void Start(const Tile& tile);
+  // Begins the box that `strip` feeds.
+  void Start(const Tile& strip);
   // `piece` is a tile, or a part of a one-row tile.
-  void Add(const Tile& piece, const void* values);
+  void Add(const Tile& piece, const void* values, const Lookaheads& ahead);
+  void EndStrip();
   // The box's results, dense. They last until the next call.
   const std::byte* Finish();
 
   // Reduces [parts, MaxResults] partial results, which it overwrites, to the box's results.
   const std::byte* Merge(std::byte* partials, int64_t parts);
-  // Writes the results of the box that `tile` feeds.
-  void Store(const Tile& tile, const std::byte* results, void* output) const;
+  // Writes the results of the box that `strip` feeds.
+  void Store(const Tile& strip, const std::byte* results, void* output) const;
 
  private:
   std::byte* Spare() const { return scratch_; }
   std::byte* Level(int level) const { return scratch_ + (level + 1) * level_bytes_; }
-  void Carry();
 
   const Tiling& tiling_;
   const Folds& folds_;
@@ -43,8 +44,9 @@ class Accumulator {
   int64_t level_bytes_;
   Coordinates extent_;  // Of a level.
   int64_t count_ = 0;
-  int64_t row_start_ = 0;
-  int64_t pieces_ = 0;
+  int64_t swept_start_ = 0;
+  int64_t swept_stride_ = 0;  // In bytes.
+  int64_t strips_ = 0;
 };
 
 }  // namespace doppio::cpu

@@ -73,32 +73,32 @@ struct ShiftOp {
 };
 
 template <class T>
-void ShiftRight(const Step& step, void* const* slots, size_t count) {
-  Apply<T>(ShiftOp{static_cast<int>(step.immediate)}, slots[step.result], count,
-           Arg<T>(step, slots, 0));
+void ShiftRight(const Step& step, const Pass& pass) {
+  Apply<T>(ShiftOp{static_cast<int>(step.immediate)}, step, pass, Arg<T>(step, pass, 0));
 }
 
 template <class T>
-void Constant(const Step& step, void* const* slots, size_t count) {
+void Constant(const Step& step, const Pass& pass) {
   const hn::ScalableTag<T> d;
   const auto value = hn::Set(d, static_cast<T>(step.immediate));
-  T* result = static_cast<T*>(slots[step.result]);
-  for (size_t i = 0; i < count; i += hn::Lanes(d)) hn::StoreU(value, d, result + i);
+  T* result = static_cast<T*>(pass.slots[step.result]);
+  for (size_t i = 0; i < pass.count; i += hn::Lanes(d)) hn::StoreU(value, d, result + i);
 }
 
-// What lies past `count` is padding, and raises no fault.
+// What lies past the count is padding, and raises no fault.
 template <class T>
-void ReportZeroDivisor(const Step& step, void* const* slots, size_t count) {
+void ReportZeroDivisor(const Step& step, const Pass& pass) {
   const hn::ScalableTag<T> d;
-  const Arg<T> divisor(step, slots, 1);
+  const Arg<T> divisor(step, pass, 1);
   auto zeros = hn::FirstN(d, 0);
   size_t i = 0;
-  for (; i + hn::Lanes(d) < count; i += hn::Lanes(d)) {
+  for (; i + hn::Lanes(d) < pass.count; i += hn::Lanes(d)) {
     zeros = hn::Or(zeros, hn::Eq(divisor.At(d, i), hn::Zero(d)));
   }
-  zeros = hn::Or(zeros, hn::And(hn::FirstN(d, count - i), hn::Eq(divisor.At(d, i), hn::Zero(d))));
+  zeros =
+      hn::Or(zeros, hn::And(hn::FirstN(d, pass.count - i), hn::Eq(divisor.At(d, i), hn::Zero(d))));
   if (hn::AllFalse(d, zeros)) return;
-  std::atomic_ref(*static_cast<int32_t*>(slots[kStatusSlot]))
+  std::atomic_ref(*pass.status)
       .store(static_cast<int32_t>(step.immediate), std::memory_order_relaxed);
 }
 
@@ -115,20 +115,20 @@ struct DivideInt32Op {
   }
 };
 
-void DivideInt32(const Step& step, void* const* slots, size_t count) {
-  ReportZeroDivisor<int32_t>(step, slots, count);
-  Apply<int32_t, double>(DivideInt32Op(), slots[step.result], count, Arg<int32_t>(step, slots, 0),
-                         Arg<int32_t>(step, slots, 1));
+void DivideInt32(const Step& step, const Pass& pass) {
+  ReportZeroDivisor<int32_t>(step, pass);
+  Apply<int32_t, double>(DivideInt32Op(), step, pass, Arg<int32_t>(step, pass, 0),
+                         Arg<int32_t>(step, pass, 1));
 }
 
 // No instruction set divides vectors of int64.
-void DivideInt64(const Step& step, void* const* slots, size_t count) {
-  ReportZeroDivisor<int64_t>(step, slots, count);
+void DivideInt64(const Step& step, const Pass& pass) {
+  ReportZeroDivisor<int64_t>(step, pass);
   const hn::CappedTag<int64_t, 1> d;
-  const Arg<int64_t> dividends(step, slots, 0);
-  const Arg<int64_t> divisors(step, slots, 1);
-  auto* result = static_cast<int64_t*>(slots[step.result]);
-  for (size_t i = 0; i < count; ++i) {
+  const Arg<int64_t> dividends(step, pass, 0);
+  const Arg<int64_t> divisors(step, pass, 1);
+  auto* result = static_cast<int64_t*>(pass.slots[step.result]);
+  for (size_t i = 0; i < pass.count; ++i) {
     const int64_t a = hn::GetLane(dividends.At(d, i));
     const int64_t b = hn::GetLane(divisors.At(d, i));
     result[i] = b == 0 || b == -1 ? static_cast<int64_t>(-static_cast<uint64_t>(a)) : a / b;

@@ -89,10 +89,14 @@ T* FillRows(std::span<const int64_t> steps, const int64_t* extent, int64_t first
     fill(row, first);
     return row + *extent;
   }
-  for (int64_t i = 0; i < *extent; ++i) {
-    row = FillRows(steps.subspan(1), extent + 1, first + i * steps.front(), row, fill);
+  T* end = FillRows(steps.subspan(1), extent + 1, first, row, fill);
+  const int64_t length = end - row;
+  for (int64_t i = 1; i < *extent; ++i) {
+    end = steps.front() == 0
+              ? std::copy_n(row, length, end)
+              : FillRows(steps.subspan(1), extent + 1, first + i * steps.front(), end, fill);
   }
-  return row;
+  return end;
 }
 
 }  // namespace

@@ -5,21 +5,18 @@
 #include <utility>
 
 #include "doppio/core/cpu/selection.h"
+#include "doppio/core/cpu/traffic.h"
 
 namespace doppio::cpu {
 namespace {
 
 // Each one triples the routines.
 constexpr size_t kMaxSpecializedMasks = 2;
-// A loop that touches more than this would push its own output out of the last-level cache.
-constexpr int64_t kMinStreamedBytes = 32 << 20;
-// A loop that touches less is likely to find its inputs in a core's own cache.
-constexpr int64_t kMinPrefetchedBytes = 2 << 20;
 
 // Hands out the slots, which all routines of a loop share.
 class SlotTable {
  public:
-  explicit SlotTable(CompiledLoop& loop) : loop_(loop) { loop_.buffer_offsets = {0}; }
+  explicit SlotTable(CompiledLoop& loop) : loop_(loop) {}
 
   int32_t NewUniform() { return New(kGranule); }
   int32_t NewTile(int64_t size) {
@@ -28,16 +25,17 @@ class SlotTable {
 
   // One slot for each source, whichever routine asks, so that its buffer outlives a tile.
   int32_t ForSource(const Instruction& source, Variation variation) {
-    int32_t& slot = sources_[{source.primitive, source.immediate}];
-    if (slot == 0) {
+    const auto [entry, is_new] = sources_.try_emplace({source.primitive, source.immediate});
+    int32_t& slot = entry->second;
+    if (is_new) {
       slot = variation == Variation::kByElement ? NewTile(SizeOf(source.dtype)) : NewUniform();
     }
     return slot;
   }
 
   int32_t ForOutput(size_t output) {
-    if (output >= outputs_.size()) outputs_.resize(output + 1);
-    if (outputs_[output] == 0) outputs_[output] = NewTile(loop_.outputs[output].size);
+    if (output >= outputs_.size()) outputs_.resize(output + 1, -1);
+    if (outputs_[output] < 0) outputs_[output] = NewTile(loop_.outputs[output].size);
     return outputs_[output];
   }
 
@@ -118,6 +116,7 @@ class RoutineBuilder {
   struct Value {
     int32_t slot = 0;
     int32_t last_use = 0;
+    int32_t uses = 0;
     int32_t output = -1;  // The output in whose slot it is computed.
   };
 
@@ -128,12 +127,16 @@ class RoutineBuilder {
 
   void FindUses() {
     for (int32_t i = 0; i < std::ssize(operations_); ++i) {
-      for (int k = 0; k < operations_[i].arity; ++k) values_[operations_[i].args[k]].last_use = i;
+      for (int k = 0; k < operations_[i].arity; ++k) {
+        values_[operations_[i].args[k]].last_use = i;
+        ++values_[operations_[i].args[k]].uses;
+      }
     }
     for (int32_t output = 0; output < std::ssize(program_.results); ++output) {
       const int32_t result = program_.results[output];
       Value& value = values_[result];
       value.last_use = static_cast<int32_t>(values_.size());
+      ++value.uses;
       if (Varies(result) && operations_[result].function && value.output < 0) value.output = output;
     }
     for (int32_t i = 0; i < std::ssize(operations_); ++i) {
@@ -181,7 +184,7 @@ class RoutineBuilder {
                            instruction.immediate == 0 && reduction_ == Reduction::kSum;
       if (!is_zero) routine_.reduced_slot = Varies(result) ? value.slot : AddCopy(output);
     } else if (std::cmp_equal(value.output, output)) {
-      routine_.sinks[output] = {value.slot, result >= last_read_};
+      routine_.sinks[output] = {value.slot, result >= last_read_, value.uses > 1};
     } else if (Varies(result) && stored_ == 1) {
       routine_.sinks[output] = {value.slot, false};
     } else {
@@ -224,7 +227,7 @@ Program WithMask(Program program, int32_t affine, bool value) {
 // The program for each routine, having chosen the masks that tell them apart.
 std::vector<Program> Specialize(const Program& program, CompiledLoop& loop) {
   std::vector<Program> programs = {program};
-  if (loop.tiling.tiles() == 1) return programs;
+  if (loop.tiling.strips() == 1) return programs;
   for (const Instruction& instruction : program.code) {
     if (instruction.primitive != Primitive::kMask) continue;
     if (loop.masks.size() == kMaxSpecializedMasks) break;
@@ -236,31 +239,6 @@ std::vector<Program> Specialize(const Program& program, CompiledLoop& loop) {
     }
   }
   return programs;
-}
-
-int64_t TouchedBytes(const CompiledLoop& loop) {
-  int64_t bytes = 0;
-  for (const auto* operands : {&loop.inputs, &loop.outputs}) {
-    for (const Operand& operand : *operands) {
-      int64_t elements = 1;
-      for (int d = 0; d < loop.tiling.rank(); ++d) {
-        if (operand.strides[d] != 0) elements *= loop.tiling[d].size;
-      }
-      bytes += elements * operand.size;
-    }
-  }
-  return bytes;
-}
-
-void PlanMemoryTraffic(CompiledLoop& loop) {
-  const int64_t bytes = TouchedBytes(loop);
-  loop.streams = bytes >= kMinStreamedBytes;
-  if (bytes < kMinPrefetchedBytes) return;
-  const Tiling& tiling = loop.tiling;
-  // Under a mask, the next row is a better guess at what will be read than the next tile.
-  const bool by_rows = !loop.masks.empty() && tiling.is_rows() && tiling.rank() > 1;
-  loop.prefetch_dimension = by_rows ? tiling.last() - 1 : tiling.fastest();
-  loop.prefetch_distance = tiling[loop.prefetch_dimension].block;
 }
 
 }  // namespace

@@ -24,6 +24,15 @@ struct Sink {
   int32_t slot;
   // Whether the step that computes them may write straight to the tensor.
   bool is_direct;
+  bool is_read_again = false;
+};
+
+// A share of a later tile of a dense input.
+struct Prefetch {
+  int32_t slot = -1;  // The input's, or negative for none.
+  int32_t bytes_per_granule = 0;
+  int32_t share = 0;
+  int64_t distance = 0;  // In bytes, from this tile to the later one.
 };
 
 // What is done for one tile.
@@ -32,6 +41,8 @@ struct Routine {
   std::vector<Step> steps{};
   std::vector<Sink> sinks{};  // One an output, the reduced one aside.
   int32_t reduced_slot = -1;  // Negative if there is nothing to accumulate.
+  // Two for each step and for the accumulation, or none.
+  std::vector<Prefetch> prefetches{};
 };
 
 // What a mask is over one tile.
@@ -58,9 +69,6 @@ struct CompiledLoop {
   int64_t buffer_bytes = 0;
 
   bool streams = false;  // Whether outputs bypass the cache.
-  // How far from a tile the one to prefetch lies, and along which dimension. Zero for none.
-  int prefetch_dimension = 0;
-  int64_t prefetch_distance = 0;
 };
 
 CompiledLoop Compile(const LoopNest& nest);

@@ -37,9 +37,9 @@ struct HalfArithmetic {
   };
 
   template <Primitive kPrimitive>
-  static void Run(const Step& step, void* const* slots, size_t count) {
-    Apply<uint16_t, float>(Op<kPrimitive>(), slots[step.result], count,
-                           Arg<uint16_t>(step, slots, 0), Arg<uint16_t>(step, slots, 1));
+  static void Run(const Step& step, const Pass& pass) {
+    Apply<uint16_t, float>(Op<kPrimitive>(), step, pass, Arg<uint16_t>(step, pass, 0),
+                           Arg<uint16_t>(step, pass, 1));
   }
 
   template <Primitive kPrimitive>
@@ -79,23 +79,72 @@ template <Primitive kComparison>
 constexpr StepFunction kCompareAndSelect =
     Map<CompareAndSelectOp<kComparison>, float, float, float, float, float>;
 
+using Floats = hn::Vec<hn::ScalableTag<float>>;
+using Integers = hn::Vec<hn::ScalableTag<int32_t>>;
+
+struct DequantizedSum {
+  Floats a_scale;
+  Integers a_zero;
+  Floats b_scale;
+  Integers b_zero;
+
+  template <class V>
+  HWY_INLINE Floats operator()(V a, V b) const {
+    return Dequantize(a, a_scale, a_zero) + Dequantize(b, b_scale, b_zero);
+  }
+};
+
+struct QuantizedAddOp {
+  DequantizedSum sum;
+  Floats inverse_scale;
+  Floats zero;
+  Floats floor;
+
+  template <class D, class V>
+  HWY_INLINE V operator()(D /*d*/, V a, V b) const {
+    return Quantize<hn::TFromD<D>>(Binary<kMax>(sum(a, b), floor), inverse_scale, zero);
+  }
+};
+
+// Where no NaN can arise and the scale is positive, the floor is only a tighter lower limit.
+struct TameQuantizedAddOp {
+  DequantizedSum sum;
+  Floats inverse_scale;
+  Floats lowest;
+  Floats highest;
+  uint8_t zero;
+
+  template <class D, class V>
+  HWY_INLINE V operator()(D d, V a, V b) const {
+    const Floats steps = hn::Min(hn::Max(sum(a, b) * inverse_scale, lowest), highest);
+    const auto rounded = Narrow<uint8_t>(steps + Splat(steps, kRounder));
+    return hn::BitCast(d, rounded + Splat(rounded, zero));
+  }
+};
+
 template <class Q, bool kHasFloor>
-void QuantizedAdd(const Step& step, void* const* slots, size_t count) {
+void QuantizedAdd(const Step& step, const Pass& pass) {
   const hn::ScalableTag<float> d;
-  const Arg<Q> a(step, slots, 0);
-  const auto a_scale = Arg<float>(step, slots, 1).At(d, 0);
-  const auto a_zero = Arg<int32_t>(step, slots, 2).At(d, 0);
-  const Arg<Q> b(step, slots, 3);
-  const auto b_scale = Arg<float>(step, slots, 4).At(d, 0);
-  const auto b_zero = Arg<int32_t>(step, slots, 5).At(d, 0);
-  const auto inverse_scale = Arg<float>(step, slots, 6).At(d, 0);
-  const auto zero = hn::ConvertTo(d, Arg<int32_t>(step, slots, 7).At(d, 0));
-  const auto floor = kHasFloor ? Arg<float>(step, slots, 8).At(d, 0) : hn::Zero(d);
-  Q* result = static_cast<Q*>(slots[step.result]);
-  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
-    auto sum = Dequantize(a.At(d, i), a_scale, a_zero) + Dequantize(b.At(d, i), b_scale, b_zero);
-    if constexpr (kHasFloor) sum = Binary<kMax>(sum, floor);
-    hn::StoreU(Quantize<Q>(sum, inverse_scale, zero), hn::Rebind<Q, decltype(d)>(), result + i);
+  const Arg<Q> a(step, pass, 0);
+  const Arg<Q> b(step, pass, 3);
+  const DequantizedSum sum = {
+      Arg<float>(step, pass, 1).At(d, 0), Arg<int32_t>(step, pass, 2).At(d, 0),
+      Arg<float>(step, pass, 4).At(d, 0), Arg<int32_t>(step, pass, 5).At(d, 0)};
+  const Floats inverse_scale = Arg<float>(step, pass, 6).At(d, 0);
+  const Integers zero_point = Arg<int32_t>(step, pass, 7).At(d, 0);
+  const Floats zero = hn::ConvertTo(d, zero_point);
+  const Floats floor = kHasFloor ? Arg<float>(step, pass, 8).At(d, 0) : hn::Neg(hn::Inf(d));
+
+  const Floats scales = hn::Abs(sum.a_scale) + hn::Abs(sum.b_scale) + inverse_scale;
+  if (hn::GetLane(scales) < 0x1p64F && hn::GetLane(inverse_scale) > 0 &&
+      hn::AllTrue(d, IsNumber(floor))) {
+    const Floats lowest = hn::Max(floor * inverse_scale, hn::Set(d, hwy::LimitsMin<Q>()) - zero);
+    const Floats highest = hn::Set(d, hwy::LimitsMax<Q>()) - zero;
+    const auto zero_byte = static_cast<uint8_t>(hn::GetLane(zero_point));
+    Apply<Q, float>(TameQuantizedAddOp{sum, inverse_scale, lowest, highest, zero_byte}, step, pass,
+                    a, b);
+  } else {
+    Apply<Q, float>(QuantizedAddOp{sum, inverse_scale, zero, floor}, step, pass, a, b);
   }
 }
 

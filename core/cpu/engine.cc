@@ -23,7 +23,9 @@ constexpr int64_t kMathWorkPerByte = 8;
 
 // A reduction with few results is cut into about this many parts, whatever the thread count.
 constexpr int64_t kReductionParts = 64;
-constexpr int64_t kMinTilesPerPart = 16;
+// A part takes at least this many elements, and this many for each sum that it must merge.
+constexpr int64_t kMinPart = 32 << 10;
+constexpr int64_t kMinPartDepth = 16;
 
 int64_t WorkOf(const LoopNest& nest) {
   int64_t work = 0;
@@ -41,11 +43,11 @@ int64_t ShareStart(int64_t total, int64_t shares, int64_t index) {
   return total / shares * index + std::min(index, total % shares);
 }
 
-// The work is a list of items: tiles or, for a reduction, the parts of each box of its output.
+// The work is a list of items: strips or, for a reduction, the parts of each box of its output.
 class LoopKernel {
  public:
   LoopKernel(const LoopNest& nest, KernelResources& resources)
-      : loop_(Compile(nest)), items_(loop_.tiling.tiles()) {
+      : loop_(Compile(nest)), items_(loop_.tiling.strips()) {
     thread_bytes_ = Worker::ScratchBytes(loop_);
     if (loop_.folds != nullptr) PlanReduction();
     const int64_t work = WorkOf(nest);
@@ -82,9 +84,10 @@ class LoopKernel {
  private:
   void PlanReduction() {
     const Tiling& tiling = loop_.tiling;
-    const int64_t boxes = tiling.tiles() / tiling.reduced_tiles();
-    parts_ = std::clamp<int64_t>(tiling.reduced_tiles() / kMinTilesPerPart, 1,
-                                 DivideUp(kReductionParts, boxes));
+    const int64_t boxes = tiling.strips() / tiling.reduced_strips();
+    const int64_t least = std::max(kMinPart, kMinPartDepth * Accumulator::MaxSums(tiling));
+    parts_ = std::clamp<int64_t>(tiling.reduced_strips() / DivideUp(least, tiling.strip_capacity()),
+                                 1, DivideUp(kReductionParts, boxes));
     items_ = boxes * parts_;
     thread_bytes_ += Accumulator::ScratchBytes(loop_);
     if (parts_ > 1) partial_bytes_ = Accumulator::MaxResults(tiling) * loop_.outputs.back().size;
@@ -102,25 +105,25 @@ class LoopKernel {
 
   void RunItems(const KernelCall& call, int thread, int64_t begin, int64_t end) const {
     if (loop_.folds != nullptr) return ReduceItems(call, ScratchOf(call, thread), begin, end);
-    Tile tile;
-    loop_.tiling.Seek(tile, begin);
-    Worker(loop_, call, ScratchOf(call, thread), nullptr).Run(tile, end - begin);
+    Tile strip;
+    loop_.tiling.Seek(strip, begin);
+    Worker(loop_, call, ScratchOf(call, thread), nullptr).Run(strip, end - begin);
   }
 
   void ReduceItems(const KernelCall& call, std::byte* scratch, int64_t begin, int64_t end) const {
-    const int64_t box_tiles = loop_.tiling.reduced_tiles();
+    const int64_t box_strips = loop_.tiling.reduced_strips();
     Accumulator accumulator(loop_, scratch + Worker::ScratchBytes(loop_));
     Worker worker(loop_, call, scratch, &accumulator);
-    Tile tile;
-    loop_.tiling.Seek(tile,
-                      begin / parts_ * box_tiles + ShareStart(box_tiles, parts_, begin % parts_));
-    for (int64_t item = begin; item < end; ++item, loop_.tiling.Advance(tile)) {
-      accumulator.Start(tile);
+    Tile strip;
+    loop_.tiling.Seek(strip,
+                      begin / parts_ * box_strips + ShareStart(box_strips, parts_, begin % parts_));
+    for (int64_t item = begin; item < end; ++item, loop_.tiling.Advance(strip)) {
+      accumulator.Start(strip);
       if (parts_ == 1) {
-        worker.Run(tile, box_tiles);
-        accumulator.Store(tile, accumulator.Finish(), ReducedOutput(call));
+        worker.Run(strip, box_strips);
+        accumulator.Store(strip, accumulator.Finish(), ReducedOutput(call));
       } else {
-        worker.Run(tile, box_tiles / parts_ + (item % parts_ < box_tiles % parts_ ? 1 : 0));
+        worker.Run(strip, box_strips / parts_ + (item % parts_ < box_strips % parts_ ? 1 : 0));
         std::memcpy(PartialOf(call, item), accumulator.Finish(), partial_bytes_);
       }
     }
@@ -129,9 +132,9 @@ class LoopKernel {
   void MergeParts(const KernelCall& call, int thread, int team) const {
     Accumulator accumulator(loop_, ScratchOf(call, thread) + Worker::ScratchBytes(loop_));
     for (int64_t box = thread; box < items_ / parts_; box += team) {
-      Tile tile;
-      loop_.tiling.Seek(tile, box * loop_.tiling.reduced_tiles());
-      accumulator.Store(tile, accumulator.Merge(PartialOf(call, box * parts_), parts_),
+      Tile strip;
+      loop_.tiling.Seek(strip, box * loop_.tiling.reduced_strips());
+      accumulator.Store(strip, accumulator.Merge(PartialOf(call, box * parts_), parts_),
                         ReducedOutput(call));
     }
   }

@@ -27,10 +27,18 @@ class Folder {
     }
   }
 
-  static void Combine(void* to, const void* from, int64_t count) {
-    const int64_t body = count - count % kWhole;
-    CombineRange(Whole(), static_cast<T*>(to), static_cast<const T*>(from), 0, body);
-    CombineRange(Tag<1>(), static_cast<T*>(to), static_cast<const T*>(from), body, count);
+  static void Combine(void* to, const void* from, int64_t count, const Lookaheads& ahead) {
+    T* sums = static_cast<T*>(to);
+    const T* values = static_cast<const T*>(from);
+    int64_t i = 0;
+    if (ahead[0].address != nullptr) {
+      for (Prefetcher<Whole> prefetcher(ahead); i + kWhole <= count; i += kWhole) {
+        prefetcher.Next();
+        FoldInto(Whole(), sums + i, values + i);
+      }
+    }
+    for (; i + kWhole <= count; i += kWhole) FoldInto(Whole(), sums + i, values + i);
+    for (; i < count; ++i) FoldInto(Tag<1>(), sums + i, values + i);
   }
 
   static void FoldRows(void* result, const void* values, int64_t rows, int64_t columns) {
@@ -49,7 +57,7 @@ class Folder {
       T* from = static_cast<T*>(values) + plane * rows * columns;
       int64_t left = rows;
       for (; left > kMaxRun / 2; left -= left / 2) {
-        Combine(from, from + (left - left / 2) * columns, left / 2 * columns);
+        Combine(from, from + (left - left / 2) * columns, left / 2 * columns, {});
       }
       FoldEachColumn<kWhole>(static_cast<T*>(result) + plane * columns, from, left, columns);
     }
@@ -78,10 +86,8 @@ class Folder {
   }
 
   template <class D>
-  static HWY_INLINE void CombineRange(D d, T* to, const T* from, int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; i += hn::Lanes(d)) {
-      hn::StoreU(Fold(hn::LoadU(d, to + i), hn::LoadU(d, from + i)), d, to + i);
-    }
+  static HWY_INLINE void FoldInto(D d, T* to, const T* from) {
+    hn::StoreU(Fold(hn::LoadU(d, to), hn::LoadU(d, from)), d, to);
   }
 
   static void FoldPairs(T* to, const T* from, int64_t pairs) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "doppio/core/cpu/step.h"
 #include "doppio/core/dtype.h"
 #include "doppio/core/loop/loop_nest.h"
 
@@ -12,7 +13,7 @@ struct Folds {
   // Stores the value that changes no result, and may write a granule past it.
   void (*clear)(void* to, int64_t count);
   // Folds from[i] into to[i].
-  void (*combine)(void* to, const void* from, int64_t count);
+  void (*combine)(void* to, const void* from, int64_t count, const Lookaheads& ahead);
   // [rows, columns] to [rows]. `to` has room for half of `from`, and a granule more.
   void (*fold_rows)(void* to, const void* from, int64_t rows, int64_t columns);
   // [planes, rows, columns] to [planes, columns]. It overwrites `from`.

@@ -1,5 +1,6 @@
 // Steps for roots, rounding and transcendental functions.
 
+#include <array>
 #include <cmath>
 
 #include "doppio/core/cpu/instruction_sets.h"
@@ -8,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "doppio/core/cpu/math.cc"
 #include <hwy/foreach_target.h>
 
+#include "doppio/core/cpu/float_math-inl.h"
 #include "doppio/core/cpu/sleef-inl.h"
 #include "doppio/core/cpu/vectors-inl.h"
 
@@ -33,25 +35,42 @@ HWY_INLINE V Exact(V x) {
   return hn::Sqrt(x);
 }
 
-// SLEEF's sinh and cosh overflow where exp does, which is too early.
-template <Primitive kPrimitive, class V>
-HWY_INLINE V Hyperbolic(V x) {
-  const V result = kPrimitive == kSinh ? sleef::Sinh(x) : sleef::Cosh(x);
-  const auto large = hn::Lt(Splat(x, sizeof(hn::TFromV<V>) == 4 ? 88 : 709), hn::Abs(x));
-  if (hn::AllFalse(hn::DFromV<V>(), large)) return result;
-  const V root = sleef::Exp(hn::Abs(x) * Splat(x, 0.5));
-  const V magnitude = root * Splat(x, 0.5) * root;
-  return hn::IfThenElse(large, kPrimitive == kSinh ? hn::CopySign(magnitude, x) : magnitude,
-                        result);
+template <Primitive kPrimitive>
+double FromLibm(double x, double y) {
+  if constexpr (kPrimitive == kExp) return std::exp(x);
+  if constexpr (kPrimitive == kExpm1) return std::expm1(x);
+  if constexpr (kPrimitive == kLog1p) return std::log1p(x);
+  if constexpr (kPrimitive == kSinh) return std::sinh(x);
+  if constexpr (kPrimitive == kCosh) return std::cosh(x);
+  return std::pow(x, y);
 }
 
-// SLEEF's log1p overflows near the largest float.
 template <class V>
-HWY_INLINE V Log1p(V x) {
-  const V result = sleef::Log1p(x);
-  const auto large = hn::Lt(Splat(x, 0x1p100), x);
-  if (hn::AllFalse(hn::DFromV<V>(), large)) return result;
-  return hn::IfThenElse(large, sleef::Log(x), result);
+HWY_NOINLINE V Recompute(V result, V doubtful, V x, V y, double (*function)(double, double)) {
+  using T = hn::TFromV<V>;
+  const hn::DFromV<V> d;
+  std::array<std::array<T, HWY_LANES(T)>, 4> lanes;
+  auto& [results, flags, xs, ys] = lanes;
+  hn::StoreU(result, d, results.data());
+  hn::StoreU(doubtful, d, flags.data());
+  hn::StoreU(x, d, xs.data());
+  hn::StoreU(y, d, ys.data());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (flags[i] != 0) results[i] = static_cast<T>(function(xs[i], ys[i]));
+  }
+  return hn::LoadU(d, results.data());
+}
+
+// Some of SLEEF 3.5's functions overflow too early, and its pow goes wrong for huge exponents. The
+// C library decides those few lanes.
+template <Primitive kPrimitive, class V>
+HWY_INLINE V Checked(V result, V x, V y) {
+  const V largest = Splat(x, hwy::HighestValue<hn::TFromV<V>>());
+  auto doubtful = hn::AndNot(hn::Le(hn::Abs(result), largest), hn::Le(hn::Abs(x), largest));
+  if constexpr (kPrimitive == kPow)
+    doubtful = hn::Or(doubtful, hn::Lt(Splat(y, 0x1p16), hn::Abs(y)));
+  if (hn::AllFalse(hn::DFromV<V>(), doubtful)) return result;
+  return Recompute(result, hn::IfThenElseZero(doubtful, largest), x, y, FromLibm<kPrimitive>);
 }
 
 template <Primitive kPrimitive>
@@ -59,17 +78,24 @@ struct MathOp {
   template <class D, class V>
   HWY_INLINE V operator()(D /*d*/, V x) const {
     if constexpr (kPrimitive <= kRound) return Exact<kPrimitive>(x);
-    if constexpr (kPrimitive == kExp) return sleef::Exp(x);
-    if constexpr (kPrimitive == kExpm1) return sleef::Expm1(x);
+    if constexpr (std::is_same_v<hn::TFromD<D>, float>) {
+      if constexpr (kPrimitive == kExp) return float_math::Exp(x);
+      if constexpr (kPrimitive == kLog) return float_math::Log(x);
+      if constexpr (kPrimitive == kTanh) return float_math::Tanh(x);
+      if constexpr (kPrimitive == kErf) return float_math::Erf(x);
+    }
+    if constexpr (kPrimitive == kExp) return Checked<kExp>(sleef::Exp(x), x, x);
+    if constexpr (kPrimitive == kExpm1) return Checked<kExpm1>(sleef::Expm1(x), x, x);
     if constexpr (kPrimitive == kLog) return sleef::Log(x);
-    if constexpr (kPrimitive == kLog1p) return Log1p(x);
+    if constexpr (kPrimitive == kLog1p) return Checked<kLog1p>(sleef::Log1p(x), x, x);
     if constexpr (kPrimitive == kSin) return sleef::Sin(x);
     if constexpr (kPrimitive == kCos) return sleef::Cos(x);
     if constexpr (kPrimitive == kTan) return sleef::Tan(x);
     if constexpr (kPrimitive == kAsin) return sleef::Asin(x);
     if constexpr (kPrimitive == kAcos) return sleef::Acos(x);
     if constexpr (kPrimitive == kAtan) return sleef::Atan(x);
-    if constexpr (kPrimitive == kSinh || kPrimitive == kCosh) return Hyperbolic<kPrimitive>(x);
+    if constexpr (kPrimitive == kSinh) return Checked<kSinh>(sleef::Sinh(x), x, x);
+    if constexpr (kPrimitive == kCosh) return Checked<kCosh>(sleef::Cosh(x), x, x);
     if constexpr (kPrimitive == kTanh) return sleef::Tanh(x);
     if constexpr (kPrimitive == kErf) return sleef::Erf(x);
     if constexpr (kPrimitive == kCbrt) return sleef::Cbrt(x);
@@ -77,7 +103,7 @@ struct MathOp {
 
   template <class D, class V>
   HWY_INLINE V operator()(D /*d*/, V base, V exponent) const {
-    return sleef::Pow(base, exponent);
+    return Checked<kPow>(sleef::Pow(base, exponent), base, exponent);
   }
 };
 

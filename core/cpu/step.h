@@ -16,14 +16,28 @@ inline constexpr int64_t kGranule = 64;
 constexpr int64_t DivideUp(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
 constexpr int64_t RoundUp(int64_t n, int64_t unit) { return DivideUp(n, unit) * unit; }
 
-// A slot holds the address of a value's elements in the current tile. This one is the status word.
-inline constexpr int32_t kStatusSlot = 0;
+// Memory to prefetch bit by bit during a pass, so that it arrives while the core computes.
+struct Lookahead {
+  const std::byte* address = nullptr;  // Null for none.
+  size_t bytes_per_granule = 0;        // How far to go for every kGranule elements.
+};
+using Lookaheads = std::array<Lookahead, 2>;
+
+// One step's run over one tile.
+struct Pass {
+  void* const* slots;  // The address of each value's elements in this tile.
+  int32_t* status;
+  size_t count = 0;
+  bool streams = false;  // The result is aligned to a granule, and should bypass the cache.
+  Lookaheads ahead{};
+};
+
 inline constexpr size_t kMaxStepArgs = 9;
 
 struct Step;
-using StepFunction = void (*)(const Step& step, void* const* slots, size_t count);
+using StepFunction = void (*)(const Step& step, const Pass& pass);
 
-// One pass over a tile.
+// A primitive or compound, with the slots of its arguments and result.
 struct Step {
   StepFunction function = nullptr;
   uint64_t immediate = 0;

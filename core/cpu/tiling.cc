@@ -19,6 +19,11 @@ constexpr int64_t kMinMaskedRow = 1024;
 // How far a tile reaches along a transposed tensor's own rows.
 constexpr int64_t kTransposedBlock = 32;
 
+// The limits of a strip: its elements, its sums so far, and the tiles that feed one of those.
+constexpr int64_t kMaxStrip = 64 << 10;
+constexpr int64_t kMaxStripSums = 4096;
+constexpr int64_t kMaxStripDepth = 4;
+
 bool IsScalar(const Access& access) {
   return std::ranges::all_of(access.strides, [](int64_t stride) { return stride == 0; });
 }
@@ -51,7 +56,11 @@ int64_t TileLimit(const LoopNest& nest) {
   int64_t bytes = PeakTemporaryBytes(nest.program);
   for (const Access& input : nest.inputs) bytes += IsScalar(input) ? 0 : SizeOf(input.dtype);
   for (const Access& output : nest.outputs) bytes += SizeOf(output.dtype);
-  return std::clamp(kTileBytes / bytes / kGranule * kGranule, kMinTile, kMaxTile);
+  // A tile whose rows are reduced feeds few sums.
+  const Access& last = nest.outputs.back();
+  if (nest.reduction != Reduction::kNone && last.strides.back() == 0) bytes -= SizeOf(last.dtype);
+  return std::clamp(kTileBytes / std::max<int64_t>(bytes, 1) / kGranule * kGranule, kMinTile,
+                    kMaxTile);
 }
 
 // An outer dimension along which some tensor is contiguous, if it leaps along the last; else -1.
@@ -86,9 +95,11 @@ Tiling::Tiling(const LoopNest& nest) : rank_(static_cast<int>(nest.sizes.size())
   dimensions_.reserve(rank_);
   for (int d = 0; d < rank_; ++d) {
     const bool reduced = nest.reduction != Reduction::kNone && nest.outputs.back().strides[d] == 0;
-    dimensions_.push_back({nest.sizes[d], 1, reduced});
+    dimensions_.push_back({nest.sizes[d], 1, 1, reduced});
   }
   ChooseBlocks(nest);
+  while (outermost_ < last() && dimensions_[outermost_].block == 1) ++outermost_;
+  ChooseSpans();
 
   int placed = 0;
   for (const bool reduced : {true, false}) {
@@ -96,12 +107,12 @@ Tiling::Tiling(const LoopNest& nest) : rank_(static_cast<int>(nest.sizes.size())
       if (dimensions_[d].reduced == reduced) order_[placed++] = static_cast<uint8_t>(d);
     }
   }
-  for (const auto& [size, block, reduced] : dimensions_) {
+  for (const auto& [size, block, span, reduced] : dimensions_) {
     capacity_ *= block;
-    tiles_ *= DivideUp(size, block);
-    if (reduced) reduced_tiles_ *= DivideUp(size, block);
+    strip_capacity_ *= span;
+    strips_ *= DivideUp(size, span);
+    if (reduced) reduced_strips_ *= DivideUp(size, span);
   }
-  while (outermost_ < last() && dimensions_[outermost_].block == 1) ++outermost_;
 }
 
 void Tiling::ChooseBlocks(const LoopNest& nest) {
@@ -113,50 +124,91 @@ void Tiling::ChooseBlocks(const LoopNest& nest) {
   int64_t inner = 1;
   bool is_cut = false;
   for (int d = last(); d >= 0; --d) {
-    auto& [size, block, reduced] = dimensions_[d];
+    auto& [size, block, span, reduced] = dimensions_[d];
     if (is_cut && d != transposed) continue;
     block = BlockFor(size, limit / inner / (d > transposed ? reserved : 1), inner);
     // A short tile must fill the start of the accumulator, with no gaps.
     if (reduced && d > transposed && transposed >= 0 && d != last() && size % block != 0) block = 1;
+    span = block;
     inner *= block;
     is_cut = is_cut || block < size || wants_rows;
   }
 }
 
+// Summing columns one tile wide, or channels one at a time, would defeat the hardware's prefetcher.
+void Tiling::ChooseSpans() {
+  swept_ = last();
+  int64_t elements = 1;
+  int64_t sums = 1;
+  int64_t depth = 1;
+  int d = last();
+  for (; d > 0 && (dimensions_[d].reduced || dimensions_[d].block == dimensions_[d].size); --d) {
+    elements *= dimensions_[d].size;
+    if (d < last() || !dimensions_[d].reduced) sums *= dimensions_[d].block;
+    depth *= DivideUp(dimensions_[d].size, dimensions_[d].block);
+  }
+  if (d == 0 || d > outermost_ || !dimensions_[d - 1].reduced || depth > kMaxStripDepth) return;
+  Dimension& kept = dimensions_[d];
+  const int64_t tiles = DivideUp(std::min(kMaxStrip / elements, kMaxStripSums / sums), kept.block);
+  if (tiles < 2) return;
+  kept.span = std::min(kept.size, tiles * kept.block);
+  for (swept_ = d++; d < rank_; ++d) dimensions_[d].span = dimensions_[d].size;
+}
+
 int Tiling::fastest() const {
+  for (int d = last(); d >= 0; --d) {
+    if (dimensions_[d].block < dimensions_[d].span) return d;
+  }
   for (int i = 0; i < rank_; ++i) {
     if (dimensions_[order_[i]].block < dimensions_[order_[i]].size) return order_[i];
   }
   return last();
 }
 
-void Tiling::Seek(Tile& tile, int64_t number) const {
+void Tiling::Seek(Tile& strip, int64_t number) const {
   for (int i = 0; i < rank_; ++i) {
     const Dimension& dimension = dimensions_[order_[i]];
-    tile.origin[order_[i]] = 0;
+    strip.origin[order_[i]] = 0;
     if (number == 0) continue;
-    const int64_t blocks = DivideUp(dimension.size, dimension.block);
-    tile.origin[order_[i]] = number % blocks * dimension.block;
-    number /= blocks;
+    const int64_t spans = DivideUp(dimension.size, dimension.span);
+    strip.origin[order_[i]] = number % spans * dimension.span;
+    number /= spans;
   }
-  SetExtents(tile);
+  SetExtents(strip, &Dimension::span);
 }
 
-void Tiling::Advance(Tile& tile) const {
+void Tiling::Advance(Tile& strip) const {
   for (int i = 0; i < rank_; ++i) {
     const int d = order_[i];
-    tile.origin[d] += dimensions_[d].block;
-    if (tile.origin[d] < dimensions_[d].size) break;
-    tile.origin[d] = 0;
+    strip.origin[d] += dimensions_[d].span;
+    if (strip.origin[d] < dimensions_[d].size) break;
+    strip.origin[d] = 0;
   }
-  SetExtents(tile);
+  SetExtents(strip, &Dimension::span);
 }
 
-void Tiling::SetExtents(Tile& tile) const {
-  tile.count = 1;
+void Tiling::FirstTile(const Tile& strip, Tile& tile) const {
+  std::copy_n(strip.origin.begin(), rank_, tile.origin.begin());
+  SetExtents(tile, &Dimension::block);
+}
+
+bool Tiling::NextTile(const Tile& strip, Tile& tile) const {
+  for (int d = last(); d >= swept_; --d) {
+    tile.origin[d] += dimensions_[d].block;
+    if (tile.origin[d] < strip.origin[d] + strip.extent[d]) {
+      SetExtents(tile, &Dimension::block);
+      return true;
+    }
+    tile.origin[d] = strip.origin[d];
+  }
+  return false;
+}
+
+void Tiling::SetExtents(Tile& box, int64_t Dimension::* step) const {
+  box.count = 1;
   for (int d = 0; d < rank_; ++d) {
-    tile.extent[d] = std::min(dimensions_[d].block, dimensions_[d].size - tile.origin[d]);
-    tile.count *= tile.extent[d];
+    box.extent[d] = std::min(dimensions_[d].*step, dimensions_[d].size - box.origin[d]);
+    box.count *= box.extent[d];
   }
 }
 

@@ -18,13 +18,15 @@ struct Tile {
   Coordinates extent;
 };
 
-// Cuts a loop into tiles whose buffers fit the first-level cache. Tiles that feed the same elements
-// of a reduction have consecutive numbers.
+// Cuts a loop into tiles whose buffers fit the first-level cache, and groups them into strips.
+// Strips that feed the same elements of a reduction have consecutive numbers. A strip is one tile,
+// unless that order would then leap through memory.
 class Tiling {
  public:
   struct Dimension {
     int64_t size;
     int64_t block;  // A tile's extent, except at the far edge.
+    int64_t span;   // The same of a strip.
     bool reduced;
   };
 
@@ -39,24 +41,36 @@ class Tiling {
   // The dimension along which the next tile usually lies.
   int fastest() const;
 
-  int64_t capacity() const { return capacity_; }
-  int64_t tiles() const { return tiles_; }
-  // How many tiles feed each element of the reduction.
-  int64_t reduced_tiles() const { return reduced_tiles_; }
+  // The kept dimension along which a strip has several tiles, or the last one if there is none.
+  int swept() const { return swept_; }
+  bool has_long_strips() const { return strip_capacity_ > capacity_; }
 
-  void Seek(Tile& tile, int64_t number) const;
-  void Advance(Tile& tile) const;
+  // The most elements of a tile, and of a strip.
+  int64_t capacity() const { return capacity_; }
+  int64_t strip_capacity() const { return strip_capacity_; }
+  int64_t strips() const { return strips_; }
+  // How many strips feed each element of the reduction.
+  int64_t reduced_strips() const { return reduced_strips_; }
+
+  void Seek(Tile& strip, int64_t number) const;
+  void Advance(Tile& strip) const;
+  void FirstTile(const Tile& strip, Tile& tile) const;
+  // Returns false after the strip's last tile.
+  bool NextTile(const Tile& strip, Tile& tile) const;
 
  private:
   void ChooseBlocks(const LoopNest& nest);
-  void SetExtents(Tile& tile) const;
+  void ChooseSpans();
+  void SetExtents(Tile& box, int64_t Dimension::* step) const;
 
   std::vector<Dimension> dimensions_;
   int rank_;
   int outermost_ = 0;
+  int swept_ = 0;
   int64_t capacity_ = 1;
-  int64_t tiles_ = 1;
-  int64_t reduced_tiles_ = 1;
+  int64_t strip_capacity_ = 1;
+  int64_t strips_ = 1;
+  int64_t reduced_strips_ = 1;
   std::array<uint8_t, kMaxRank> order_{};  // From the dimension that moves fastest.
 };
 

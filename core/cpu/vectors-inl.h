@@ -181,8 +181,8 @@ HWY_INLINE V Dequantize(Q q, V scale, I zero_point) {
 template <class T>
 class Arg {
  public:
-  HWY_INLINE Arg(const Step& step, void* const* slots, size_t index)
-      : data_(static_cast<const T*>(slots[step.args[index]])),
+  HWY_INLINE Arg(const Step& step, const Pass& pass, size_t index)
+      : data_(static_cast<const T*>(pass.slots[step.args[index]])),
         index_mask_(size_t{(step.uniform_args >> index) & 1U} - 1) {}
 
   template <class D>
@@ -195,26 +195,62 @@ class Arg {
   size_t index_mask_;
 };
 
+// Each call of Next covers one vector with the lanes of D.
+template <class D>
+class Prefetcher {
+ public:
+  explicit HWY_INLINE Prefetcher(const Lookaheads& ahead) : ahead_(ahead) {}
+
+  HWY_INLINE void Next() {
+    Advance(ahead_[0]);
+    Advance(ahead_[1]);
+  }
+
+ private:
+  static HWY_INLINE void Advance(Lookahead& ahead) {
+    if (ahead.address == nullptr) return;
+    __builtin_prefetch(ahead.address, /*rw=*/0, /*locality=*/3);
+    ahead.address += ahead.bytes_per_granule * hn::MaxLanes(D()) / kGranule;
+  }
+
+  Lookaheads ahead_;
+};
+
 // `Inner` is the widest type that `op` uses on the way.
 template <class Out, class Inner = Out, class Op, class... In>
-HWY_INLINE void Apply(const Op& op, void* result, size_t count, const Arg<In>... args) {
+HWY_INLINE void Apply(const Op& op, const Step& step, const Pass& pass, const Arg<In>... args) {
   constexpr size_t kWidest = std::max({sizeof(Out), sizeof(Inner), sizeof(In)...});
-  const hn::Rebind<Out, hn::ScalableTag<hwy::UnsignedFromSize<kWidest>>> d;
+  using D = hn::Rebind<Out, hn::ScalableTag<hwy::UnsignedFromSize<kWidest>>>;
+  const D d;
+  Out* result = static_cast<Out*>(pass.slots[step.result]);
+  const size_t count = pass.count;
+  // Non-temporal stores have no narrower form.
+  if constexpr (hn::MaxLanes(D()) * sizeof(Out) >= 16) {
+    if (const bool streams = pass.streams; streams || pass.ahead[0].address != nullptr) {
+      Prefetcher<D> prefetcher(pass.ahead);
+      for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+        prefetcher.Next();
+        const auto v = op(d, args.At(d, i)...);
+        streams ? hn::Stream(v, d, result + i) : hn::StoreU(v, d, result + i);
+      }
+      return;
+    }
+  }
   for (size_t i = 0; i < count; i += hn::Lanes(d)) {
-    hn::StoreU(op(d, args.At(d, i)...), d, static_cast<Out*>(result) + i);
+    hn::StoreU(op(d, args.At(d, i)...), d, result + i);
   }
 }
 
 template <class Op, class Out, class... In, size_t... kIndex>
-HWY_INLINE void MapArgs(const Step& step, void* const* slots, size_t count,
+HWY_INLINE void MapArgs(const Step& step, const Pass& pass,
                         std::index_sequence<kIndex...> /*indices*/) {
-  Apply<Out>(Op(), slots[step.result], count, Arg<In>(step, slots, kIndex)...);
+  Apply<Out>(Op(), step, pass, Arg<In>(step, pass, kIndex)...);
 }
 
 // The step that stores Op()(tag of Out, vectors of In...).
 template <class Op, class Out, class... In>
-void Map(const Step& step, void* const* slots, size_t count) {
-  MapArgs<Op, Out, In...>(step, slots, count, std::index_sequence_for<In...>());
+void Map(const Step& step, const Pass& pass) {
+  MapArgs<Op, Out, In...>(step, pass, std::index_sequence_for<In...>());
 }
 
 }  // namespace doppio::cpu::HWY_NAMESPACE

@@ -9,6 +9,10 @@ namespace {
 // A ragged row is copied to and from buffers. From this length on it is cheaper to cut off its end.
 constexpr int64_t kMinCutRow = 256;
 
+int64_t BytesToGranule(const void* address) {
+  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kGranule);
+}
+
 // Bypassing the cache gains nothing for lines that were just read.
 bool WritesInPlace(const CompiledLoop& loop, const KernelCall& call) {
   void* const* inputs_end = call.inputs + loop.inputs.size();
@@ -36,28 +40,38 @@ Worker::Worker(const CompiledLoop& loop, const KernelCall& call, std::byte* scra
     slots_[slot] = Buffer(slot);
     contents_[slot].count = 0;
   }
-  slots_[kStatusSlot] = call.status;
+
   for (const Source& source : loop.prologue.sources) {
     loop.moves->splat(slots_[source.slot], call.inputs[source.index],
                       loop.inputs[source.index].size);
   }
-  for (const Step& step : loop.prologue.steps) step.function(step, slots_, step.uniform_count);
+  for (const Step& step : loop.prologue.steps) {
+    step.function(step, {slots_, call.status, step.uniform_count});
+  }
 }
 
 Worker::~Worker() {
   if (streams_) loop_.moves->finish_streams();
 }
 
-void Worker::Run(Tile& tile, int64_t count) {
-  const bool may_cut = loop_.tiling.is_rows() && loop_.tiling.capacity() >= kMinCutRow;
-  while (true) {
-    may_cut ? RunRow(tile) : RunPiece(tile);
+void Worker::Run(Tile& strip, int64_t count) {
+  const Tiling& tiling = loop_.tiling;
+  for (;; tiling.Advance(strip)) {
+    if (tiling.has_long_strips()) {
+      Tile tile;
+      tiling.FirstTile(strip, tile);
+      do RunTile(tile);
+      while (tiling.NextTile(strip, tile));
+    } else {
+      RunTile(strip);
+    }
+    if (accumulator_ != nullptr) accumulator_->EndStrip();
     if (--count == 0) return;
-    loop_.tiling.Advance(tile);
   }
 }
 
-void Worker::RunRow(Tile& tile) {
+void Worker::RunTile(Tile& tile) {
+  if (!loop_.tiling.is_rows() || tile.count < kMinCutRow) return RunPiece(tile);
   const int last = loop_.tiling.last();
   const int64_t begin = tile.origin[last];
   const int64_t end = begin + tile.count;
@@ -74,6 +88,11 @@ void Worker::RunRow(Tile& tile) {
 // Whole granules up to the next edge of a mask, or the one that holds the edge, or the ragged end.
 int64_t Worker::PieceLength(const Tile& rest) const {
   if (rest.count <= kGranule) return rest.count;
+  if (streams_ && accumulator_ == nullptr) {
+    // Only an aligned piece can be streamed as it is computed. A sum must not depend on addresses.
+    const int64_t head = BytesToGranule(OutputAt(0, rest)) / loop_.outputs[0].size;
+    if (head > 0 && loop_.outputs[0].layout == Layout::kDense) return head;
+  }
   int64_t length = rest.count;
   for (const int32_t mask : loop_.masks) {
     const Operand& affine = loop_.affines[mask];
@@ -105,51 +124,46 @@ void Worker::RunPiece(const Tile& piece) {
   for (const Source& source : routine.sources) {
     source.primitive == Primitive::kLoad ? BindInput(source, piece) : BindAffine(source, piece);
   }
-  const auto is_direct = [&](size_t output) {
-    const Operand& operand = loop_.outputs[output];
-    return routine.sinks[output].is_direct && !streams_ && operand.layout == Layout::kDense &&
-           piece.count * operand.size % kGranule == 0;
-  };
   for (size_t output = 0; output < routine.sinks.size(); ++output) {
-    if (is_direct(output)) slots_[routine.sinks[output].slot] = OutputAt(output, piece);
+    const Sink& sink = routine.sinks[output];
+    if (IsDirect(sink, output, piece)) slots_[sink.slot] = OutputAt(output, piece);
   }
-  RunSteps(routine, piece);
-  if (routine.reduced_slot >= 0) accumulator_->Add(piece, slots_[routine.reduced_slot]);
+  const bool prefetches = !routine.prefetches.empty();
+  Pass pass = {slots_, call_.status};
+  for (size_t i = 0; i < routine.steps.size(); ++i) {
+    const Step& step = routine.steps[i];
+    pass.count = step.uniform_count != 0 ? step.uniform_count : piece.count;
+    pass.streams = streams_ && slots_[step.result] != Buffer(step.result);
+    if (prefetches) Aim(pass.ahead, &routine.prefetches[2 * i], piece.count);
+    step.function(step, pass);
+  }
+  if (routine.reduced_slot >= 0) {
+    if (prefetches) Aim(pass.ahead, &routine.prefetches[2 * routine.steps.size()], piece.count);
+    accumulator_->Add(piece, slots_[routine.reduced_slot], pass.ahead);
+  }
   for (size_t output = 0; output < routine.sinks.size(); ++output) {
-    const int32_t slot = routine.sinks[output].slot;
-    if (is_direct(output)) {
-      slots_[slot] = Buffer(slot);
+    const Sink& sink = routine.sinks[output];
+    if (sink.is_direct && slots_[sink.slot] != Buffer(sink.slot)) {
+      slots_[sink.slot] = Buffer(sink.slot);
     } else {
-      Store(output, static_cast<const std::byte*>(slots_[slot]), piece);
+      Store(output, static_cast<const std::byte*>(slots_[sink.slot]), piece);
     }
   }
 }
 
-// A share of a later tile is prefetched before each step, so that memory works while steps do.
-void Worker::RunSteps(const Routine& routine, const Tile& piece) {
-  const int64_t steps = std::ssize(routine.steps);
-  const bool prefetches = loop_.prefetch_distance != 0 && steps > 1;
-  const int64_t share = prefetches ? DivideUp(piece.count, steps) : 0;
-  int64_t prefetched = 0;
-  for (const Step& step : routine.steps) {
-    if (prefetches) {
-      Prefetch(routine, prefetched, std::min(prefetched + share, piece.count));
-      prefetched += share;
-    }
-    step.function(step, slots_, step.uniform_count != 0 ? step.uniform_count : piece.count);
-  }
+bool Worker::IsDirect(const Sink& sink, size_t output, const Tile& piece) const {
+  const Operand& operand = loop_.outputs[output];
+  if (!sink.is_direct || operand.layout != Layout::kDense) return false;
+  if (piece.count * operand.size % kGranule != 0) return false;
+  return !streams_ || (!sink.is_read_again && BytesToGranule(OutputAt(output, piece)) == 0);
 }
 
-void Worker::Prefetch(const Routine& routine, int64_t begin, int64_t end) const {
-  for (const Source& source : routine.sources) {
-    if (source.primitive != Primitive::kLoad) continue;
-    const Operand& input = loop_.inputs[source.index];
-    const int64_t ahead = input.strides[loop_.prefetch_dimension] * loop_.prefetch_distance;
-    if (input.layout != Layout::kDense || ahead == 0) continue;
-    const auto* later = static_cast<const std::byte*>(slots_[source.slot]) + ahead * input.size;
-    for (int64_t i = RoundUp(begin * input.size, kGranule); i < end * input.size; i += kGranule) {
-      __builtin_prefetch(later + i, /*rw=*/0, /*locality=*/2);
-    }
+void Worker::Aim(Lookaheads& ahead, const Prefetch* prefetches, int64_t count) const {
+  for (Lookahead& lookahead : ahead) {
+    const auto& [slot, rate, share, distance] = *prefetches++;
+    const int64_t offset = distance + share * rate * count / kGranule;
+    lookahead.address = slot < 0 ? nullptr : static_cast<const std::byte*>(slots_[slot]) + offset;
+    lookahead.bytes_per_granule = rate;
   }
 }
 

@@ -21,8 +21,8 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  // Runs `count` tiles, starting with `tile`, which it leaves at the last of them.
-  void Run(Tile& tile, int64_t count);
+  // Runs `count` strips, starting with `strip`, which it leaves at the last of them.
+  void Run(Tile& strip, int64_t count);
 
  private:
   // Tells which elements a source's buffer holds.
@@ -36,12 +36,12 @@ class Worker {
   std::byte* Buffer(int32_t slot) const { return buffers_ + loop_.buffer_offsets[slot]; }
   std::byte* OutputAt(size_t output, const Tile& piece) const;
 
-  void RunRow(Tile& tile);
+  void RunTile(Tile& tile);
   int64_t PieceLength(const Tile& rest) const;
   const Routine& RoutineFor(const Tile& piece) const;
   void RunPiece(const Tile& piece);
-  void RunSteps(const Routine& routine, const Tile& piece);
-  void Prefetch(const Routine& routine, int64_t begin, int64_t end) const;
+  bool IsDirect(const Sink& sink, size_t output, const Tile& piece) const;
+  void Aim(Lookaheads& ahead, const Prefetch* prefetches, int64_t count) const;
   void BindInput(const Source& source, const Tile& piece);
   void BindAffine(const Source& source, const Tile& piece);
   bool Holds(int32_t slot, int64_t offset, const Tile& piece);

@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <iostream>
 #include <memory>
 
 #include "doppio/core/backend.h"
@@ -20,7 +22,7 @@ namespace {
 using enum DType;
 using enum Primitive;
 
-constexpr double kMaxUlps = 2.5;
+constexpr double kMaxUlps = 2;
 
 class Resources : public KernelResources {
  public:
@@ -101,6 +103,32 @@ TEST(CpuEngine, EachPrimitiveMatchesTheReference) {
   for (const LoopCase& loop : PrimitiveCases(4001)) Check(loop);
 }
 
+// Sweeps the float32 functions that are not SLEEF's, and prints the errors that the docs state.
+TEST(CpuEngine, OwnFunctionsAreAccurateThroughout) {
+  constexpr uint64_t kStride = 4099;
+  std::vector<float> x;
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += kStride) x.push_back(FromBits<float>(bits));
+  std::vector<float> y(x.size());
+  for (const auto& [primitive, name] :
+       {std::pair{kExp, "exp"}, {kLog, "log"}, {kTanh, "tanh"}, {kErf, "erf"}}) {
+    LoopCase loop = Move(kFloat32, {2}, {1}, {1});
+    loop.nest.sizes = {std::ssize(x)};
+    loop.nest.program.results = {loop.Emit(primitive, kFloat32, {0, -1, -1})};
+    std::vector<long double> exact(x.size());
+    for (size_t i = 0; i < x.size(); ++i) exact[i] = ApplyMath(primitive, x[i], 0);
+    for (const std::string& set : CpuInstructionSets()) {
+      CapCpuInstructionSet(set);
+      RunLoop(loop.nest, {x.data()}, {y.data()});
+      double worst = 0;
+      for (size_t i = 0; i < x.size(); ++i)
+        worst = std::max(worst, UlpError(kFloat32, ToBits(y[i]), exact[i]));
+      EXPECT_LE(worst, kMaxUlps) << name << " on " << set;
+      std::cout << name << " on " << set << ": " << worst << " ulp\n";
+    }
+  }
+  CapCpuInstructionSet("");
+}
+
 TEST(CpuEngine, ResultsDoNotDependOnNeighbours) {
   for (LoopCase& loop : PrimitiveCases(500)) {
     const Outcome aligned = RunCase(loop, 1);
@@ -125,6 +153,37 @@ TEST(CpuEngine, RandomLoopsMatchTheReference) {
     SCOPED_TRACE(seed);
     Check(RandomLoop(seed, seed % 20 == 0 ? 200'000 : seed % 2 == 0 ? 12'000 : 300), 2 + seed % 3);
   }
+}
+
+TEST(CpuEngine, QuantizedAddIsExactAtAnyScale) {
+  for (const DType dtype : {kUInt8, kInt8}) {
+    for (const float scale : {0.5F, 0.013F, -1.0F, 0.0F, 3e38F, NAN}) {
+      for (const float floor : {-INFINITY, 0.0F, 7.25F, 1e9F, NAN}) {
+        LoopCase loop = Move(dtype, {1000}, {1}, {1});
+        loop.AddInput(dtype, {1});
+        const auto constant = [&](auto value) {
+          return loop.Emit(kConstant, DTypeOf<decltype(value)>(), {-1, -1, -1}, ToBits(value));
+        };
+        const int32_t a = loop.Emit(kDequantize, kFloat32, {0, constant(scale), constant(3)});
+        const int32_t b =
+            loop.Emit(kDequantize, kFloat32,
+                      {loop.Emit(kLoad, dtype, {-1, -1, -1}, 1), constant(1.0F), constant(100)});
+        const int32_t sum =
+            loop.Emit(kMax, kFloat32, {loop.Emit(kAdd, kFloat32, {a, b, -1}), constant(floor), -1});
+        loop.nest.program.results = {
+            loop.Emit(kQuantize, dtype, {sum, constant(scale), constant(77)})};
+        FillInputs(loop, 1, /*specials=*/true);
+        Check(loop);
+      }
+    }
+  }
+}
+
+TEST(CpuEngine, SumsColumnsAndChannelsInStrips) {
+  Check(Move(kFloat32, {70, 9001}, {9001, 1}, {0, 1}, Reduction::kSum));
+  Check(Move(kInt32, {3, 45, 4500}, {45 * 4500, 4500, 1}, {0, 1, 0}, Reduction::kSum));
+  Check(Move(kInt64, {35, 300, 49}, {300 * 49, 49, 1}, {0, 1, 0}, Reduction::kSum));
+  Check(Move(kInt32, {35, 90, 7, 11}, {90 * 77, 77, 11, 1}, {0, 11, 0, 1}, Reduction::kMin));
 }
 
 TEST(CpuEngine, TransposesEveryWidth) {
@@ -192,6 +251,8 @@ TEST(CpuEngine, StreamsLargeUnalignedOutputs) {
     nest.sizes = {kRows, kColumns};
     nest.inputs[0].strides = strides;
     nest.outputs[0].strides = {kColumns, 1};
+    nest.program.code.push_back({kOr, kInt32, {0, 0, -1}});
+    nest.program.results = {1};
     std::vector<int32_t> expected(from.size() + 2, -1);
     std::vector<int32_t> actual = expected;
     for (int64_t i = 0; i < std::ssize(from); ++i) {

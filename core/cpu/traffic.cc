@@ -1,0 +1,69 @@
+#include "doppio/core/cpu/traffic.h"
+
+#include <vector>
+
+namespace doppio::cpu {
+namespace {
+
+// A loop that touches more than this would push its own output out of the last-level cache.
+constexpr int64_t kMinStreamedBytes = 32 << 20;
+// A loop that touches less is likely to find its inputs in a core's own cache.
+constexpr int64_t kMinPrefetchedBytes = 2 << 20;
+
+int64_t TouchedBytes(const CompiledLoop& loop) {
+  int64_t bytes = 0;
+  for (const auto* operands : {&loop.inputs, &loop.outputs}) {
+    for (const Operand& operand : *operands) {
+      int64_t elements = 1;
+      for (int d = 0; d < loop.tiling.rank(); ++d) {
+        if (operand.strides[d] != 0) elements *= loop.tiling[d].size;
+      }
+      bytes += elements * operand.size;
+    }
+  }
+  return bytes;
+}
+
+// Spreads the next tile along `dimension` of each dense input evenly over the routine's passes.
+void PlanPrefetches(const CompiledLoop& loop, int dimension, Routine& routine) {
+  std::vector<Prefetch> inputs;
+  for (const Source& source : routine.sources) {
+    if (source.primitive != Primitive::kLoad) continue;
+    const Operand& input = loop.inputs[source.index];
+    if (input.layout != Layout::kDense || input.strides[dimension] == 0) continue;
+    inputs.push_back(
+        {.slot = source.slot,
+         .bytes_per_granule = static_cast<int32_t>(kGranule) * input.size,
+         .distance = input.strides[dimension] * loop.tiling[dimension].block * input.size});
+  }
+  // Folding rows only reads, and leaves the hardware free to prefetch.
+  const bool combines = routine.reduced_slot >= 0 && !loop.tiling[loop.tiling.last()].reduced;
+  const size_t passes = routine.steps.size() + (combines ? 1 : 0);
+  if (inputs.empty() || passes == 0) return;
+  // A lone pass that reads straight on is best left to the hardware too.
+  const int64_t tile_bytes = loop.tiling.capacity() * inputs[0].bytes_per_granule / kGranule;
+  if (passes == 1 && (!combines || inputs[0].distance == tile_bytes)) return;
+  routine.prefetches.resize(2 * (routine.steps.size() + 1));
+  const size_t shares = std::max<size_t>(2 * passes / inputs.size(), 1);
+  for (size_t i = 0; i < std::min(2 * passes, shares * inputs.size()); ++i) {
+    Prefetch& prefetch = routine.prefetches[i] = inputs[i % inputs.size()];
+    prefetch.bytes_per_granule =
+        static_cast<int32_t>(DivideUp(prefetch.bytes_per_granule, shares * 4) * 4);
+    prefetch.share = static_cast<int32_t>(i / inputs.size());
+  }
+}
+
+}  // namespace
+
+void PlanMemoryTraffic(CompiledLoop& loop) {
+  const int64_t bytes = TouchedBytes(loop);
+  loop.streams = bytes >= kMinStreamedBytes;
+  if (bytes < kMinPrefetchedBytes) return;
+  const Tiling& tiling = loop.tiling;
+  // Under a mask, the next row is a better guess at what will be read than the next tile.
+  const bool by_rows = !loop.masks.empty() && tiling.is_rows() && tiling.rank() > 1;
+  const int dimension = by_rows ? tiling.last() - 1 : tiling.fastest();
+  for (Routine& routine : loop.routines) PlanPrefetches(loop, dimension, routine);
+}
+
+}  // namespace doppio::cpu

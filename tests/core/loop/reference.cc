@@ -181,7 +181,10 @@ long double ApplyMath(Primitive primitive, long double x, long double y) {
     case kTanh: return std::tanh(x);
     case kErf: return std::erf(x);
     case kCbrt: return std::cbrt(x);
-    default: return std::pow(x, y);
+    // glibc's long double pow(-inf, -2^63) is inf, not 0.
+    default:
+      return std::isinf(x) ? std::pow(static_cast<double>(x), static_cast<double>(y))
+                           : std::pow(x, y);
   }
 }
 

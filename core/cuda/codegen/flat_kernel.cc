@@ -7,7 +7,7 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 512;
 constexpr int kBytesInFlight = 32;
 constexpr int kMostChunks = 8;
 

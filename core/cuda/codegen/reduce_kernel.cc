@@ -104,14 +104,12 @@ std::optional<uint64_t> MaskOfWholeSum(const LoopNest& nest) {
 
 void WriteRounds(LoopWriter& out, const ReduceLayout& layout) {
   const std::vector<size_t> fixed = LoadFixedInputs(out, layout);
-  const std::string span = out.Parameter("span", layout.span);
-  out.Line("const Index end = has_output ? Min(",
-           out.Parameter("reduced_chunks", layout.reduced.chunks), ", (split + 1) * ", span,
-           ") : 0;");
+  const std::string round = out.Parameter("round", layout.round());
+  out.Line("const Index end = has_output ? ",
+           out.Parameter("reduced_chunks", layout.reduced.chunks), " : 0;");
   out.Line("#pragma unroll 1");
-  out.Line("for (Index first = split * ", span,
-           " + reduced_lane; first < end; first += ", layout.chunking.count,
-           " * at.reduced_lanes) {");
+  out.Line("for (Index first = split * ", round, " + reduced_lane; first < end; first += ", round,
+           " * at.splits) {");
   ChunkWriter chunks(out, layout.chunking);
   out.Line("FOR(u, kChunks) {");
   out.Line("const Index reduced = first + u * at.reduced_lanes;");

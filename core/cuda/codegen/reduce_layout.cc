@@ -20,17 +20,21 @@ constexpr int64_t kMostRounds = 64;
 constexpr int64_t kRoundsWorthSplitting = 4;
 // How many partial results a thread of the last block may be left to gather.
 constexpr int64_t kMostGathered = 16;
-// A wave is as many blocks as the GPU holds. One leaves the fewest partial results. A mask makes
-// blocks uneven, and then it takes several for the GPU to be full until the end.
-constexpr int kMaskedWaves = 4;
+// A wave is as many blocks as the GPU holds. One leaves the fewest partial results. Masks and
+// narrow loads make blocks end unevenly, and then it takes several to keep the GPU full until the
+// end.
+constexpr int64_t kUnevenWaves = 4;
+
+// Along a kept dimension each element of a chunk takes a register for its total.
+int FullWidth(const LoopNest& nest) {
+  const int widest = WidestElement(nest, static_cast<int>(nest.sizes.size()) - 1);
+  return std::min(kVectorBytes / widest, nest.outputs.back().strides.back() != 0 ? 8 : 16);
+}
 
 Chunking ChooseChunking(const LoopNest& nest) {
   Chunking chunking = {.dimension = static_cast<int>(nest.sizes.size()) - 1};
   if (nest.inputs.size() + nest.outputs.size() > kMaxFusedOperands) return chunking;
-  // Along a kept dimension each element of a chunk takes a register for its total.
-  const int most_width = nest.outputs.back().strides.back() != 0 ? 8 : 16;
-  const int full_width =
-      std::min(kVectorBytes / WidestElement(nest, chunking.dimension), most_width);
+  const int full_width = FullWidth(nest);
   chunking.width = static_cast<int>(std::gcd(nest.sizes.back(), full_width));
   const int most = std::min(kMostChunks, kFullChunks * full_width / chunking.width);
   chunking.count = ChunksInFlight(nest, chunking, kBytesInFlight, most);
@@ -74,16 +78,12 @@ void ChooseColumnLanes(const LoopNest& nest, int64_t wave, ReduceLayout& layout)
 
 void ChooseSplits(int64_t wave, int64_t most_waves, ReduceLayout& layout) {
   layout.tiles = DivideUp(layout.kept.chunks, layout.kept.lanes);
-  const int64_t round = layout.reduced.lanes * layout.chunking.count;
-  const int64_t rounds = DivideUp(layout.reduced.chunks, round);
-  int64_t splits = 1;
-  if (rounds > kRoundsWorthSplitting) {
-    const int64_t worthwhile =
-        std::min(most_waves * wave / layout.tiles, rounds / (2 * kRoundsWorthSplitting));
-    splits = std::max({splits, wave / layout.tiles, worthwhile});
-  }
-  layout.span = std::min(DivideUp(rounds, splits), kMostRounds) * round;
-  layout.splits = DivideUp(layout.reduced.chunks, layout.span);
+  const int64_t rounds = DivideUp(layout.reduced.chunks, layout.round());
+  if (rounds <= kRoundsWorthSplitting) return;
+  const int64_t to_fill = std::min(wave / layout.tiles, rounds);
+  const int64_t to_balance =
+      std::min(most_waves * wave / layout.tiles, rounds / (2 * kRoundsWorthSplitting));
+  layout.splits = std::max({to_fill, to_balance, DivideUp(rounds, kMostRounds)});
 }
 
 }  // namespace
@@ -109,7 +109,8 @@ ReduceLayout ChooseReduceLayout(const LoopNest& nest, int multiprocessors) {
   } else {
     ChooseRowLanes(wave, layout);
   }
-  ChooseSplits(wave, nest.affines.empty() ? 1 : kMaskedWaves, layout);
+  const bool is_even = nest.affines.empty() && layout.chunking.width == FullWidth(nest);
+  ChooseSplits(wave, is_even ? 1 : kUnevenWaves, layout);
   return layout;
 }
 

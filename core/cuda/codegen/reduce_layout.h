@@ -26,7 +26,9 @@ struct ReduceLayout {
   bool has_little_in_flight = false;  // For a thread, so that the GPU needs all it can hold.
   int64_t tiles = 1;                  // Blocks along the kept axis.
   int64_t splits = 1;                 // Blocks along the reduced axis.
-  int64_t span = 0;                   // Reduced chunks in a split.
+
+  // The reduced chunks that a block takes at once. The splits take rounds in turn.
+  int64_t round() const { return reduced.lanes * chunking.count; }
 };
 
 ReduceLayout ChooseReduceLayout(const LoopNest& nest, int multiprocessors);

@@ -12,6 +12,7 @@ target_sources(doppio_objects PRIVATE
   text.cc
   expr/arithmetic.cc
   expr/lower.cc
+  expr/node.cc
   expr/quantized.cc
   expr/shapes.cc
   expr/types.cc

@@ -1,6 +1,7 @@
 #include "doppio/core/expr/lower.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
 
@@ -8,6 +9,11 @@
 
 namespace doppio {
 namespace {
+
+// A loop is cut once it has this many operands, which a GPU takes as parameters, or this depth, to
+// which Emit recurses.
+constexpr int kMaxLoads = 64;
+constexpr int kMaxDepth = 500;
 
 template <class T>
 const T* As(const ExprNode& node) {
@@ -34,6 +40,7 @@ class Lowerer {
     for (const Expr& output : outputs) {
       const ExprNode& root = *roots.emplace_back(Stored(output));
       output.spec().Validate();
+      if (num_inputs_ > kMaxLoads || root.depth > kMaxDepth) CutIntoLoops(root);
       int result = WithoutLoop(root, output.spec());
       if (result < 0) {
         result = AddLocal(output.spec());
@@ -53,6 +60,45 @@ class Lowerer {
     std::map<std::pair<const ExprNode*, AxisMap>, int32_t> emitted;
   };
 
+  // What a loop would need in order to compute a node.
+  struct Needs {
+    std::vector<const ExprNode*> loads;  // Sorted.
+    int depth = 0;
+  };
+
+  // Has parts of a large expression stored, from the leaves up. Each is stored in the dtype in
+  // which it is computed, so no bit changes.
+  void CutIntoLoops(const ExprNode& root) {
+    for (std::vector<const ExprNode*> path = {&root}; !path.empty();) {
+      const ExprNode& node = *path.back();
+      const auto next = std::ranges::find_if(
+          node.args, [&](const NodePtr& arg) { return !needs_.contains(arg.get()); });
+      if (next != node.args.end()) {
+        path.push_back(next->get());
+        continue;
+      }
+      path.pop_back();
+      Needs needs;
+      for (const NodePtr& arg : node.args) {
+        const Needs& below = needs_[arg.get()];
+        const auto others = std::exchange(needs.loads, {});
+        std::ranges::set_union(others, below.loads, std::back_inserter(needs.loads));
+        needs.depth = std::max(needs.depth, below.depth + 1);
+      }
+      const bool is_full = std::ssize(needs.loads) >= kMaxLoads || needs.depth >= kMaxDepth;
+      if (&node != &root && (is_full || IsOperand(node))) {
+        OperandOf(node);
+        needs = {{&node}};
+      }
+      needs_[&node] = std::move(needs);
+    }
+  }
+
+  bool IsOperand(const ExprNode& node) const {
+    return As<ExprNode::Input>(node) != nullptr || As<Tensor>(node) != nullptr ||
+           As<ExprNode::Reduce>(node) != nullptr || operands_.contains(&node);
+  }
+
   int AddLocal(TensorSpec spec, Tensor constant = {}) {
     lowered_.locals.push_back({std::move(spec), std::move(constant)});
     return num_inputs_ + static_cast<int>(lowered_.locals.size()) - 1;
@@ -66,18 +112,20 @@ class Lowerer {
     const ExprNode* node = &root;
     while (As<ExprNode::Reshape>(*node) != nullptr) node = node->args[0].get();
     if (As<ExprNode::Reduce>(*node) == nullptr || operands_.contains(node)) return -1;
-    return operands_[node] = AddReduction(*node, spec);
+    return operands_[node] = AddStage(*node, spec);
   }
 
-  int AddReduction(const ExprNode& node, const TensorSpec& spec) {
-    const ExprNode& terms = *node.args[0];
-    const int total = AddLocal(spec);
+  // A loop that stores this node alone, in a new local.
+  int AddStage(const ExprNode& node, const TensorSpec& spec) {
+    const auto* reduce = As<ExprNode::Reduce>(node);
+    const ExprNode& terms = reduce != nullptr ? *node.args[0] : node;
+    const int local = AddLocal(spec);
     Builder builder;
     builder.stage.loop.domain = terms.shape;
-    builder.stage.loop.reduction = As<ExprNode::Reduce>(node)->reduction;
-    Store(builder, terms, total, ReshapeMap(IdentityMap(node.shape), spec.shape));
+    if (reduce != nullptr) builder.stage.loop.reduction = reduce->reduction;
+    Store(builder, terms, local, ReshapeMap(IdentityMap(node.shape), spec.shape));
     Finish(builder);
-    return total;
+    return local;
   }
 
   void Store(Builder& builder, const ExprNode& node, int operand, AxisMap map) {
@@ -95,15 +143,17 @@ class Lowerer {
   }
 
   int32_t Emit(Builder& builder, const ExprNode& node, const AxisMap& map) {
-    if (As<ExprNode::Reshape>(node) != nullptr) {
+    const bool is_loaded = IsOperand(node);
+    if (!is_loaded && As<ExprNode::Reshape>(node) != nullptr) {
       return Emit(builder, *node.args[0], ReshapeMap(map, node.args[0]->shape));
     }
-    if (As<ExprNode::Broadcast>(node) != nullptr) {
+    if (!is_loaded && As<ExprNode::Broadcast>(node) != nullptr) {
       return Emit(builder, *node.args[0], BroadcastMap(map, node.args[0]->shape));
     }
     const auto [entry, is_new] = builder.emitted.try_emplace({&node, map});
     if (is_new) {
-      const Instruction instruction = Translate(builder, node, map);
+      const Instruction instruction =
+          is_loaded ? Load(builder, node, map) : Translate(builder, node, map);
       std::vector<Instruction>& code = builder.stage.loop.program.code;
       entry->second = static_cast<int32_t>(code.size());
       code.push_back(instruction);
@@ -112,39 +162,42 @@ class Lowerer {
   }
 
   Instruction Translate(Builder& builder, const ExprNode& node, const AxisMap& map) {
-    Loop& loop = builder.stage.loop;
-    Instruction instruction = {.primitive = Primitive::kLoad, .dtype = node.dtype};
-    if (const auto* apply = As<ExprNode::Apply>(node)) {
-      instruction.primitive = apply->primitive;
-      const bool can_fault =
-          apply->primitive == Primitive::kDiv && kIntegerTypes.contains(node.dtype);
-      instruction.immediate = can_fault ? fault_code_() : apply->immediate;
-      for (size_t i = 0; i < node.args.size(); ++i) {
-        instruction.args[i] = Emit(builder, *node.args[i], BroadcastMap(map, node.args[i]->shape));
-      }
-    } else if (const auto* coordinates = As<ExprNode::Coordinates>(node)) {
+    if (const auto* coordinates = As<ExprNode::Coordinates>(node)) {
+      Loop& loop = builder.stage.loop;
       const auto& [base, steps] = coordinates->affine;
-      instruction.primitive = coordinates->primitive;
-      instruction.immediate = loop.affines.size();
       loop.affines.push_back({base, StepsInDomain(steps, map, loop.domain.size())});
-    } else {
-      const int operand = OperandOf(node);
-      const bool is_input = operand < num_inputs_;
-      instruction.immediate = loop.inputs.size();
-      loop.inputs.push_back(
-          is_input ? map : ReshapeMap(map, lowered_.locals[operand - num_inputs_].spec.shape));
-      builder.stage.inputs.push_back(operand);
+      return {.primitive = coordinates->primitive,
+              .dtype = node.dtype,
+              .immediate = loop.affines.size() - 1};
+    }
+    const auto& [primitive, immediate] = std::get<ExprNode::Apply>(node.what);
+    const bool can_fault = primitive == Primitive::kDiv && kIntegerTypes.contains(node.dtype);
+    Instruction instruction = {.primitive = primitive,
+                               .dtype = node.dtype,
+                               .immediate = can_fault ? fault_code_() : immediate};
+    for (size_t i = 0; i < node.args.size(); ++i) {
+      instruction.args[i] = Emit(builder, *node.args[i], BroadcastMap(map, node.args[i]->shape));
     }
     return instruction;
   }
 
-  // Where the elements of an input, a constant or a reduction are read.
+  Instruction Load(Builder& builder, const ExprNode& node, const AxisMap& map) {
+    const int operand = OperandOf(node);
+    const bool is_input = operand < num_inputs_;
+    std::vector<AxisMap>& inputs = builder.stage.loop.inputs;
+    inputs.push_back(is_input ? map
+                              : ReshapeMap(map, lowered_.locals[operand - num_inputs_].spec.shape));
+    builder.stage.inputs.push_back(operand);
+    return {.primitive = Primitive::kLoad, .dtype = node.dtype, .immediate = inputs.size() - 1};
+  }
+
+  // Where the elements of an input, a constant, a reduction or a cut are read.
   int OperandOf(const ExprNode& node) {
     if (const auto* input = As<ExprNode::Input>(node)) return input->index;
     if (const auto found = operands_.find(&node); found != operands_.end()) return found->second;
     const Tensor* tensor = As<Tensor>(node);
     const int operand = tensor != nullptr ? AddLocal(tensor->spec(), *tensor)
-                                          : AddReduction(node, {node.dtype, node.shape});
+                                          : AddStage(node, {node.dtype, node.shape});
     return operands_[&node] = operand;
   }
 
@@ -152,6 +205,7 @@ class Lowerer {
   const std::function<int32_t()>& fault_code_;
   Lowered lowered_;
   std::map<const ExprNode*, int> operands_;
+  std::map<const ExprNode*, Needs> needs_;
 };
 
 }  // namespace

@@ -9,8 +9,8 @@
 
 namespace doppio {
 
-// Expressions as loops: one for each reduction, and one for each shape of output.
-// Operands are numbered: first the operator's inputs, then the locals.
+// Expressions as loops: one for each reduction, one for each shape of output, and more if they are
+// very large. Operands are numbered: first the operator's inputs, then the locals.
 struct Lowered {
   struct Local {
     TensorSpec spec{};

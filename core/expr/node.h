@@ -42,9 +42,10 @@ struct ExprNode {
   DType dtype;
   Shape shape{};
   std::vector<NodePtr> args{};  // Those of an Apply broadcast to its shape.
+  int depth = 0;                // Of the longest path through `args`; MakeNode sets it.
 };
 
-inline NodePtr MakeNode(ExprNode node) { return std::make_shared<ExprNode>(std::move(node)); }
+NodePtr MakeNode(ExprNode node);
 
 // Input number `index` of an operator.
 Expr InputExpr(int index, const TensorSpec& spec);

@@ -24,6 +24,7 @@ Quantization MoveQuantization(const Expr& x, const AxisMap& map) {
 
 // Whether sign * (column - row - k) >= 0.
 Expr Triangle(int64_t rows, int64_t columns, int64_t k, int64_t sign) {
+  NumElements({rows, columns});
   const Affine affine = {-sign * std::clamp(k, -rows, columns), {-sign, sign}};
   return Wrap(
       MakeNode({ExprNode::Coordinates{Primitive::kMask, affine}, DType::kBool, {rows, columns}}),
@@ -81,7 +82,6 @@ Expr Reshape(const Expr& x, const Shape& shape) {
 
 Expr BroadcastTo(const Expr& x, const Shape& shape) {
   if (shape == x.shape()) return x;
-  NumElements(shape);
   Require(BroadcastShapes(x.shape(), shape) == shape, "the shape ", x.shape(),
           " does not broadcast to ", shape);
   AxisMap map = IdentityMap(x.shape());

@@ -18,6 +18,18 @@ bool FitsStorage(int32_t zero_point, DType dtype) {
   return dtype != DType::kQInt8 || std::in_range<int8_t>(zero_point);
 }
 
+// Sums of offsets and strides below this cannot overflow, even as bytes.
+constexpr double kMaxReach = 0x1p58;
+
+bool StridesFit(const Shape& shape, const Strides& strides) {
+  if (strides.size() != shape.size()) return false;
+  double reach = 0;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    reach += std::abs(static_cast<double>(strides[d]) * static_cast<double>(shape[d] - 1));
+  }
+  return reach < kMaxReach;
+}
+
 }  // namespace
 
 void TensorSpec::Validate() const {
@@ -69,7 +81,7 @@ Tensor Tensor::Borrow(const void* data, TensorSpec spec, Device device, Strides 
                       std::shared_ptr<const void> owner) {
   spec.Validate();
   if (strides.empty()) strides = ContiguousStrides(spec.shape);
-  Require(strides.size() == spec.shape.size(), "the strides ", strides, " do not fit ", spec);
+  Require(StridesFit(spec.shape, strides), "the strides ", strides, " do not fit ", spec);
   Require(data != nullptr || spec.size() == 0, "cannot borrow ", spec, " from a null pointer");
   Require(AlignmentOf(data) >= SizeOf(spec.dtype), "cannot borrow ", spec,
           " from an address that is not a multiple of the element size");
@@ -100,13 +112,13 @@ const Tensor::Impl& Tensor::impl() const {
 
 void CheckView(const TensorSpec& spec, const Strides& strides, const TensorView& view) {
   view.spec.Validate();
-  Require(SizeOf(view.spec.dtype) == SizeOf(spec.dtype) &&
-              view.strides.size() == view.spec.shape.size(),
-          "cannot view ", spec, " as ", view.spec, " with the strides ", view.strides);
+  Require(
+      SizeOf(view.spec.dtype) == SizeOf(spec.dtype) && StridesFit(view.spec.shape, view.strides),
+      "cannot view ", spec, " as ", view.spec, " with the strides ", view.strides);
   const Extent whole = ExtentOf(spec.shape, strides);
   const Extent part = ExtentOf(view.spec.shape, view.strides);
   Require(part.size() == 0 ||
-              (view.offset + part.begin >= whole.begin && view.offset + part.end <= whole.end),
+              (view.offset >= whole.begin - part.begin && view.offset <= whole.end - part.end),
           "a view as ", view.spec, " with the strides ", view.strides, " from element ",
           view.offset, " reaches outside ", spec);
 }

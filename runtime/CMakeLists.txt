@@ -32,6 +32,7 @@ target_sources(doppio_objects PRIVATE
   executor/profiler.cc
   executor/session.cc
 )
+target_link_libraries(doppio_objects PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(io)
 add_subdirectory(net_runner)

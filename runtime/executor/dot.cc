@@ -1,3 +1,4 @@
+#include <nlohmann/json.hpp>
 #include <sstream>
 #include <unordered_map>
 
@@ -7,21 +8,21 @@
 namespace doppio {
 namespace {
 
-// Lines of any bytes, as a DOT string. Graphviz reads entities in it.
+// Lines of any bytes, as a DOT string. Graphviz reads entities in it, refuses a very long one, and
+// wants UTF-8. With no control characters but newlines, its escapes are those of JSON.
 std::string Label(const Strings& lines) {
-  Strings escaped;
+  constexpr size_t kLongestLine = 200;
+  Strings shown;
   for (const std::string& line : lines) {
-    std::string& text = escaped.emplace_back();
-    for (const char c : line) {
-      if (c == '"' || c == '\\') text += '\\';
-      if (c == '&') {
-        text += "&amp;";
-      } else {
-        text += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
-      }
+    std::string& text = shown.emplace_back();
+    for (const char c : line.substr(0, kLongestLine)) {
+      text += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+      if (c == '&') text += "amp;";
     }
+    if (line.size() > kLongestLine) text += "...";
   }
-  return '"' + Join(escaped, "\\n") + '"';
+  using Json = nlohmann::json;
+  return Json(Join(shown, "\n")).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 class Drawing {

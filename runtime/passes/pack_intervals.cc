@@ -113,6 +113,13 @@ Packing PackInTime(std::span<const Interval> intervals) {
 
 Packing Pack(std::span<const Interval> intervals) {
   constexpr size_t kMostForQuadraticTime = 4096;
+  // Past this, offsets could overflow. No device has so much, so the run fails as out of memory.
+  constexpr size_t kHopeless = size_t{1} << 62;
+  size_t total = 0;
+  for (const Interval& interval : intervals) {
+    if ((total += interval.bytes) > kHopeless)
+      return {std::vector<size_t>(intervals.size()), total};
+  }
   Packing best = PackInTime(intervals);
   if (intervals.size() > kMostForQuadraticTime) return best;
   const size_t floor = MostAlive(intervals);
@@ -129,13 +136,13 @@ Packing Pack(std::span<const Interval> intervals) {
 }
 
 size_t MostAlive(std::span<const Interval> intervals) {
-  std::map<int, ptrdiff_t> changes;
+  std::map<int, size_t> changes;  // A decrease wraps around.
   for (const Interval& interval : intervals) {
-    changes[interval.first] += static_cast<ptrdiff_t>(interval.bytes);
-    changes[interval.last + 1] -= static_cast<ptrdiff_t>(interval.bytes);
+    changes[interval.first] += interval.bytes;
+    changes[interval.last + 1] -= interval.bytes;
   }
-  ptrdiff_t alive = 0;
-  ptrdiff_t most = 0;
+  size_t alive = 0;
+  size_t most = 0;
   for (const auto& [step, change] : changes) most = std::max(most, alive += change);
   return most;
 }

@@ -2,6 +2,7 @@ target_sources(doppio_objects PRIVATE
   arguments.cc
   backend.cc
   broadcast.cc
+  composer.cc
   device.cc
   dtype.cc
   error.cc
@@ -10,6 +11,7 @@ target_sources(doppio_objects PRIVATE
   shape.cc
   tensor.cc
   text.cc
+  views.cc
   expr/arithmetic.cc
   expr/lower.cc
   expr/node.cc

@@ -46,6 +46,14 @@ std::shared_ptr<void> AllocateOnHost(size_t bytes) {
 
 }  // namespace
 
+void* FindInCudaModule(const char* symbol) {
+  try {
+    return dlsym(OpenCudaModule(), symbol);
+  } catch (const Error&) {
+    return nullptr;  // GetGpu says why, to whoever needs a GPU.
+  }
+}
+
 Gpu& GetGpu(int index) {
   constexpr int kMaxGpus = 64;
   static std::array<std::atomic<Gpu*>, kMaxGpus> gpus{};

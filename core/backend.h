@@ -81,7 +81,11 @@ class Gpu {
 using OpenGpuFunction = Gpu*(int index);
 inline constexpr const char* kOpenGpuSymbol = "doppio_open_gpu";
 
-// Loads the module on first use.
+// A `void(Registry&)` there, which adds the CUDA kernels of the built-in operators.
+inline constexpr const char* kRegisterCudaKernelsSymbol = "doppio_register_cuda_kernels";
+
+// Both load the module on first use. The first returns null if it is missing or does not load.
+void* FindInCudaModule(const char* symbol);
 Gpu& GetGpu(int index);
 
 // Makes a device current for a scope. It does nothing for the CPU.

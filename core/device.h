@@ -28,6 +28,9 @@ struct Device {
 inline constexpr Device kCpu = {DeviceType::kCpu, 0};
 inline constexpr Device kCuda = {DeviceType::kCuda, 0};
 
+// The lowest precision that matrix products and convolutions may use.
+enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16 };
+
 // Takes "cpu", "cuda" or "cuda:N".
 DOPPIO_API Device ParseDevice(std::string_view text);
 DOPPIO_API std::ostream& operator<<(std::ostream& out, Device device);

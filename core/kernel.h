@@ -13,7 +13,8 @@
 
 namespace doppio {
 
-// The addresses of one run, all on the kernel's device. Inputs and outputs are contiguous.
+// The addresses of one run, all on the kernel's device. Inputs and outputs are contiguous,
+// unless the schema allows other Layouts.
 struct KernelCall {
   void* const* inputs = nullptr;
   void* const* outputs = nullptr;
@@ -69,6 +70,11 @@ class DOPPIO_API StateHolder {
 class DOPPIO_API KernelSetup : public OpContext, public KernelResources, public StateHolder {
  public:
   virtual const TensorSpec& output(int index) const = 0;
+  virtual const Strides& input_strides(int index) const = 0;
+  virtual const Strides& output_strides(int index) const = 0;
+  // A power of two, up to 64, that divides the address of every input and output.
+  virtual size_t alignment() const = 0;
+  virtual Precision precision() const = 0;
   // Returns the code with which the kernel reports `cause` through KernelCall::status.
   virtual int32_t DeclareFault(const std::string& cause) = 0;
 };

@@ -98,6 +98,11 @@ Schema& Schema::Views(ViewFunction function) {
   return *this;
 }
 
+Schema& Schema::Composite(CompositeFunction function) {
+  Edit().composite = std::move(function);
+  return *this;
+}
+
 Schema& Schema::Shapes(ShapeFunction function) {
   Edit().shapes = std::move(function);
   return *this;
@@ -120,6 +125,21 @@ Schema& Schema::Stateful() {
 
 Schema& Schema::InPlace(int input, int output) {
   Edit().in_place.emplace_back(input, output);
+  return *this;
+}
+
+Schema& Schema::Layouts(std::function<bool(const LayoutQuery&)> accepts) {
+  Edit().layouts = std::move(accepts);
+  return *this;
+}
+
+Schema& Schema::CpuOnly() {
+  Edit().cpu_only = true;
+  return *this;
+}
+
+Schema& Schema::LinearLayer() {
+  Edit().linear_layer = true;
   return *this;
 }
 

@@ -8,6 +8,7 @@
 
 #include "doppio/core/api.h"
 #include "doppio/core/arguments.h"
+#include "doppio/core/composer.h"
 #include "doppio/core/expr.h"
 #include "doppio/core/kernel.h"
 #include "doppio/core/op_context.h"
@@ -28,7 +29,19 @@ using ExpressionFunction = std::function<Exprs(const OpContext&, const Exprs& in
 using ShapeFunction = std::function<std::vector<TensorSpec>(const OpContext&)>;
 using ViewFunction = std::function<std::vector<TensorView>(const OpContext&, const Strides&)>;
 
-// All that Doppio knows of an operator type. The reference in docs/ is generated from it.
+using CompositeFunction = std::function<Parts(Composer&)>;
+
+// One operand of a kernel, as the runtime would like to lay it out.
+struct LayoutQuery {
+  DeviceType device;
+  bool is_output;
+  int index;
+  const TensorSpec& spec;
+  const Strides& strides;
+};
+
+// All that Doppio knows of an operator type. The reference in docs/ is generated from it. A type
+// that starts with an underscore is only for composite operators to use.
 class DOPPIO_API Schema {
  public:
   explicit Schema(std::string type);
@@ -50,7 +63,7 @@ class DOPPIO_API Schema {
   // Arguments that Caffe2 writes and that change nothing here. They draw no warning.
   Schema& IgnoredArgs(const std::vector<std::string>& names);
 
-  // What the operator computes. Give one of these five, after the inputs.
+  // What the operator computes. Give one of these six, after the inputs.
   //
   // The inputs arrive lined up, and every output is broadcast to their common shape. With two
   // inputs the operator also takes `broadcast`, `axis`, `axis_str`, `order` and `align_axis`.
@@ -59,6 +72,8 @@ class DOPPIO_API Schema {
   Schema& Expression(ExpressionFunction function);
   // The outputs are views of input 0, whose strides the function is given.
   Schema& Views(ViewFunction function);
+  // It is made of views, expressions and other operators.
+  Schema& Composite(CompositeFunction function);
   // Kernels fill outputs of these specs.
   Schema& Shapes(ShapeFunction function);
   // Dynamic kernels size the outputs. Memory planning and CUDA Graphs split around the operator.
@@ -73,6 +88,15 @@ class DOPPIO_API Schema {
   // The kernels work if this output is given this input's memory. Whatever the schema says, a net
   // may give an output the name of an input.
   Schema& InPlace(int input, int output);
+  // The layouts, besides the contiguous one, that the kernels take without a copy.
+  Schema& Layouts(std::function<bool(const LayoutQuery&)> accepts);
+  // A composite that has no CUDA form. In a net on the GPU it runs on the CPU, with one warning.
+  Schema& CpuOnly();
+  // The kernels compute Y[..., o] = X times W[o, ...], + B[o], for inputs (X, W, B), where W may
+  // have passed through one kernel that packs it. They also take a fourth input of Y's spec, which
+  // they add, and then clamp to [0, `ceiling`] if the argument `relu` is set. The runtime folds
+  // channel scales into W and B, and moves what follows the operator into it.
+  Schema& LinearLayer();
   // The operator belongs on this kind of device, wherever the net puts it, and draws no warning.
   Schema& RunsOn(DeviceType device);
 

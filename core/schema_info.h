@@ -38,6 +38,7 @@ struct SchemaInfo {
 
   ExpressionFunction expression;
   ViewFunction views;
+  CompositeFunction composite;
   ShapeFunction shapes;
   bool dynamic = false;
 
@@ -45,10 +46,14 @@ struct SchemaInfo {
   bool stateful = false;
   std::vector<std::pair<int, int>> in_place;  // Input, output.
   std::optional<DeviceType> runs_on;
+  std::function<bool(const LayoutQuery&)> layouts;
+  bool cpu_only = false;
+  bool linear_layer = false;
 
   const Arg* FindArg(std::string_view name) const;
-  // Whether it runs on every device with no kernel of its own.
-  bool needs_no_kernel() const { return expression || views; }
+  bool RunsWithoutKernelOn(DeviceType device) const {
+    return (expression || views || composite) && (device == DeviceType::kCpu || !cpu_only);
+  }
 };
 
 }  // namespace doppio

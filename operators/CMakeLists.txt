@@ -14,15 +14,21 @@ set(operator_files
   triangular/triangular.cc
 )
 
-set(DECLARATIONS "")
-set(CALLS "")
-foreach(file IN LISTS operator_files)
-  cmake_path(GET file STEM name)
-  string(APPEND DECLARATIONS "DOPPIO_OPERATORS(${name}, registry);\n")
-  string(APPEND CALLS "  RegisterOperatorsOf_${name}(registry);\n")
-endforeach()
-configure_file(builtin.cc.in builtin.cc @ONLY)
+# The same for the CUDA module: these register kernels for the schemas above.
+set(cuda_kernel_files
+)
 
+# Writes `output`, which defines `SIGNATURE` as a call of each file's function.
+function(doppio_list_operators output SIGNATURE)
+  foreach(file IN LISTS ARGN)
+    cmake_path(GET file STEM name)
+    string(APPEND DECLARATIONS "DOPPIO_OPERATORS(${name}, registry);\n")
+    string(APPEND CALLS "  RegisterOperatorsOf_${name}(registry);\n")
+  endforeach()
+  configure_file(builtin.cc.in ${output} @ONLY)
+endfunction()
+
+doppio_list_operators(builtin.cc "void RegisterBuiltinOperators" ${operator_files})
 target_sources(doppio_objects PRIVATE
   ${operator_files}
   ${CMAKE_CURRENT_BINARY_DIR}/builtin.cc
@@ -31,3 +37,12 @@ target_sources(doppio_objects PRIVATE
   fill/random_bits.cc
   quantized/parameters.cc
 )
+
+if(TARGET doppio_cuda)
+  doppio_list_operators(builtin_cuda.cc
+    "extern \"C\" DOPPIO_API void doppio_register_cuda_kernels" ${cuda_kernel_files})
+  target_sources(doppio_cuda PRIVATE
+    ${cuda_kernel_files}
+    ${CMAKE_CURRENT_BINARY_DIR}/builtin_cuda.cc
+  )
+endif()

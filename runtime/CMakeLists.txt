@@ -9,6 +9,8 @@ target_sources(doppio_objects PRIVATE
   graph/check_operator.cc
   graph/checked_net.cc
   graph/define.cc
+  graph/expand.cc
+  graph/expressions.cc
   graph/graph.cc
   graph/prepare.cc
   passes/absorb_views.cc
@@ -19,10 +21,14 @@ target_sources(doppio_objects PRIVATE
   passes/forward_copies.cc
   passes/fuse.cc
   passes/fuse_groups.cc
+  passes/hoist_derivations.cc
+  passes/linear_layers.cc
   passes/materialize.cc
   passes/pack_intervals.cc
+  passes/place_concats.cc
   passes/plan_memory.cc
   executor/blob_table.cc
+  executor/derived_weights.cc
   executor/dot.cc
   executor/dynamic_operator.cc
   executor/explain.cc

@@ -26,6 +26,19 @@ void BlobStore::Remove(std::string_view name) {
   Touch();
 }
 
+bool BlobStore::Drop(std::string_view name) {
+  const auto own = slots_.find(name);
+  if (own == slots_.end() || !own->second.blob.is_tensor() ||
+      !own->second.blob.tensor().is_unique())
+    return false;
+  Slot& slot = own->second;
+  const Tensor& tensor = slot.blob.tensor();
+  // The address is never read again; it stays so that plans still find the layout they assumed.
+  slot.blob = Tensor::Borrow(tensor.raw_data(), tensor.spec(), tensor.device(), tensor.strides());
+  slot.mirrors.clear();
+  return slot.is_dropped = true;
+}
+
 std::vector<std::string> BlobStore::Names() const {
   std::vector<std::string> names;
   if (parent_ != nullptr) names = parent_->Names();

@@ -26,8 +26,10 @@ struct Slot {
     uint64_t version = 0;
   };
 
+  const uint64_t id = NextSerial();
   Blob blob;
-  uint64_t version = 0;  // Rises each time the blob is fed or written.
+  uint64_t version = 0;     // Rises each time the blob is fed or written.
+  bool is_dropped = false;  // Only the tensor's spec is left; what was derived from it lives on.
   std::mutex mirror_mutex;
   std::list<Mirror> mirrors;  // A list, since other threads hold references into it.
 
@@ -36,6 +38,10 @@ struct Slot {
     ++version;
   }
 };
+
+inline constexpr const char* kWeightWasDropped =
+    "it needs a weight that the Predictor has packed and dropped; to change a layer's weights, "
+    "make a new Predictor";
 
 // What is inside a Workspace. An empty slot counts as no blob.
 class BlobStore {
@@ -53,6 +59,9 @@ class BlobStore {
   bool Owns(std::string_view name, const Slot* slot) const;
   void Remove(std::string_view name);
   std::vector<std::string> Names() const;
+
+  // Frees a tensor that nobody else holds, and leaves its spec. Returns whether it did.
+  bool Drop(std::string_view name);
 
   void Touch() { changed_ = NextSerial(); }
   Stamp stamp() const;

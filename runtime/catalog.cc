@@ -11,6 +11,7 @@
 #include <sstream>
 #include <tuple>
 
+#include "doppio/core/backend.h"
 #include "doppio/core/text.h"
 #include "doppio/operators/builtin.h"
 #include "doppio/runtime/operator_table.h"
@@ -36,9 +37,10 @@ void CheckSchema(const SchemaInfo& schema) {
           Quoted(schema.type), " must be made of letters, digits and underscores");
   const int definitions =
       static_cast<int>(schema.expression != nullptr) + static_cast<int>(schema.views != nullptr) +
-      static_cast<int>(schema.shapes != nullptr) + static_cast<int>(schema.dynamic);
+      static_cast<int>(schema.composite != nullptr) + static_cast<int>(schema.shapes != nullptr) +
+      static_cast<int>(schema.dynamic);
   Require(definitions == 1, "the schema of ", schema.type,
-          " needs exactly one of Pointwise, Expression, Views, Shapes and Dynamic");
+          " needs exactly one of Pointwise, Expression, Views, Composite, Shapes and Dynamic");
   Require(!schema.random || schema.expression, "the schema of ", schema.type,
           " is Random, which is for expressions");
   CheckPorts(schema.type, schema.inputs);
@@ -87,7 +89,9 @@ class Catalog {
     const std::lock_guard lock(mutex_);
     std::vector<std::string> types;
     types.reserve(entries_.size());
-    for (const auto& [type, entry] : entries_) types.push_back(type);
+    for (const auto& [type, entry] : entries_) {
+      if (!IsInternal(type)) types.push_back(type);
+    }
     return types;
   }
 
@@ -118,7 +122,7 @@ class Catalog {
       Require(dynamic || (prepare && !schema->dynamic), "a kernel of ", type,
               " is empty, or is not dynamic though its schema is");
       for (const KernelEntry* old : Kernels(type)) seen.emplace(type, old->device, old->engine);
-      const bool is_taken = engine.empty() && schema->needs_no_kernel();
+      const bool is_taken = engine.empty() && schema->RunsWithoutKernelOn(device);
       Require(!is_taken && seen.emplace(type, device, engine).second, type, " already has a ",
               device == DeviceType::kCpu ? "CPU" : "CUDA", " kernel for the engine ",
               Quoted(engine), "; give the new one another engine");
@@ -129,6 +133,16 @@ class Catalog {
   std::map<std::string, Entry, std::less<>> entries_;
   std::set<RegisterFunction> added_;
 };
+
+// The CUDA module is loaded when the first question about CUDA is asked.
+void AddCudaKernels() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (void* function = FindInCudaModule(kRegisterCudaKernelsSymbol)) {
+      Catalog::Get().Add(reinterpret_cast<RegisterFunction>(function));
+    }
+  });
+}
 
 RegisterFunction OpenPlugin(const std::filesystem::path& library) {
   Require(std::filesystem::exists(library), "no such file");
@@ -162,10 +176,11 @@ std::vector<std::string> OperatorTypes() { return Catalog::Get().Types(); }
 
 std::vector<DeviceType> OperatorDevices(std::string_view type) {
   const SchemaInfo& schema = GetSchema(type);
+  if (!schema.RunsWithoutKernelOn(DeviceType::kCuda)) AddCudaKernels();
   std::vector<DeviceType> devices;
   for (const DeviceType device : {DeviceType::kCpu, DeviceType::kCuda}) {
     const auto is_there = [&](const KernelEntry* kernel) { return kernel->device == device; };
-    if (schema.needs_no_kernel() || schema.runs_on ||
+    if (schema.RunsWithoutKernelOn(device) || schema.runs_on ||
         std::ranges::any_of(KernelsOf(type), is_there)) {
       devices.push_back(device);
     }
@@ -187,6 +202,7 @@ std::vector<const KernelEntry*> KernelsOf(std::string_view type) {
 
 const KernelEntry* FindKernel(std::string_view type, DeviceType device,
                               const std::string& engines) {
+  if (device == DeviceType::kCuda) AddCudaKernels();
   const std::vector<const KernelEntry*> kernels = KernelsOf(type);
   if (kernels.empty()) return nullptr;
   const auto find = [&](const std::string& engine) {

@@ -13,6 +13,8 @@ namespace doppio {
 
 using KernelEntry = Registry::KernelEntry;
 
+inline bool IsInternal(std::string_view type) { return type.starts_with('_'); }
+
 const SchemaInfo* FindSchema(std::string_view type);
 // Fails with the nearest name.
 const SchemaInfo& GetSchema(std::string_view type);

@@ -9,9 +9,6 @@
 
 namespace doppio {
 
-// The lowest precision that matrix products and convolutions may use.
-enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16 };
-
 struct Options {
   // Overrides every device_option.
   std::optional<Device> device{};

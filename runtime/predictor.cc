@@ -1,6 +1,9 @@
 #include "doppio/runtime/predictor.h"
 
+#include <malloc.h>
+
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -104,8 +107,24 @@ struct Predictor::Impl {
     }
   }
 
+  // Frees the filters that the session's last run only read in a derived form.
+  void DropPackedWeights(Session& session) {
+    const CheckedNet& net = plans.net();
+    bool dropped = false;
+    for (const Graph* graph : session.queued()) {
+      for (const BlobId blob : OnlyDerivedFrom(net, *graph, session.blobs()))
+        dropped |= weights.store().Drop(net.name(blob));
+    }
+    if (!dropped) return;
+    plans.derived().KeepForGood();
+    malloc_trim(0);
+  }
+
   Workspace weights;
   PlanCache plans;
+  // Calls wait for the first to succeed, since it changes what the workspace holds.
+  std::mutex first_call;
+  std::atomic<bool> is_warm = false;
   std::mutex mutex;
   std::vector<Idle> idle;
 };
@@ -132,6 +151,9 @@ NamedTensors Predictor::Run(const NamedTensors& inputs) const {
 
 void Predictor::Run(const NamedTensors& inputs, NamedTensors& outputs,
                     std::optional<CudaStream> stream) const {
+  std::unique_lock first(impl_->first_call, std::defer_lock);
+  if (!impl_->is_warm) first.lock();
+  if (first && impl_->is_warm) first.unlock();
   std::unique_ptr<Session> session = impl_->Take();
   try {
     session->blobs().AttachShared(impl_->weights.store());
@@ -141,6 +163,10 @@ void Predictor::Run(const NamedTensors& inputs, NamedTensors& outputs,
       impl_->Deliver(*session, outputs);
     });
     if (!stream || impl_->plans.net().can_fault()) session->Wait();
+    if (first) {
+      impl_->DropPackedWeights(*session);
+      impl_->is_warm = true;
+    }
   } catch (...) {
     impl_->Give(std::move(session));
     throw;

@@ -11,7 +11,8 @@
 
 namespace doppio {
 
-// A net and one copy of its weights, for many threads at once. No call changes the weights.
+// A net and one copy of its weights, for many threads at once. No call changes the weights. The
+// first drops each filter that it has packed, unless the caller still holds that tensor.
 class DOPPIO_API Predictor {
  public:
   // Its outputs are Options::outputs, else DefaultOutputs(net).

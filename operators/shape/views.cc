@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "doppio/core/views.h"
 #include "doppio/operators/common.h"
 
 namespace doppio {
@@ -16,21 +17,11 @@ Ints Permutation(const OpContext& op, int rank) {
   if (given.empty()) return reversed;
   Ints axes = given;
   for (int64_t& axis : axes) axis = CanonicalAxis(axis, rank);
-  Require(std::ranges::is_permutation(axes, reversed), "`axes` is ", given,
-          ", and must name each of the input's ", rank, " dimensions once");
   return axes;
 }
 
 std::vector<TensorView> Transpose(const OpContext& op, const Strides& strides) {
-  const TensorSpec& x = op.input(0);
-  const Ints axes = Permutation(op, x.rank());
-  TensorView y = {x, strides};
-  for (int i = 0; i < x.rank(); ++i) {
-    y.spec.shape[i] = x.shape[axes[i]];
-    y.strides[i] = strides[axes[i]];
-    if (axes[i] == x.quantization.axis) y.spec.quantization.axis = i;
-  }
-  return {y};
+  return {Transposed({op.input(0), strides}, Permutation(op, op.input(0).rank()))};
 }
 
 Ints SplitSizes(const OpContext& op, int64_t total) {
@@ -51,16 +42,6 @@ Ints SplitSizes(const OpContext& op, int64_t total) {
   return sizes;
 }
 
-TensorView Slice(TensorView view, int axis, int64_t begin, int64_t size) {
-  view.spec.shape[axis] = size;
-  if (view.spec.size() > 0) view.offset = begin * view.strides[axis];
-  if (Quantization& q = view.spec.quantization; q.axis == axis) {
-    q.scales = {q.scales.begin() + begin, q.scales.begin() + begin + size};
-    q.zero_points = {q.zero_points.begin() + begin, q.zero_points.begin() + begin + size};
-  }
-  return view;
-}
-
 void DropAxis(TensorView& view, int axis) {
   Require(view.spec.shape[axis] == 1, "with `add_axis`, each output takes one slice along axis ",
           axis, ", not ", view.spec.shape[axis]);
@@ -77,7 +58,7 @@ std::vector<TensorView> Split(const OpContext& op, const Strides& strides) {
   std::vector<TensorView> parts;
   int64_t begin = 0;
   for (const int64_t size : SplitSizes(op, x.shape[axis])) {
-    parts.push_back(Slice({x, strides}, axis, begin, size));
+    parts.push_back(Sliced({x, strides}, axis, begin, size));
     if (op.arg<bool>("add_axis")) DropAxis(parts.back(), axis);
     begin += size;
   }

@@ -45,6 +45,7 @@ void BlobTable::Look(BlobStore& store, bool is_shared) {
       std::ranges::all_of(net_.feeds(), [&](BlobId b) { return entries_[b].source != nullptr; });
   if (!is_shared) store.NoteNet(net_.blob_names());
   store_ = &store;
+  is_shared_ = is_shared;
   stamp_ = store.stamp();
 }
 
@@ -88,9 +89,16 @@ void BlobTable::RequireFeeds() const {
   if (!missing.empty()) net_.FailMissing(missing, store_->Names());
 }
 
+Steadiness BlobTable::SteadinessOf(BlobId blob) const {
+  if (!is_shared_) return Steadiness::kUnknown;
+  return entries_[blob].current == entries_[blob].source ? Steadiness::kSteady
+                                                         : Steadiness::kChanges;
+}
+
 const Tensor& BlobTable::On(BlobId blob, Device device) {
   const Entry& entry = entries_[blob];
   Slot& slot = *entry.current;
+  Require(!slot.is_dropped, kWeightWasDropped);
   const Tensor& tensor = slot.blob.tensor();
   if (tensor.device() == device) return tensor;
 

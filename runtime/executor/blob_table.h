@@ -31,6 +31,8 @@ class BlobTable final : public BlobReader {
   const KeptBlobs& kept() const { return kept_; }
   const Blob& Read(BlobId blob) const override { return entries_[blob].current->blob; }
   Tensor ReadValues(BlobId blob) override { return On(blob, kCpu).Contiguous(); }
+  Steadiness SteadinessOf(BlobId blob) const override;
+  const Slot& slot(BlobId blob) const { return *entries_[blob].current; }
   // The blob's tensor on a device: as it is, or a contiguous copy that lasts until it changes.
   const Tensor& On(BlobId blob, Device device);
 
@@ -60,6 +62,7 @@ class BlobTable final : public BlobReader {
   BlobStore* store_ = nullptr;
   BlobStore::Stamp stamp_;
   KeptBlobs kept_;
+  bool is_shared_ = false;
   bool has_all_feeds_ = false;
   std::vector<Entry> entries_;
   std::vector<BlobId> touched_;  // Those whose `current` may not be their `source`.

@@ -31,9 +31,11 @@ std::string Values(const CheckedNet& net, const Graph& graph, const std::vector<
     const Value::Source source = graph.root(id).source;
     const std::string name = value.blob != kNoBlob                 ? Quoted(net.name(value.blob))
                              : source == Value::Source::kConstant  ? "a constant"
+                             : source == Value::Source::kDerived   ? "a derived weight"
                              : source == Value::Source::kRunNumber ? "the run's number"
                                                                    : "a temporary";
-    parts.push_back(StrCat(name, ' ', value.spec));
+    parts.push_back(StrCat(name, ' ', value.spec,
+                           value.is_contiguous() ? "" : StrCat(" with strides ", value.strides)));
   }
   return Join(parts, ", ");
 }
@@ -68,6 +70,10 @@ void ExplainNotes(std::ostream& out, const CheckedNet& net, const Graph& graph) 
     if (topic == Graph::Note::Topic::kNotFused) {
       out << "not fused: " << Named(net, op) << " with " << Named(net, other) << ": " << text
           << '\n';
+    } else if (topic == Graph::Note::Topic::kRewritten) {
+      running.insert(op);
+      out << "rewritten: " << Named(net, op) << ": " << text
+          << (other >= 0 ? ' ' + Named(net, other) : "") << '\n';
     } else if (running.insert(op).second) {
       out << "removed: " << Named(net, op) << ": " << text
           << (other >= 0 ? ' ' + Named(net, other) : "") << '\n';

@@ -25,10 +25,13 @@ class NvtxRange {
 
 }  // namespace
 
-LinkedPlan::LinkedPlan(const CheckedNet& net, std::shared_ptr<const Plan> plan, Lanes& lanes)
-    : net_(net), plan_(std::move(plan)), lanes_(lanes) {
+LinkedPlan::LinkedPlan(PlanCache& plans, std::shared_ptr<const Plan> plan, Lanes& lanes)
+    : net_(plans.net()), plan_(std::move(plan)), lanes_(lanes) {
   is_replayed_ = std::ranges::any_of(
       plan_->batches, [](const Plan::Batch& batch) { return !batch.dependencies.empty(); });
+  for (const Graph::Derivation& derivation : plan_->graph.derivations) {
+    derived_.push_back(plans.derived().Find(plan_->graph, derivation));
+  }
   Link();
 }
 
@@ -37,7 +40,9 @@ void LinkedPlan::Link() {
   const MemoryPlan& memory = plan_->memory;
   std::unordered_map<ValueId, size_t> own_base;
   for (const ValueId feed : plan_->feeds) own_base.emplace(feed, own_base.size());
-  const size_t first_output = plan_->feeds.size();
+  for (const Graph::Derivation& derived : graph.derivations)
+    own_base.emplace(derived.value, own_base.size());
+  const size_t first_output = own_base.size();
   const auto lane_base = [&](Device device, LaneBase which) {
     const auto lane = std::distance(memory.arenas.begin(), memory.arenas.find(device));
     return first_output + graph.outputs.size() + lane * kLaneBases + which;
@@ -79,6 +84,11 @@ void LinkedPlan::Bind(BlobTable& blobs) {
     for (const ValueId feed : plan_->feeds) {
       value = &graph.values[feed];
       *base++ = static_cast<std::byte*>(blobs.On(value->blob, value->device).raw_data());
+    }
+    for (size_t i = 0; i < derived_.size(); ++i) {
+      value = &graph.values[graph.derivations[i].value];
+      *base++ = static_cast<std::byte*>(
+          derived_[i].Get(net_, graph, graph.derivations[i], blobs, lanes_).raw_data());
     }
     for (size_t i = 0; i < graph.outputs.size(); ++i) {
       value = &graph.values[graph.outputs[i].value];

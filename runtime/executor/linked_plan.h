@@ -15,7 +15,7 @@ namespace doppio {
 // A plan with the addresses of one session filled in.
 class LinkedPlan {
  public:
-  LinkedPlan(const CheckedNet& net, std::shared_ptr<const Plan> plan, Lanes& lanes);
+  LinkedPlan(PlanCache& plans, std::shared_ptr<const Plan> plan, Lanes& lanes);
 
   const Plan& plan() const { return *plan_; }
 
@@ -51,7 +51,10 @@ class LinkedPlan {
   Lanes& lanes_;
   bool is_replayed_ = false;
 
-  // The feeds, then the outputs, then three for each arena's device, then the constants.
+  std::vector<DerivedWeights::Handle> derived_;
+
+  // The feeds, the derived weights, the outputs, then three for each arena's device, then the
+  // constants.
   std::vector<std::byte*> bases_;
   std::vector<std::byte*> relocated_for_;
   std::vector<Address> addresses_;  // For each step: inputs, outputs, scratch, counters.

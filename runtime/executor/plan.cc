@@ -14,14 +14,24 @@
 namespace doppio {
 namespace {
 
-void Optimize(Graph& graph) {
-  RemoveDeadNodes(graph);
-  FoldConstants(graph);
-  ForwardCopies(graph);
-  MergeCommonSubexpressions(graph);
-  AbsorbViews(graph);
-  RemoveDeadNodes(graph);
-  Fuse(graph);
+void RunPasses(const CheckedNet& net, Graph& graph) {
+  const bool optimize = net.options().optimize;
+  if (optimize) {
+    RemoveDeadNodes(graph);
+    FoldConstants(graph);
+    ForwardCopies(graph);
+    MergeCommonSubexpressions(graph);
+    FuseLinearLayers(net, graph);
+    RemoveDeadNodes(graph);
+  }
+  Materialize(graph);
+  HoistDerivations(graph);
+  if (optimize) {
+    AbsorbViews(graph);
+    Fuse(graph);
+  }
+  PlaceConcats(graph, optimize);
+  RemoveEmptyNodes(graph);
 }
 
 std::string StepName(const CheckedNet& net, const Graph& graph, const Node& node) {
@@ -102,10 +112,10 @@ void GatherSources(Plan& plan) {
     }
   }
   for (const ValueId id : roots) {
-    Value& root = plan.graph.values[id];
+    const Value& root = plan.graph.values[id];
     if (root.source == Value::Source::kBlob) plan.feeds.push_back(id);
     if (root.source == Value::Source::kConstant) {
-      plan.constants[id] = std::exchange(root.known, {}).To(root.device);
+      plan.constants[id] = ConstantOnDevice(root);
     }
   }
 }
@@ -122,13 +132,17 @@ bool Plan::Fits(BlobReader& blobs) const {
       return false;
     }
   }
-  return std::ranges::all_of(feeds, [&](ValueId id) {
+  const auto lies_as_assumed = [&](ValueId id) {
     const Value& feed = graph.values[id];
     const Tensor& tensor = blobs.Read(feed.blob).tensor();
     return FeedAlignment(tensor, feed.device) == feed.alignment &&
            (tensor.device() == feed.device ? tensor.strides() == feed.strides
                                            : feed.is_contiguous());
-  });
+  };
+  return std::ranges::all_of(feeds, lies_as_assumed) &&
+         std::ranges::all_of(graph.derivations, [&](const Graph::Derivation& derivation) {
+           return std::ranges::all_of(derivation.blobs, lies_as_assumed);
+         });
 }
 
 std::shared_ptr<const Plan> Compile(const CheckedNet& net, int begin, KeptBlobs kept,
@@ -136,8 +150,7 @@ std::shared_ptr<const Plan> Compile(const CheckedNet& net, int begin, KeptBlobs 
   auto plan = std::make_shared<Plan>();
   plan->kept = std::move(kept);
   Graph& graph = plan->graph = BuildGraph(net, begin, *plan->kept, blobs);
-  if (net.options().optimize) Optimize(graph);
-  Materialize(graph);
+  RunPasses(net, graph);
   for (const Graph::Output& output : graph.outputs) {
     graph.values[graph.root_id(output.value)].alignment = output_alignment;
   }

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/runtime/executor/derived_weights.h"
 #include "doppio/runtime/executor/plan.h"
 
 namespace doppio {
@@ -42,7 +43,7 @@ class PlanCache {
       : net_(std::move(net), std::move(options)), output_alignment_(output_alignment) {}
 
   const CheckedNet& net() const { return net_; }
-  size_t output_alignment() const { return output_alignment_; }
+  DerivedWeights& derived() { return derived_; }
 
   std::shared_ptr<const Plan> Get(int begin, const KeptBlobs& kept, BlobReader& blobs) {
     const std::lock_guard lock(mutex_);
@@ -56,6 +57,7 @@ class PlanCache {
  private:
   const CheckedNet net_;
   const size_t output_alignment_;
+  DerivedWeights derived_;
   std::mutex mutex_;
   std::unordered_map<int, RecentlyUsed<std::shared_ptr<const Plan>, kPlansKept>> plans_;
 };

@@ -19,20 +19,23 @@ LinkedPlan& Session::PlanAt(int begin) {
   if (auto* found = linked.Find([&](const auto& link) { return link->plan().Fits(blobs_); })) {
     return **found;
   }
-  return *linked.Add(std::make_unique<LinkedPlan>(net_, plans_.Get(begin, kept_, blobs_), lanes_));
+  return *linked.Add(
+      std::make_unique<LinkedPlan>(plans_, plans_.Get(begin, kept_, blobs_), lanes_));
 }
 
 LinkedPlan* Session::FirstPlan() {
   blobs_.RequireFeeds();
   queued_.clear();
+  if (net_.size() == 0 || net_.operators()[0].is_dynamic()) return nullptr;
+  LinkedPlan& first = PlanAt(0);
   if (net_.is_random()) lanes_.SetRunNumber(0);
-  return net_.size() > 0 && !net_.operators()[0].is_dynamic() ? &PlanAt(0) : nullptr;
+  return &first;
 }
 
 void Session::Queue(Profiler* profiler) {
   blobs_.RequireFeeds();
   queued_.clear();
-  if (net_.is_random()) lanes_.SetRunNumber(net_.NextRunNumber());
+  bool has_run_number = false;
   for (int next = 0; next < net_.size();) {
     // What follows the first plan acts on data, which a fault would have spoilt.
     if (next > 0 && net_.can_fault()) Wait();
@@ -47,6 +50,8 @@ void Session::Queue(Profiler* profiler) {
     }
     LinkedPlan& linked = PlanAt(next);
     queued_.push_back(&linked.plan().graph);
+    if (net_.is_random() && !std::exchange(has_run_number, true))
+      lanes_.SetRunNumber(net_.NextRunNumber());
     linked.Bind(blobs_);
     linked.Queue(profiler);
     if (lanes_.has_fault()) Wait();

@@ -38,6 +38,8 @@ class Session {
   void Queue(Profiler* profiler);
   // The plan with which a run would start, or null if it starts with a dynamic operator.
   LinkedPlan* FirstPlan();
+  // The graphs of the last run.
+  const std::vector<const Graph*>& queued() const { return queued_; }
   // Fails if a kernel has faulted.
   void Wait();
 
@@ -51,7 +53,7 @@ class Session {
   BlobTable blobs_;
   KeptBlobs kept_;
   std::unordered_map<int, RecentlyUsed<std::unique_ptr<LinkedPlan>, kPlansKept>> linked_;
-  std::vector<const Graph*> queued_;  // In the last run.
+  std::vector<const Graph*> queued_;
 };
 
 }  // namespace doppio

@@ -5,10 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "doppio/core/expr/lower.h"
 #include "doppio/core/text.h"
-#include "doppio/runtime/graph/check_operator.h"
-#include "doppio/runtime/graph/define.h"
+#include "doppio/runtime/graph/expand.h"
 #include "doppio/runtime/graph/operator_context.h"
 #include "doppio/runtime/graph/prepare.h"
 
@@ -18,7 +16,7 @@ namespace {
 // Thrown through a schema's function that asks for values which only a run can tell.
 struct ValuesNotKnownYet {};
 
-class Builder {
+class Builder final : GraphSources {
  public:
   Builder(const CheckedNet& net, int begin, BlobReader& blobs) : net_(net), blobs_(blobs) {
     graph_.begin = graph_.end = begin;
@@ -41,31 +39,31 @@ class Builder {
   }
 
  private:
-  class Context final : public OperatorContext<OpContext> {
+  class BlobInputs final : public OperatorInputs {
    public:
-    Context(Builder& builder, const CheckedOperator& op, Graph::OperatorSpecs& specs)
-        : OperatorContext(op, specs.inputs), builder_(builder), specs_(specs) {}
+    BlobInputs(Builder& builder, const CheckedOperator& op) : builder_(builder), op_(op) {}
+
+    ValueId On(int index, Device device) override {
+      return builder_.ValueOf(op_.inputs[index], device);
+    }
+    Tensor Values(int index) override { return builder_.ValuesOfBlob(op_.inputs[index]); }
 
    private:
-    Tensor KnownInput(int index) const override {
-      return specs_.known_inputs[index] = builder_.ValuesOf(op().inputs[index]);
-    }
-
     Builder& builder_;
-    Graph::OperatorSpecs& specs_;
+    const CheckedOperator& op_;
   };
 
   bool TryToAdd(const CheckedOperator& op) {
     if (op.is_dynamic()) return false;
     Graph::OperatorSpecs& specs = graph_.specs.emplace_back();
+    const size_t nodes = graph_.nodes.size();
     try {
       for (const BlobId blob : op.inputs) specs.inputs.push_back(SpecOf(blob));
-      specs.known_inputs.resize(op.inputs.size());
-      CheckInputDTypes(*op.schema, specs.inputs);
-      const Context context(*this, op, specs);
-      const std::vector<ValueId> outputs = op.kernel != nullptr ? AddKernel(op, context)
-                                           : op.schema->views   ? AddViews(op, context)
-                                                                : AddLoops(op, context);
+      BlobInputs inputs(*this, op);
+      const std::shared_ptr<const CheckedOperator> unowned(std::shared_ptr<void>(), &op);
+      const std::vector<ValueId> outputs =
+          Expand(net_, graph_, *this, unowned, specs.inputs, inputs);
+      evaluated_ = std::min(evaluated_, graph_.nodes.size());
       for (size_t i = 0; i < outputs.size(); ++i) {
         Value& value = graph_.values[outputs[i]];
         value.blob = op.outputs[i];
@@ -75,67 +73,15 @@ class Builder {
       }
       return true;
     } catch (const ValuesNotKnownYet&) {
+      if (op.index == graph_.begin) {
+        Fail(net_.Message(op.index, specs.inputs,
+                          "a shape depends on values that the operator itself computes"));
+      }
+      graph_.nodes.resize(nodes);
       return false;
     } catch (...) {
       net_.Rethrow(op.index, specs.inputs);
     }
-  }
-
-  std::vector<ValueId> AddKernel(const CheckedOperator& op, const Context& context) {
-    Node node = {.kind = Node::Kind::kKernel, .kernel = &op};
-    for (TensorSpec& spec : OutputSpecs(net_, op, context)) {
-      node.outputs.push_back(graph_.AddRoot({std::move(spec), op.device}));
-    }
-    for (const BlobId blob : op.inputs) node.inputs.push_back(ValueOf(blob, op.device));
-    return AddNode(op, std::move(node)).outputs;
-  }
-
-  std::vector<ValueId> AddViews(const CheckedOperator& op, const Context& context) {
-    const ValueId base = ValueOf(op.inputs.at(0), op.device);
-    const Strides strides = graph_.values[base].strides;
-    std::vector<ValueId> outputs;
-    for (TensorView& view : OutputViews(op, context, strides)) {
-      outputs.push_back(
-          graph_.AddView(base, std::move(view.spec), std::move(view.strides), view.offset));
-    }
-    return outputs;
-  }
-
-  std::vector<ValueId> AddLoops(const CheckedOperator& op, const Context& context) {
-    const int num_inputs = context.num_inputs() + (op.schema->random ? 1 : 0);
-    Lowered lowered = Lower(OutputExpressions(net_, op, context), num_inputs,
-                            [&] { return net_.DeclareFault(op.index, kDivisionByZero); });
-    const auto first_local = static_cast<ValueId>(graph_.values.size());
-    for (auto& [spec, constant] : lowered.locals) {
-      Value value = {.spec = std::move(spec), .device = op.device, .op = op.index};
-      if (constant.defined()) {
-        value.source = Value::Source::kConstant;
-        value.known = constant.To(kCpu).Contiguous();
-        value.alignment = AlignmentOf(value.known.raw_data());
-      }
-      graph_.AddRoot(std::move(value));
-    }
-    const auto values_of = [&](std::vector<int> operands) {
-      for (int& operand : operands) {
-        operand = operand >= num_inputs             ? first_local + operand - num_inputs
-                  : operand == context.num_inputs() ? RunNumber(op.device)
-                                                    : ValueOf(op.inputs[operand], op.device);
-      }
-      return operands;
-    };
-    for (Lowered::Stage& stage : lowered.stages) {
-      AddNode(op, {.inputs = values_of(stage.inputs),
-                   .outputs = values_of(stage.outputs),
-                   .loop = std::move(stage.loop)});
-    }
-    return values_of(lowered.results);
-  }
-
-  const Node& AddNode(const CheckedOperator& op, Node node) {
-    node.device = op.device;
-    node.operators = {op.index};
-    node.left_alone = op.schema->random || op.schema->stateful;
-    return graph_.nodes.emplace_back(std::move(node));
   }
 
   Graph::Assumption& Assume(BlobId blob) {
@@ -153,11 +99,18 @@ class Builder {
     return found != written_.end() ? graph_.values[found->second].spec : Assume(blob).spec;
   }
 
-  Tensor ValuesOf(BlobId blob) {
+  Tensor ValuesOfBlob(BlobId blob) {
     const auto found = written_.find(blob);
-    if (found == written_.end()) return Assume(blob).values = blobs_.ReadValues(blob).Clone();
+    if (found != written_.end()) return ValuesOf(found->second);
+    return Assume(blob).values = blobs_.ReadValues(blob).Clone();
+  }
+
+  Tensor ValuesOf(ValueId id) override {
+    const Value& value = graph_.values[id];
+    if (value.source == Value::Source::kBlob)
+      return Assume(value.blob).values = blobs_.ReadValues(value.blob).Clone();
     EvaluatePending();
-    Tensor known = graph_.Known(found->second);
+    Tensor known = graph_.Known(id);
     if (!known.defined()) throw ValuesNotKnownYet();
     return known;
   }
@@ -197,17 +150,19 @@ class Builder {
                                .strides = tensor.device() == device ? tensor.strides() : Strides{},
                                .blob = blob,
                                .source = Value::Source::kBlob,
+                               .steadiness = net_.is_written(blob) ? Steadiness::kChanges
+                                                                   : blobs_.SteadinessOf(blob),
                                .alignment = FeedAlignment(tensor, device)});
   }
 
-  ValueId RunNumber(Device device) {
+  ValueId RunNumber(Device device) override {
     const auto [entry, is_new] = feeds_.emplace(std::pair{kNoBlob, device}, 0);
     if (!is_new) return entry->second;
     return entry->second = graph_.AddRoot(
                {.spec = {DType::kInt64}, .device = device, .source = Value::Source::kRunNumber});
   }
 
-  ValueId OnDevice(ValueId id, Device device) {
+  ValueId OnDevice(ValueId id, Device device) override {
     const Device from = graph_.values[id].device;
     if (from == device) return id;
     const auto [entry, is_new] = transfers_.emplace(std::pair{id, device}, 0);

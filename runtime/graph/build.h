@@ -13,6 +13,7 @@ class BlobReader {
  public:
   virtual ~BlobReader() = default;
   virtual const Blob& Read(BlobId blob) const = 0;
+  virtual Steadiness SteadinessOf(BlobId blob) const = 0;
   // A contiguous host tensor with the elements that the blob has once all queued work is done.
   virtual Tensor ReadValues(BlobId blob) = 0;
 };

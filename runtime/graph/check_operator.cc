@@ -106,11 +106,11 @@ std::string Place(CheckedOperator& op, const Net& net, const Options& options) {
     op.device = kCuda;
   }
   op.kernel = FindKernel(schema.type, op.device.type, op.def->engine);
-  if (op.kernel != nullptr || schema.needs_no_kernel()) return "";
+  if (op.kernel != nullptr || schema.RunsWithoutKernelOn(op.device.type)) return "";
 
   op.kernel = FindKernel(schema.type, DeviceType::kCpu, op.def->engine);
-  Require(op.kernel != nullptr, "it has no kernel for ", op.device,
-          "; --describe_op lists its devices and engines");
+  Require(op.kernel != nullptr || schema.RunsWithoutKernelOn(DeviceType::kCpu),
+          "it has no kernel for ", op.device, "; --describe_op lists its devices and engines");
   op.device = kCpu;
   return schema.type + " has no CUDA kernel, so it runs on the CPU, with copies around it";
 }

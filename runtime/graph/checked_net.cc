@@ -52,23 +52,20 @@ void CheckedNet::CheckOperators() {
   Strings faults;
   size_t hidden = 0;
   std::set<std::string> reported;
-  const auto warn_once = [&](int op, const std::string& warning) {
-    if (!warning.empty() && reported.insert(warning).second) Warn(Message(op, {}, warning));
-  };
   for (const Operator& def : net_.operators) {
     CheckedOperator& op = operators_.emplace_back();
     op.def = &def;
     op.index = size() - 1;
-    op.schema = FindSchema(def.type);
+    op.schema = IsInternal(def.type) ? nullptr : FindSchema(def.type);
     if (op.schema == nullptr) {
       if (reported.insert(def.type).second)
         unknown.push_back(Message(op.index, {}, WhyUnknown(def.type)));
       continue;
     }
     try {
-      for (const auto& warning : CheckAgainstSchema(def, *op.schema)) warn_once(op.index, warning);
-      warn_once(op.index, Place(op, net_, options_));
-      is_random_ |= op.schema->random;
+      for (const auto& warning : CheckAgainstSchema(def, *op.schema)) WarnOnce(op.index, warning);
+      WarnOnce(op.index, Place(op, net_, options_));
+      if (op.schema->random) NoteRandom();
       if (op.device.is_cpu() || std::ranges::count(gpus_, op.device) > 0) continue;
       gpus_.push_back(op.device);
       const std::string why = WhyUnavailable(op.device);
@@ -93,6 +90,7 @@ BlobId CheckedNet::Intern(const std::string& name) {
     blob_names_->push_back(name);
     first_writer_.push_back(-1);
     first_reader_.push_back(-1);
+    last_reader_.push_back(-1);
   }
   return entry->second;
 }
@@ -102,6 +100,7 @@ void CheckedNet::TraceBlobs() {
   for (CheckedOperator& op : operators_) {
     for (const std::string& name : op.def->inputs) {
       const BlobId blob = op.inputs.emplace_back(Intern(name));
+      last_reader_[blob] = op.index;
       if (is_written(blob)) {
         operators_[latest[blob].first].last_reader[latest[blob].second] = op.index;
       } else if (first_reader_[blob] < 0) {
@@ -187,22 +186,30 @@ void CheckedNet::Rethrow(int op, std::span<const TensorSpec> inputs) const {
   }
 }
 
+void CheckedNet::WarnOnce(int op, const std::string& warning) const {
+  if (warning.empty()) return;
+  std::unique_lock lock(mutex_);
+  if (!warnings_.insert(warning).second) return;
+  lock.unlock();
+  Warn(Message(op, {}, warning));
+}
+
 int32_t CheckedNet::DeclareFault(int op, const std::string& cause) const {
-  const std::lock_guard lock(fault_mutex_);
+  const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = fault_codes_.emplace(Fault{op, cause}, faults_.size() + 1);
   if (is_new) faults_.push_back(entry->first);
   return entry->second;
 }
 
 CheckedNet::Fault CheckedNet::FaultOf(int32_t code) const {
-  const std::lock_guard lock(fault_mutex_);
+  const std::lock_guard lock(mutex_);
   Require(code >= 1 && code <= std::ssize(faults_), "a kernel reported the status ", code,
           ", which it did not get from DeclareFault");
   return faults_[code - 1];
 }
 
 bool CheckedNet::can_fault() const {
-  const std::lock_guard lock(fault_mutex_);
+  const std::lock_guard lock(mutex_);
   return !faults_.empty();
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -57,12 +58,16 @@ class CheckedNet {
   // The GPUs that its operators run on.
   const std::vector<Device>& gpus() const { return gpus_; }
   bool is_random() const { return is_random_; }
+  void NoteRandom() const { is_random_ = true; }
 
   const std::shared_ptr<std::vector<std::string>>& blob_names() const { return blob_names_; }
   const std::string& name(BlobId blob) const { return (*blob_names_)[blob]; }
   int num_blobs() const { return static_cast<int>(blob_names_->size()); }
   BlobId FindBlob(std::string_view name) const;
   bool is_written(BlobId blob) const { return first_writer_[blob] >= 0; }
+  bool IsReadOnlyWithin(BlobId blob, int begin, int end) const {
+    return !is_written(blob) && first_reader_[blob] >= begin && last_reader_[blob] < end;
+  }
   // Blobs that must be there before a run: those read before they are written, and outputs that
   // the net never writes.
   const std::vector<BlobId>& feeds() const { return feeds_; }
@@ -76,6 +81,9 @@ class CheckedNet {
   std::string Message(int op, std::span<const TensorSpec> inputs, std::string_view cause) const;
   // Rethrows the exception that is being handled as an Error of the operator.
   [[noreturn]] void Rethrow(int op, std::span<const TensorSpec> inputs) const;
+
+  // Does nothing for an empty warning, or one that the net has given before.
+  void WarnOnce(int op, const std::string& warning) const;
 
   // The codes with which kernels report faults through the status word.
   using Fault = std::pair<int, std::string>;  // The operator and the cause.
@@ -95,17 +103,19 @@ class CheckedNet {
   const Options options_;
   std::deque<CheckedOperator> operators_;
   std::vector<Device> gpus_;
-  bool is_random_ = false;
+  mutable std::atomic<bool> is_random_ = false;
 
   const std::shared_ptr<std::vector<std::string>> blob_names_ =
       std::make_shared<std::vector<std::string>>();
   std::unordered_map<std::string_view, BlobId> blob_ids_;  // Views of net_ and options_.
   std::vector<int> first_writer_;
   std::vector<int> first_reader_;
+  std::vector<int> last_reader_;
   std::vector<BlobId> feeds_;
   std::vector<BlobId> outputs_;
 
-  mutable std::mutex fault_mutex_;
+  mutable std::mutex mutex_;
+  mutable std::set<std::string> warnings_;
   mutable std::map<Fault, int32_t> fault_codes_;
   mutable std::vector<Fault> faults_;
   mutable std::atomic<int64_t> runs_ = 0;

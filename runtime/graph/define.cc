@@ -9,16 +9,6 @@
 namespace doppio {
 namespace {
 
-template <class T>
-std::vector<T> OneAnOutput(std::vector<T> results, const OpContext& context) {
-  if (std::ssize(results) < context.num_outputs()) {
-    Fail("it has ", Counted(context.num_outputs(), "output"), ", but gives ", results.size(),
-         " for these inputs and arguments");
-  }
-  results.erase(results.begin() + context.num_outputs(), results.end());
-  return results;
-}
-
 // As in Caffe2, operators with the same seed of their own draw the same numbers. Under a seed for
 // the whole net, each draws others. FNV-1a, since std::hash may change between releases.
 uint64_t Stream(const CheckedNet& net, const CheckedOperator& op) {

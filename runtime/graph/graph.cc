@@ -1,5 +1,6 @@
 #include "doppio/runtime/graph/graph.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace doppio {
@@ -21,6 +22,17 @@ ValueId Graph::AddView(ValueId of, TensorSpec spec, Strides strides, int64_t off
   Value view = {std::move(spec), base.device, std::move(strides), base.root, start};
   values.push_back(std::move(view));
   return static_cast<ValueId>(values.size()) - 1;
+}
+
+const Node& Graph::Append(Node node, std::vector<Node>& to) {
+  // What the net's own operators compute is never cached, unless it is a fill.
+  const bool is_fill =
+      node.kind == Node::Kind::kLoop && node.inputs.empty() && node.loop.affines.empty();
+  Steadiness steadiness =
+      (node.is_derived || is_fill) && !node.left_alone ? Steadiness::kSteady : Steadiness::kChanges;
+  for (const ValueId input : node.inputs) steadiness = std::min(steadiness, root(input).steadiness);
+  for (const ValueId output : node.outputs) values[output].steadiness = steadiness;
+  return to.emplace_back(std::move(node));
 }
 
 ValueId Graph::AddCopy(ValueId value, std::vector<Node>& to) {
@@ -68,6 +80,16 @@ void RethrowFor(const CheckedNet& net, const Graph& graph, const Node& node) {
   if (node.operators.empty()) throw;
   const int op = node.kernel != nullptr ? node.kernel->index : node.operators.back();
   net.Rethrow(op, graph.input_specs(op));
+}
+
+bool AcceptsLayout(const Node& node, bool is_output, size_t index, const TensorSpec& spec,
+                   const Strides& strides) {
+  if (node.kind == Node::Kind::kLoop || node.kind == Node::Kind::kConcat ||
+      IsContiguous(spec.shape, strides))
+    return true;
+  return node.kernel != nullptr && node.kernel->schema->layouts &&
+         node.kernel->schema->layouts(
+             {node.device.type, is_output, static_cast<int>(index), spec, strides});
 }
 
 }  // namespace doppio

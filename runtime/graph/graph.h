@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,9 +14,16 @@ namespace doppio {
 
 using ValueId = int;
 
+// Whether a value may be a weight: something that stays the same from run to run.
+enum class Steadiness : uint8_t {
+  kChanges,
+  kUnknown,  // It comes from a workspace's blob that the net does not write.
+  kSteady,
+};
+
 // A tensor that is written once. It owns memory (a root), or is a view of a root.
 struct Value {
-  enum class Source : uint8_t { kComputed, kBlob, kConstant, kRunNumber };
+  enum class Source : uint8_t { kComputed, kBlob, kConstant, kDerived, kRunNumber };
 
   TensorSpec spec{};
   Device device{};
@@ -27,6 +35,7 @@ struct Value {
 
   // Of a root.
   Source source = Source::kComputed;
+  Steadiness steadiness = Steadiness::kChanges;
   size_t alignment = kAlignment;
   Tensor known{};  // On the host: the elements of a constant, or ones worked out while compiling.
 
@@ -35,11 +44,12 @@ struct Value {
   size_t extent_bytes() const { return ExtentOf(spec.shape, strides).size() * SizeOf(spec.dtype); }
 };
 
-// Work that becomes one step of a plan. Its outputs are roots.
+// Work that becomes one step of a plan. Its outputs are roots, until PlaceConcats.
 struct Node {
   enum class Kind : uint8_t {
     kLoop,
     kKernel,
+    kConcat,
     kTransfer,  // Copies its input's memory to the device of its output.
   };
 
@@ -49,8 +59,11 @@ struct Node {
   std::vector<ValueId> outputs{};
   std::vector<int> operators{};  // Of the net, in order: the ones whose work it does.
   Loop loop{};
-  const CheckedOperator* kernel = nullptr;
-  bool left_alone = false;  // Random or stateful: not removed, merged or folded.
+  std::shared_ptr<const CheckedOperator> kernel{};
+  std::vector<Tensor> known_inputs{};  // For a kernel, where its schema asked for the values.
+  int axis = 0;                        // Of a concatenation.
+  bool left_alone = false;             // Random or stateful: not removed, merged or folded.
+  bool is_derived = false;             // It prepares a filter, a bias or a scale.
 };
 
 // A stretch of a net in single-assignment form, for inputs of known specs. It ends before the
@@ -69,11 +82,16 @@ struct Graph {
   struct OperatorSpecs {
     std::vector<TensorSpec> inputs{};
     std::vector<TensorSpec> outputs{};
-    std::vector<Tensor> known_inputs{};  // Defined where the schema asked for the values.
+  };
+  // How a root is worked out from weights, outside the run.
+  struct Derivation {
+    ValueId value = -1;
+    std::vector<Node> nodes{};
+    std::vector<ValueId> blobs{};  // The roots that they read from the workspace.
   };
   // What a pass has to say of an operator, for Runner::Explain.
   struct Note {
-    enum class Topic : uint8_t { kRemoved, kNotFused };
+    enum class Topic : uint8_t { kRemoved, kRewritten, kNotFused };
     Topic topic = Topic::kRemoved;
     int op = -1;
     const char* text = "";
@@ -86,6 +104,7 @@ struct Graph {
   std::vector<Assumption> assumptions;
   std::vector<Value> values;
   std::vector<Node> nodes;  // Each after those that it reads from.
+  std::vector<Derivation> derivations;
   std::vector<Output> outputs;
   std::vector<Note> notes;
 
@@ -94,6 +113,8 @@ struct Graph {
   // A contiguous root with the spec and the name of another value.
   ValueId AddRootLike(ValueId value, Device device);
   ValueId AddView(ValueId of, TensorSpec spec, Strides strides, int64_t offset);
+  // Adds a node to a list of nodes, and works out whether its outputs are weights.
+  const Node& Append(Node node, std::vector<Node>& to);
   // Adds to `to` a node that copies the value to a new contiguous root, and returns that.
   ValueId AddCopy(ValueId value, std::vector<Node>& to);
   // Makes a root a view of `target`, whose elements lie as its own did. Its views follow once
@@ -104,6 +125,7 @@ struct Graph {
 
   ValueId root_id(ValueId value) const { return values[value].root; }
   const Value& root(ValueId value) const { return values[root_id(value)]; }
+  bool IsWeight(ValueId value) const { return root(value).steadiness != Steadiness::kChanges; }
   // Whether both are the same elements of the same root.
   bool SameElements(ValueId a, ValueId b) const;
   // The elements, if the root's are known.
@@ -113,5 +135,9 @@ struct Graph {
 
 // Rethrows the exception that is being handled as an Error of the node's operator.
 [[noreturn]] void RethrowFor(const CheckedNet& net, const Graph& graph, const Node& node);
+
+// Whether the node takes an input or an output that is laid out with these strides.
+bool AcceptsLayout(const Node& node, bool is_output, size_t index, const TensorSpec& spec,
+                   const Strides& strides);
 
 }  // namespace doppio

@@ -36,7 +36,8 @@ class OperatorContext : public Interface {
   }
 
   bool overwrites(int index) const override {
-    return index < num_inputs() && std::ranges::count(op_.outputs, op_.inputs.at(index)) > 0;
+    return index < num_inputs() && op_.inputs.at(index) != kNoBlob &&
+           std::ranges::count(op_.outputs, op_.inputs[index]) > 0;
   }
 
   bool has_arg(std::string_view name) const override { return op_.def->arguments.contains(name); }

@@ -8,17 +8,37 @@
 namespace doppio {
 namespace {
 
+std::vector<Access> Accesses(const Graph& graph, const std::vector<ValueId>& ids) {
+  std::vector<Access> accesses;
+  accesses.reserve(ids.size());
+  for (const ValueId id : ids) {
+    const Value& value = graph.values[id];
+    const size_t alignment = std::min(graph.root(id).alignment, AlignmentOf(value.byte_offset()));
+    accesses.push_back({value.spec.dtype, value.strides, alignment});
+  }
+  return accesses;
+}
+
+std::vector<TensorSpec> InputSpecs(const Graph& graph, const Node& node) {
+  std::vector<TensorSpec> specs;
+  specs.reserve(node.inputs.size());
+  for (const ValueId input : node.inputs) specs.push_back(graph.values[input].spec);
+  return specs;
+}
+
 class Setup final : public OperatorContext<KernelSetup> {
  public:
-  Setup(const CheckedNet& net, const Graph& graph, const Node& node, Reservations& reservations,
+  Setup(const CheckedNet& net, const Graph& graph, const Node& node,
+        const std::vector<TensorSpec>& specs, Reservations& reservations,
         std::shared_ptr<void>& state)
-      : OperatorContext(*node.kernel, graph.input_specs(node.kernel->index)),
+      : OperatorContext(*node.kernel, specs),
         net_(net),
         graph_(graph),
         node_(node),
         reservations_(reservations),
         state_(state) {}
 
+  Precision precision() const override { return net_.options().precision; }
   Device device() const override { return reservations_.device(); }
   int threads() const override { return reservations_.threads(); }
   void ReserveScratch(size_t bytes) override { reservations_.ReserveScratch(bytes); }
@@ -29,13 +49,31 @@ class Setup final : public OperatorContext<KernelSetup> {
     return graph_.values[node_.outputs[index]].spec;
   }
 
+  const Strides& input_strides(int index) const override {
+    RequireInput(index);
+    return graph_.values[node_.inputs[index]].strides;
+  }
+
+  const Strides& output_strides(int index) const override {
+    RequireOutput(index);
+    return graph_.values[node_.outputs[index]].strides;
+  }
+
+  size_t alignment() const override {
+    size_t least = kAlignment;
+    for (const auto* ids : {&node_.inputs, &node_.outputs}) {
+      for (const Access& access : Accesses(graph_, *ids)) least = std::min(least, access.alignment);
+    }
+    return least;
+  }
+
   int32_t DeclareFault(const std::string& cause) override {
     return net_.DeclareFault(op().index, cause);
   }
 
  private:
   Tensor KnownInput(int index) const override {
-    Tensor known = graph_.specs[op().index - graph_.begin].known_inputs[index];
+    Tensor known = node_.known_inputs.at(index);
     Require(known.defined(), "a kernel may only ask for the values of an input if the schema does");
     return known;
   }
@@ -49,17 +87,6 @@ class Setup final : public OperatorContext<KernelSetup> {
   std::shared_ptr<void>& state_;
 };
 
-std::vector<Access> Accesses(const Graph& graph, const std::vector<ValueId>& ids) {
-  std::vector<Access> accesses;
-  accesses.reserve(ids.size());
-  for (const ValueId id : ids) {
-    const Value& value = graph.values[id];
-    const size_t alignment = std::min(graph.root(id).alignment, AlignmentOf(value.byte_offset()));
-    accesses.push_back({value.spec.dtype, value.strides, alignment});
-  }
-  return accesses;
-}
-
 }  // namespace
 
 Kernel PrepareNode(const CheckedNet& net, const Graph& graph, const Node& node,
@@ -71,7 +98,8 @@ Kernel PrepareNode(const CheckedNet& net, const Graph& graph, const Node& node,
   }
   const CheckedOperator& op = *node.kernel;
   const std::lock_guard lock(op.state_mutex);
-  Setup setup(net, graph, node, reservations, op.state);
+  const std::vector<TensorSpec> specs = InputSpecs(graph, node);
+  Setup setup(net, graph, node, specs, reservations, op.state);
   Kernel kernel = op.kernel->prepare(setup);
   Require(kernel != nullptr, "its kernel was prepared as an empty function");
   if (!op.schema->stateful) return kernel;
@@ -81,27 +109,52 @@ Kernel PrepareNode(const CheckedNet& net, const Graph& graph, const Node& node,
   };
 }
 
+Tensor ConstantOnDevice(const Value& root) {
+  const int64_t size = ExtentOf(root.spec.shape, root.strides).size();
+  return root.known.View({StorageOf(root.spec.dtype), {size}}, {1})
+      .To(root.device)
+      .View(root.spec, root.strides);
+}
+
+Tensor AllocateRoot(const Value& root, Device device) {
+  return Tensor(root.spec, device).View(root.spec, root.strides);
+}
+
 void EvaluateNode(const CheckedNet& net, Graph& graph, const Node& node) {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   inputs.reserve(node.inputs.size());
   outputs.reserve(node.outputs.size());
-  for (const ValueId input : node.inputs) inputs.push_back(graph.Known(input).Contiguous());
-  for (const ValueId output : node.outputs) outputs.emplace_back(graph.values[output].spec);
-  if (node.kind == Node::Kind::kTransfer) {
-    CopyElements(inputs[0], outputs[0]);
-  } else if (node.kind == Node::Kind::kLoop) {
+  for (const ValueId input : node.inputs) inputs.push_back(graph.Known(input));
+  for (const ValueId output : node.outputs)
+    outputs.push_back(AllocateRoot(graph.values[output], kCpu));
+  if (node.kind == Node::Kind::kLoop) {
     if (RunLoop(node.loop, inputs, outputs) != 0) return;
+  } else if (node.kind != Node::Kind::kKernel) {
+    CopyInTurn(inputs, node.axis, outputs[0]);
   } else {
     const Operator& def = *node.kernel->def;
     const KernelEntry* entry = FindKernel(def.type, DeviceType::kCpu, def.engine);
     if (entry == nullptr || !entry->prepare) return;
+    // A kernel that is on the GPU may take other layouts there, and one that prepares weights may
+    // give other results.
+    if (node.is_derived || !std::ranges::all_of(inputs, &Tensor::is_contiguous)) return;
     Reservations reservations(kCpu, 1);
     std::shared_ptr<void> state;
-    Setup setup(net, graph, node, reservations, state);
+    const std::vector<TensorSpec> specs = InputSpecs(graph, node);
+    Setup setup(net, graph, node, specs, reservations, state);
     if (RunKernel(entry->prepare(setup), reservations, inputs, outputs) != 0) return;
   }
   for (size_t i = 0; i < outputs.size(); ++i) graph.values[node.outputs[i]].known = outputs[i];
+}
+
+void CopyInTurn(const std::vector<Tensor>& parts, int axis, const Tensor& whole) {
+  if (parts.size() == 1) return CopyElements(parts[0], whole);
+  int64_t begin = 0;
+  for (const Tensor& part : parts) {
+    CopyElements(part, whole.View(part.spec(), whole.strides(), begin * whole.strides()[axis]));
+    begin += part.shape()[axis];
+  }
 }
 
 }  // namespace doppio

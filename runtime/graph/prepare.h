@@ -13,4 +13,11 @@ Kernel PrepareNode(const CheckedNet& net, const Graph& graph, const Node& node,
 // Does nothing if the node faults or has no CPU kernel.
 void EvaluateNode(const CheckedNet& net, Graph& graph, const Node& node);
 
+// A constant root's elements on its device, laid out as they are on the host.
+Tensor ConstantOnDevice(const Value& root);
+// Memory that is laid out as the root is.
+Tensor AllocateRoot(const Value& root, Device device);
+// Fills `whole` with the parts, one after the other along `axis`.
+void CopyInTurn(const std::vector<Tensor>& parts, int axis, const Tensor& whole);
+
 }  // namespace doppio

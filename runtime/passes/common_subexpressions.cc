@@ -36,9 +36,11 @@ bool SameWork(const Graph& graph, const Node& a, const Node& b) {
   const auto same_elements = [&](ValueId x, ValueId y) { return graph.SameElements(x, y); };
   const auto same_kind = [&](ValueId x, ValueId y) {
     return graph.values[x].spec == graph.values[y].spec &&
+           graph.values[x].strides == graph.values[y].strides &&
            graph.values[x].device == graph.values[y].device;
   };
-  if (a.kind != b.kind || !std::ranges::equal(a.inputs, b.inputs, same_elements) ||
+  if (a.kind != b.kind || a.axis != b.axis || a.is_derived != b.is_derived ||
+      !std::ranges::equal(a.inputs, b.inputs, same_elements) ||
       !std::ranges::equal(a.outputs, b.outputs, same_kind)) {
     return false;
   }

@@ -14,30 +14,48 @@ class History {
     const auto first = Split(begin);
     const auto last = Split(end);
     for (auto stretch = first; stretch != last; ++stretch) {
-      auto& [writer, readers] = stretch->second;
-      if (writer >= 0) after.push_back(writer);
+      Users& users = stretch->second;
+      Append(after, users.writers);
       if (writes) {
-        after.insert(after.end(), readers.begin(), readers.end());
+        Append(after, users.readers);
       } else {
-        readers.push_back(step);
+        users.readers.push_back(step);
       }
     }
     if (!writes) return;
     stretches_.erase(std::next(first), last);
-    first->second = {step, {}};
+    first->second = {.writers = {step}};
+  }
+
+  // Writes some of the root `whole`. It follows only what came before the first such write.
+  void WritePart(size_t begin, size_t end, int step, ValueId whole, std::vector<int>& after) {
+    const auto [before, is_first] = before_parts_.try_emplace(whole);
+    if (is_first) {
+      Touch(begin, end, step, true, before->second);
+    } else {
+      const auto last = Split(end);
+      for (auto stretch = Split(begin); stretch != last; ++stretch)
+        stretch->second.writers.push_back(step);
+    }
+    Append(after, before->second);
   }
 
  private:
   struct Users {
-    int writer = -1;
-    std::vector<int> readers;
+    std::vector<int> writers{};
+    std::vector<int> readers{};
   };
+
+  static void Append(std::vector<int>& to, const std::vector<int>& steps) {
+    to.insert(to.end(), steps.begin(), steps.end());
+  }
 
   std::map<size_t, Users>::iterator Split(size_t at) {
     return stretches_.try_emplace(at, std::prev(stretches_.upper_bound(at))->second).first;
   }
 
-  std::map<size_t, Users> stretches_ = {{0, {}}};
+  std::map<size_t, Users> stretches_ = {{0, Users{{}, {}}}};
+  std::map<ValueId, std::vector<int>> before_parts_;
 };
 
 }  // namespace
@@ -61,7 +79,12 @@ std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryPlan&
         histories[overwritten_by[root.blob]].Touch(0, root.extent_bytes(), step, writes, after);
       } else if (root.source == Value::Source::kComputed) {
         const auto& [output, offset] = memory.places[root.root];
-        histories[output].Touch(offset, offset + root.extent_bytes(), step, writes, after);
+        const size_t stop = offset + root.extent_bytes();
+        // The parts of a concatenation do not overlap, so their writers need not take turns.
+        if (writes && id != root.root)
+          histories[output].WritePart(offset, stop, step, root.root, after);
+        else
+          histories[output].Touch(offset, stop, step, writes, after);
       }
     };
     const Node& node = graph.nodes[begin + step];

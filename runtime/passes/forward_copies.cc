@@ -5,8 +5,9 @@ namespace {
 
 bool IsPlainCopy(const Graph& graph, const Node& node) {
   const Loop& loop = node.loop;
-  if (node.kind != Node::Kind::kLoop || node.left_alone || loop.reduction != Reduction::kNone ||
-      loop.program.code.size() != 1 || node.inputs.size() != 1 || node.outputs.size() != 1) {
+  if (node.kind != Node::Kind::kLoop || node.left_alone || node.is_derived ||
+      loop.reduction != Reduction::kNone || loop.program.code.size() != 1 ||
+      node.inputs.size() != 1 || node.outputs.size() != 1) {
     return false;
   }
   const auto steps = [&](ValueId value, const AxisMap& map) {

@@ -31,6 +31,7 @@ class Joiner {
       fused_.loop.reduction = graph_.nodes[reduction->node].loop.reduction;
     }
     std::vector<int>& operators = fused_.operators;
+    std::ranges::sort(operators);
     operators.erase(std::unique(operators.begin(), operators.end()), operators.end());
     PruneNode(fused_);
     return std::move(fused_);

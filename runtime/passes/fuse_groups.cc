@@ -127,7 +127,8 @@ class Chooser {
     for (const Use use : uses) {
       const Node& user = node(use.node);
       if (group_of_[use.node] == group_of_[n] || node(n).operators.empty() ||
-          user.operators.empty() || user.operators == node(n).operators) {
+          user.operators.empty() || user.kind == Node::Kind::kConcat ||
+          user.operators == node(n).operators) {
         continue;
       }
       const char* text = !IsLoop(use.node)     ? "the reader is not an expression"

@@ -11,6 +11,7 @@ namespace {
 ValueId ContiguousConstant(Graph& graph, ValueId id) {
   const ValueId copy = graph.AddRootLike(id, graph.values[id].device);
   graph.values[copy].source = Value::Source::kConstant;
+  graph.values[copy].steadiness = Steadiness::kSteady;
   graph.values[copy].known = graph.Known(id).Clone();
   return copy;
 }
@@ -35,14 +36,19 @@ void Materialize(Graph& graph) {
   std::vector<Node> nodes;
   std::unordered_map<ValueId, ValueId> contiguous;
   for (Node& node : graph.nodes) {
-    if (HasNothingToDo(graph, node)) continue;
-    for (ValueId& input : node.inputs) {
-      if (node.kind == Node::Kind::kLoop || graph.values[input].is_contiguous()) continue;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      ValueId& input = node.inputs[i];
+      if (AcceptsLayout(node, false, i, graph.values[input].spec, graph.values[input].strides))
+        continue;
       const auto [entry, is_new] = contiguous.emplace(input, 0);
       if (is_new) {
         const bool is_constant = graph.root(input).source == Value::Source::kConstant;
         entry->second =
             is_constant ? ContiguousConstant(graph, input) : graph.AddCopy(input, nodes);
+        if (!is_constant && node.is_derived) {
+          nodes.back().is_derived = true;
+          graph.values[entry->second].steadiness = graph.root(input).steadiness;
+        }
       }
       input = entry->second;
     }
@@ -54,9 +60,12 @@ void Materialize(Graph& graph) {
       continue;
     }
     output.value = graph.AddCopy(output.value, nodes);
-    if (HasNothingToDo(graph, nodes.back())) nodes.pop_back();
   }
   graph.nodes = std::move(nodes);
+}
+
+void RemoveEmptyNodes(Graph& graph) {
+  std::erase_if(graph.nodes, [&](const Node& node) { return HasNothingToDo(graph, node); });
 }
 
 }  // namespace doppio

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <utility>
 
 #include "doppio/runtime/graph/graph.h"
 
-// Each pass serves both devices. None changes a bit of a pointwise result.
+// Each pass serves both devices. Only FuseLinearLayers changes rounding.
 
 namespace doppio {
 
@@ -23,12 +24,29 @@ void RemoveDeadNodes(Graph& graph);
 // fuse.
 void AbsorbViews(Graph& graph);
 
+// Folds the channel scales and shifts that follow a convolution or a matrix product into its
+// weights, and moves a residual sum and a Relu into its kernel.
+void FuseLinearLayers(const CheckedNet& net, Graph& graph);
+
+// Takes the nodes that only prepare weights out of the run, and makes Graph::derivations of them.
+void HoistDerivations(Graph& graph);
+
 // Joins connected loops.
 void Fuse(Graph& graph);
 
-// Adds the copies without which the graph cannot run: kernels read contiguous memory, and each
-// output of the graph is contiguous memory of its own. Drops the nodes that have nothing to do.
+// Adds the copies without which the graph cannot run: kernels read layouts that they take, and
+// each output of the graph is contiguous memory of its own.
 void Materialize(Graph& graph);
+
+// Replaces each concatenation by copies into its result; with `in_place`, only for the parts whose
+// producers cannot write there themselves.
+void PlaceConcats(Graph& graph, bool in_place);
+
+void RemoveEmptyNodes(Graph& graph);
+
+// The map of the root, for a view with the given map that walks each dimension of the root whole
+// and otherwise only repeats it.
+std::optional<AxisMap> MapOfRoot(const Value& view, const AxisMap& map, const Value& root);
 
 // Prunes a loop node's program, and its inputs with it.
 inline void PruneNode(Node& node) {

@@ -13,17 +13,19 @@ constexpr size_t kGpuAlignment = 256;
 bool MayOverwrite(const Graph& graph, const Node& node, size_t index, ValueId victim) {
   const Value& output = graph.values[node.outputs[index]];
   const bool reduces = node.loop.reduction != Reduction::kNone && index + 1 == node.outputs.size();
-  if (node.kind == Node::Kind::kTransfer || reduces) return false;
+  if (node.kind == Node::Kind::kTransfer || reduces || output.root != node.outputs[index])
+    return false;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& input = graph.values[node.inputs[i]];
     if (input.root != victim) continue;
     if (input.offset != 0 || SizeOf(input.spec.dtype) != SizeOf(output.spec.dtype)) return false;
     const size_t rank = node.loop.domain.size();
-    const bool is_safe =
-        node.kind == Node::Kind::kKernel
-            ? std::ranges::count(node.kernel->schema->in_place, std::pair<int, int>(i, index)) > 0
-            : StepsInDomain(input.strides, node.loop.inputs[i], rank) ==
-                  StepsInDomain(output.strides, node.loop.outputs[index], rank);
+    const bool is_safe = node.kind == Node::Kind::kKernel
+                             ? std::ranges::count(node.kernel->schema->in_place,
+                                                  std::pair<int, int>(i, index)) > 0 &&
+                                   input.is_contiguous()
+                             : StepsInDomain(input.strides, node.loop.inputs[i], rank) ==
+                                   StepsInDomain(output.strides, node.loop.outputs[index], rank);
     if (!is_safe) return false;
   }
   return true;
@@ -92,9 +94,10 @@ class Planner {
   };
 
   void Assign(int n, size_t index) {
-    const ValueId id = graph_.nodes[n].outputs[index];
+    // The parts of a concatenation are written in turn, each through a view.
+    const ValueId id = graph_.root_id(graph_.nodes[n].outputs[index]);
     const Value& value = graph_.values[id];
-    buffer_of_[id] = FindVictim(n, index);
+    if (buffer_of_[id] < 0) buffer_of_[id] = FindVictim(n, index);
     if (buffer_of_[id] < 0) {
       buffer_of_[id] = static_cast<int>(buffers_.size());
       buffers_.push_back({value.device, {n, n, value.extent_bytes()}, {}, index});

@@ -1,0 +1,166 @@
+#include "doppio/runtime/executor/derived_weights.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include "doppio/core/loop/evaluate.h"
+#include "doppio/runtime/graph/prepare.h"
+
+namespace doppio {
+namespace {
+
+void DescribeLoop(std::ostream& out, const Loop& loop) {
+  out << StrCat(loop.domain) << static_cast<int>(loop.reduction);
+  for (const Instruction& i : loop.program.code) {
+    out << static_cast<int>(i.primitive) << i.dtype << i.args[0] << ',' << i.args[1] << ','
+        << i.args[2] << ',' << i.immediate << ';';
+  }
+  for (const int32_t result : loop.program.results) out << result << ',';
+  for (const auto* maps : {&loop.inputs, &loop.outputs}) {
+    for (const AxisMap& map : *maps) out << StrCat(Ints(map.begin(), map.end()));
+  }
+  for (const Affine& affine : loop.affines) out << StrCat(affine.base, affine.steps);
+}
+
+// Equal for derivations that do the same work on the same blobs, in whichever graph.
+std::string Key(const Graph& graph, const Graph::Derivation& derivation) {
+  std::ostringstream out;
+  std::map<ValueId, size_t> numbers;
+  const auto describe = [&](ValueId id) {
+    const Value& value = graph.values[id];
+    const Value& root = graph.root(id);
+    out << StrCat('(', value.spec, value.strides, value.offset, value.device, '#',
+                  numbers.emplace(root.root, numbers.size()).first->second);
+    for (const float scale : value.spec.quantization.scales) out << ArgumentValue(scale) << ',';
+    for (const int32_t zero_point : value.spec.quantization.zero_points) out << zero_point << ',';
+    if (root.source == Value::Source::kBlob) out << 'b' << root.blob;
+    if (root.source == Value::Source::kConstant) {
+      out << 'c'
+          << std::hash<std::string_view>()(
+                 {static_cast<const char*>(root.known.raw_data()), root.extent_bytes()});
+    }
+  };
+  for (const Node& node : derivation.nodes) {
+    std::ranges::for_each(node.inputs, describe);
+    out << '>' << node.axis;
+    DescribeLoop(out, node.loop);
+    if (node.kernel != nullptr) {
+      out << node.kernel->def->type;
+      for (const auto& [name, value] : node.kernel->def->arguments) out << name << value;
+    }
+    std::ranges::for_each(node.outputs, describe);
+  }
+  describe(derivation.value);
+  return std::move(out).str();
+}
+
+void RunNow(const CheckedNet& net, const Graph& graph, const Node& node,
+            const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  if (node.kind == Node::Kind::kConcat) return CopyInTurn(inputs, node.axis, outputs[0]);
+  if (std::ranges::all_of(outputs, [](const Tensor& output) { return output.size() == 0; })) return;
+  const DeviceScope scope(node.device);
+  Reservations reservations(node.device, net.options().threads);
+  const int32_t status =
+      RunKernel(PrepareNode(net, graph, node, reservations), reservations, inputs, outputs);
+  if (status != 0) Fail(net.FaultOf(status).second);
+}
+
+Tensor Derive(const CheckedNet& net, const Graph& graph, const Graph::Derivation& derivation,
+              const BlobTable& blobs) {
+  std::map<ValueId, Tensor> roots;
+  for (const ValueId id : derivation.blobs) {
+    const Slot& slot = blobs.slot(graph.values[id].blob);
+    Require(!slot.is_dropped, kWeightWasDropped);
+    roots[id] = slot.blob.tensor().To(graph.values[id].device);
+  }
+  for (const Node& node : derivation.nodes) {
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+    for (const ValueId id : node.inputs) {
+      const Value& value = graph.values[id];
+      if (!roots.contains(value.root)) roots[value.root] = ConstantOnDevice(graph.root(id));
+      inputs.push_back(roots[value.root].View(value.spec, value.strides, value.offset));
+    }
+    outputs.reserve(node.outputs.size());
+    for (const ValueId id : node.outputs)
+      outputs.push_back(roots[id] = AllocateRoot(graph.values[id], node.device));
+    RunNow(net, graph, node, inputs, outputs);
+  }
+  return roots.at(derivation.value);
+}
+
+}  // namespace
+
+const Tensor& DerivedWeights::Handle::Get(const CheckedNet& net, const Graph& graph,
+                                          const Graph::Derivation& derivation,
+                                          const BlobTable& blobs, Lanes& lanes) {
+  const auto version = [&](ValueId id) {
+    const Slot& slot = blobs.slot(graph.values[id].blob);
+    return std::pair(slot.id, slot.version);
+  };
+  const auto is_current = [&](const Result& result) {
+    return result.tensor.defined() &&
+           std::ranges::equal(result.versions, derivation.blobs, {}, {}, version);
+  };
+  if (is_current(result_)) return result_.tensor;
+
+  lanes.Wait();  // Queued work may still read the old result, or write the blobs.
+  result_ = {};
+  const std::lock_guard lock(entry_->mutex);
+  if (is_current(entry_->result)) return (result_ = entry_->result).tensor;
+  // What a Predictor's caller passes in place of a weight is for that call alone.
+  const bool is_shared = std::ranges::none_of(derivation.blobs, [&](ValueId id) {
+    return blobs.SteadinessOf(graph.values[id].blob) == Steadiness::kChanges;
+  });
+  if (is_shared) entry_->result = {};
+  result_.tensor = Derive(net, graph, derivation, blobs);
+  for (const ValueId id : derivation.blobs) result_.versions.push_back(version(id));
+  if (is_shared) entry_->result = result_;
+  return result_.tensor;
+}
+
+DerivedWeights::Handle DerivedWeights::Find(const Graph& graph,
+                                            const Graph::Derivation& derivation) {
+  const std::string key = Key(graph, derivation);
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<Entry> entry = entries_[key].lock();
+  if (entry == nullptr) entries_[key] = entry = std::make_shared<Entry>();
+  return Handle(std::move(entry));
+}
+
+void DerivedWeights::KeepForGood() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [key, entry] : entries_) kept_.push_back(entry.lock());
+}
+
+std::vector<BlobId> OnlyDerivedFrom(const CheckedNet& net, const Graph& graph,
+                                    const BlobReader& blobs) {
+  std::set<BlobId> candidates;
+  std::set<BlobId> needed(net.outputs().begin(), net.outputs().end());
+  for (const Graph::Derivation& derivation : graph.derivations) {
+    const bool is_steady = std::ranges::all_of(derivation.blobs, [&](ValueId id) {
+      return blobs.SteadinessOf(graph.values[id].blob) == Steadiness::kSteady;
+    });
+    for (const ValueId id : derivation.blobs) {
+      const Value& value = graph.values[id];
+      const bool is_filter = is_steady && value.spec.rank() > 1 &&
+                             net.IsReadOnlyWithin(value.blob, graph.begin, graph.end);
+      (is_filter ? candidates : needed).insert(value.blob);
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (graph.root(input).source == Value::Source::kBlob) needed.insert(graph.root(input).blob);
+    }
+  }
+  for (const Graph::Assumption& assumed : graph.assumptions) {
+    if (assumed.values.defined()) needed.insert(assumed.blob);
+  }
+  std::vector<BlobId> filters;
+  std::ranges::set_difference(candidates, needed, std::back_inserter(filters));
+  return filters;
+}
+
+}  // namespace doppio

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "doppio/runtime/executor/blob_table.h"
+#include "doppio/runtime/executor/lanes.h"
+#include "doppio/runtime/graph/graph.h"
+
+namespace doppio {
+
+// Packed and folded weights. Plans for other shapes, and sessions on other threads, share each.
+class DerivedWeights {
+  struct Result {
+    std::vector<std::pair<uint64_t, uint64_t>> versions{};  // The slot and version of each blob.
+    Tensor tensor{};
+  };
+  struct Entry {
+    std::mutex mutex;
+    Result result;
+  };
+
+ public:
+  // One session's hold on one of them.
+  class Handle {
+   public:
+    explicit Handle(std::shared_ptr<Entry> entry) : entry_(std::move(entry)) {}
+
+    // Derives it again if one of its blobs has been fed or written since.
+    const Tensor& Get(const CheckedNet& net, const Graph& graph,
+                      const Graph::Derivation& derivation, const BlobTable& blobs, Lanes& lanes);
+
+   private:
+    std::shared_ptr<Entry> entry_;
+    Result result_;
+  };
+
+  Handle Find(const Graph& graph, const Graph::Derivation& derivation);
+  // Those that there are now outlive their plans.
+  void KeepForGood();
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::weak_ptr<Entry>> entries_;
+  std::vector<std::shared_ptr<Entry>> kept_;
+};
+
+// The filters that no operator of the net reads but through this graph's derivations, and only
+// together with other weights.
+std::vector<BlobId> OnlyDerivedFrom(const CheckedNet& net, const Graph& graph,
+                                    const BlobReader& blobs);
+
+}  // namespace doppio

@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <utility>
+
+#include "doppio/runtime/passes/passes.h"
+
+namespace doppio {
+namespace {
+
+class Placer {
+ public:
+  explicit Placer(Graph& graph)
+      : graph_(graph), operands_(graph.values.size()), is_fixed_(graph.values.size()) {
+    for (const Node& node : graph.nodes) {
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        operands_[graph.root_id(node.inputs[i])].push_back({&node, false, i});
+      }
+      for (size_t i = 0; i < node.outputs.size(); ++i)
+        operands_[node.outputs[i]].push_back({&node, true, i});
+    }
+    for (const Graph::Output& output : graph.outputs) is_fixed_[graph.root_id(output.value)] = true;
+  }
+
+  // Returns the copies that are left to do.
+  std::vector<Node> Place(const Node& concat, bool in_place) {
+    const ValueId whole = concat.outputs[0];
+    const Strides strides = graph_.values[whole].strides;
+    std::vector<Node> copies;
+    int64_t begin = 0;
+    for (const ValueId part : concat.inputs) {
+      const TensorSpec spec = graph_.values[part].spec;
+      const ValueId slice = graph_.AddView(whole, spec, strides, begin * strides[concat.axis]);
+      graph_.values[slice].blob = graph_.values[whole].blob;
+      begin += spec.shape[concat.axis];
+      if (in_place && TryToMove(part, slice)) continue;
+      copies.push_back({.device = concat.device,
+                        .inputs = {part},
+                        .outputs = {slice},
+                        .operators = concat.operators,
+                        .loop = CopyLoop(spec.dtype, spec.shape)});
+    }
+    if (copies.size() < concat.inputs.size()) {
+      graph_.notes.push_back({Graph::Note::Topic::kRewritten, concat.operators[0],
+                              "the producers of its parts write straight into its result"});
+    }
+    return copies;
+  }
+
+ private:
+  struct Operand {
+    const Node* node;
+    bool is_output;
+    size_t index;
+
+    ValueId value() const { return (is_output ? node->outputs : node->inputs)[index]; }
+  };
+
+  // Makes the root of `part` lie in `slice`, if all that write and read it take the new strides.
+  bool TryToMove(ValueId part, ValueId slice) {
+    const Value root = graph_.root(part);
+    const Value& target = graph_.values[slice];
+    if (root.source != Value::Source::kComputed || is_fixed_[root.root] ||
+        root.spec.size() != target.spec.size() || root.spec.size() == 0) {
+      return false;
+    }
+    const auto map = MapOfRoot(graph_.values[part], IdentityMap(target.spec.shape), root);
+    if (!map) return false;
+    Strides root_strides(root.spec.rank());
+    for (size_t d = 0; d < map->size(); ++d)
+      root_strides[d] = (*map)[d] == kNoAxis ? 0 : target.strides[(*map)[d]];
+
+    std::vector<std::pair<ValueId, Strides>> moves;
+    for (const Operand& operand : operands_[root.root]) {
+      const Value& view = graph_.values[operand.value()];
+      const auto view_map = MapOfRoot(view, IdentityMap(view.spec.shape), root);
+      if (!view_map) return false;
+      Strides strides = StepsInDomain(root_strides, *view_map, view.spec.rank());
+      if (!AcceptsLayout(*operand.node, operand.is_output, operand.index, view.spec, strides))
+        return false;
+      moves.emplace_back(operand.value(), std::move(strides));
+    }
+    for (auto& [id, strides] : moves) {
+      graph_.values[id].strides = std::move(strides);
+      graph_.values[id].root = target.root;
+      graph_.values[id].offset = target.offset;
+    }
+    // It now holds a part, so no other concatenation may move it.
+    is_fixed_[target.root] = true;
+    return true;
+  }
+
+  Graph& graph_;
+  std::vector<std::vector<Operand>> operands_;  // By root.
+  std::vector<bool> is_fixed_;
+};
+
+}  // namespace
+
+void PlaceConcats(Graph& graph, bool in_place) {
+  if (std::ranges::count(graph.nodes, Node::Kind::kConcat, &Node::kind) == 0) return;
+  // The last comes first, so that a concatenation of concatenations is laid out from the outside.
+  Placer placer(graph);
+  std::vector<std::vector<Node>> copies(graph.nodes.size());
+  for (size_t n = graph.nodes.size(); n-- > 0;) {
+    if (graph.nodes[n].kind == Node::Kind::kConcat)
+      copies[n] = placer.Place(graph.nodes[n], in_place);
+  }
+  std::vector<Node> nodes;
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    if (graph.nodes[n].kind != Node::Kind::kConcat) nodes.push_back(std::move(graph.nodes[n]));
+    std::ranges::move(copies[n], std::back_inserter(nodes));
+  }
+  graph.nodes = std::move(nodes);
+}
+
+}  // namespace doppio

@@ -147,8 +147,12 @@ void AddCudaKernels() {
 RegisterFunction OpenPlugin(const std::filesystem::path& library) {
   Require(std::filesystem::exists(library), "no such file");
   // It stays loaded whatever follows: even an exception that it throws needs its code.
-  void* handle = dlopen(std::filesystem::absolute(library).c_str(), RTLD_LAZY | RTLD_LOCAL);
-  if (handle == nullptr) Fail("not a library that can be loaded: ", dlerror());
+  // Bound lazily, a missing function would end the process at its first call.
+  void* handle = dlopen(std::filesystem::absolute(library).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    Fail("not a library that can be loaded: ", dlerror(),
+         "; if it is a plug-in, rebuild it against this Doppio");
+  }
   auto* const entry = reinterpret_cast<const Plugin* (*)()>(dlsym(handle, "doppio_plugin"));
   Require(entry != nullptr, "no entry point; add DOPPIO_PLUGIN(your_function) to its source");
   const Plugin* plugin = entry();
@@ -165,6 +169,8 @@ void LoadPlugin(const std::filesystem::path& library) {
     RegisterOperators(OpenPlugin(library));
   } catch (const std::exception& error) {
     Fail("plug-in ", library.string(), ": ", error.what());
+  } catch (...) {
+    Fail("plug-in ", library.string(), ": it threw something that is not a std::exception");
   }
 }
 

@@ -4,6 +4,7 @@ project(doppio VERSION 0.1.0 LANGUAGES CXX
 
 option(DOPPIO_CUDA "Build the CUDA module if the CUDA Toolkit is found" ON)
 option(DOPPIO_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(DOPPIO_INSTALL "Add the rules that install Doppio" ${PROJECT_IS_TOP_LEVEL})
 option(DOPPIO_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
@@ -28,8 +29,14 @@ add_subdirectory(core)
 add_subdirectory(operators)
 add_subdirectory(runtime)
 
+include(cmake/interface.cmake)
+if(DOPPIO_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
 if(DOPPIO_TESTS)
   enable_testing()
   add_subdirectory(benchmarks)
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

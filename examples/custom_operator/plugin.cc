@@ -1,0 +1,14 @@
+#include "operators.h"
+
+void RegisterMyOperators(doppio::Registry& registry) {
+  RegisterHuber(registry);
+  RegisterCenter(registry);
+  RegisterCountElements(registry);
+  RegisterDynamicOperators(registry);
+  RegisterPadeTanh(registry);
+#ifdef WITH_CUDA
+  RegisterCenterOnCuda(registry);
+#endif
+}
+
+DOPPIO_PLUGIN(RegisterMyOperators)

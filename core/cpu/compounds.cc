@@ -82,6 +82,28 @@ constexpr StepFunction kCompareAndSelect =
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Integers = hn::Vec<hn::ScalableTag<int32_t>>;
 
+template <size_t kDegree>
+struct HornerOp {
+  Floats coefficients[kDegree];
+
+  template <class D>
+  HWY_INLINE Floats operator()(D /*d*/, Floats x, Floats sum) const {
+#pragma GCC unroll 8
+    for (const Floats& coefficient : coefficients) sum = sum * x + coefficient;
+    return sum;
+  }
+};
+
+template <size_t kDegree>
+void Horner(const Step& step, const Pass& pass) {
+  HornerOp<kDegree> op;
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kDegree; ++i) {
+    op.coefficients[i] = Arg<float>(step, pass, i + 2).At(hn::ScalableTag<float>(), 0);
+  }
+  Apply<float>(op, step, pass, Arg<float>(step, pass, 0), Arg<float>(step, pass, 1));
+}
+
 struct DequantizedSum {
   Floats a_scale;
   Integers a_zero;
@@ -166,6 +188,13 @@ StepFunction ChainStep(Primitive inner, Primitive outer, bool inner_is_second) {
   }
 }
 
+StepFunction HornerStep(size_t degree) {
+  static constexpr std::array<StepFunction, kMaxStepArgs - 1> kByDegree = {
+      nullptr,   nullptr,   Horner<2>, Horner<3>, Horner<4>,
+      Horner<5>, Horner<6>, Horner<7>, Horner<8>};
+  return kByDegree.at(degree);
+}
+
 StepFunction CompareAndSelectStep(Primitive comparison) {
   switch (comparison) {
     case kEq: return kCompareAndSelect<kEq>;
@@ -191,6 +220,7 @@ namespace doppio::cpu {
 
 HWY_EXPORT(HalfArithmeticStep);
 HWY_EXPORT(ChainStep);
+HWY_EXPORT(HornerStep);
 HWY_EXPORT(CompareAndSelectStep);
 HWY_EXPORT(QuantizedAddStep);
 
@@ -201,6 +231,8 @@ StepFunction FindHalfArithmetic(Primitive primitive, DType half) {
 StepFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second) {
   return DOPPIO_DISPATCH(ChainStep)(inner, outer, inner_is_second);
 }
+
+StepFunction FindHorner(size_t degree) { return DOPPIO_DISPATCH(HornerStep)(degree); }
 
 StepFunction FindCompareAndSelect(Primitive comparison) {
   return DOPPIO_DISPATCH(CompareAndSelectStep)(comparison);

@@ -39,16 +39,19 @@ class Selector {
       case kCast: compound = HalfArithmetic(root); break;
       case kQuantize: compound = QuantizedAdd(root); break;
       case kSelect: compound = CompareAndSelect(root); break;
-      default: compound = Chain(root);
+      case kAdd: compound = Horner(root); break;
+      default: break;
     }
+    if (!compound) compound = Chain(root);
     return compound ? *compound : Plain(root);
   }
 
  private:
+  bool Varies(int32_t value) const { return variations_[value] == Variation::kByElement; }
+
   // Absorbing any other value would compute it twice, or more often than it changes.
   bool CanAbsorb(int32_t value) const {
-    return uses_[value] == 1 && variations_[value] == Variation::kByElement &&
-           code_[value].args[1] >= 0;
+    return uses_[value] == 1 && Varies(value) && code_[value].args[1] >= 0;
   }
 
   bool Absorbs(int32_t value, Primitive primitive) const {
@@ -99,9 +102,30 @@ class Selector {
     return std::nullopt;
   }
 
+  std::optional<Operation> Horner(const Instruction& root) const {
+    if (root.dtype != DType::kFloat32 || !Absorbs(root.args[0], kMul)) return std::nullopt;
+    const int32_t x = code_[root.args[0]].args[1];
+    std::vector<int32_t> coefficients;  // From the lowest power.
+    int32_t rest = -1;
+    for (const Instruction* sum = &root; coefficients.size() + 2 < kMaxStepArgs;
+         sum = &code_[rest]) {
+      const Instruction& product = code_[sum->args[0]];
+      if (!Absorbs(sum->args[0], kMul) || product.args[1] != x || Varies(sum->args[1])) break;
+      coefficients.push_back(sum->args[1]);
+      rest = product.args[0];
+      if (!Absorbs(rest, kAdd)) break;
+    }
+    std::optional<Operation> horner = Compound(FindHorner(coefficients.size()), {x, rest});
+    for (; horner && !coefficients.empty(); coefficients.pop_back()) {
+      horner->args[horner->arity++] = coefficients.back();
+    }
+    return horner;
+  }
+
+  // Comparing again is cheaper than reading a bool, so the test may have other uses.
   std::optional<Operation> CompareAndSelect(const Instruction& select) const {
     const Instruction& test = code_[select.args[0]];
-    if (SizeOf(select.dtype) != sizeof(float) || !CanAbsorb(select.args[0]) ||
+    if (SizeOf(select.dtype) != sizeof(float) || !Varies(select.args[0]) ||
         OperandType(test) != DType::kFloat32) {
       return std::nullopt;
     }
@@ -123,7 +147,7 @@ class Selector {
     const int32_t floor = has_floor ? code_[quantize.args[0]].args[1] : quantize.args[1];
     for (const int32_t parameter :
          {a.args[1], a.args[2], b.args[1], b.args[2], quantize.args[1], quantize.args[2], floor}) {
-      if (variations_[parameter] == Variation::kByElement) return std::nullopt;
+      if (Varies(parameter)) return std::nullopt;
     }
     return Compound(FindQuantizedAdd(quantize.dtype, has_floor),
                     {a.args[0], a.args[1], a.args[2], b.args[0], b.args[1], b.args[2],

@@ -32,7 +32,7 @@ struct Pass {
   Lookaheads ahead{};
 };
 
-inline constexpr size_t kMaxStepArgs = 9;
+inline constexpr size_t kMaxStepArgs = 10;
 
 struct Step;
 using StepFunction = void (*)(const Step& step, const Pass& pass);
@@ -59,6 +59,8 @@ StepFunction FindMath(Primitive primitive, DType dtype);
 StepFunction FindHalfArithmetic(Primitive primitive, DType half);
 // float32 (a, b, c): outer(inner(a, b), c), or outer(c, inner(a, b)) if `inner_is_second`.
 StepFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second);
+// float32 (x, c0, c1, ... c[degree]): (c0 * x + c1) * x + ... All but x and c0 must be uniform.
+StepFunction FindHorner(size_t degree);
 // float32 (a, b, x, y): Select(comparison(a, b), x, y).
 StepFunction FindCompareAndSelect(Primitive comparison);
 // (a, its scale and zero point, the same of b, 1 / scale, zero point, and `floor` if `has_floor`):

@@ -179,6 +179,16 @@ TEST(CpuEngine, QuantizedAddIsExactAtAnyScale) {
   }
 }
 
+TEST(CpuEngine, PolynomialsRoundAtEveryStep) {
+  LoopCase loop = Move(kFloat32, {777}, {1}, {1});
+  int32_t& sum = loop.nest.program.results[0];
+  for (int degree = 1; degree < 20; ++degree) {
+    const int32_t coefficient = loop.Emit(kConstant, kFloat32, {-1, -1, -1}, ToBits(0.3F * degree));
+    sum = loop.Emit(kAdd, kFloat32, {loop.Emit(kMul, kFloat32, {sum, 0, -1}), coefficient, -1});
+    Check(loop);
+  }
+}
+
 TEST(CpuEngine, SumsColumnsAndChannelsInStrips) {
   Check(Move(kFloat32, {70, 9001}, {9001, 1}, {0, 1}, Reduction::kSum));
   Check(Move(kInt32, {3, 45, 4500}, {45 * 4500, 4500, 1}, {0, 1, 0}, Reduction::kSum));

@@ -15,4 +15,5 @@ target_sources(doppio_objects PRIVATE
   traffic.cc
   worker.cc
 )
-target_link_libraries(doppio_objects PRIVATE PkgConfig::highway PkgConfig::sleef)
+target_include_directories(doppio_objects SYSTEM PRIVATE ${highway_INCLUDE_DIRS})
+target_link_libraries(doppio_objects PRIVATE PkgConfig::sleef)

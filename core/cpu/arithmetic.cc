@@ -205,8 +205,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-HWY_EXPORT(ArithmeticStep);
-
 StepFunction FindArithmetic(Primitive primitive, DType operand, DType result) {
   return DOPPIO_DISPATCH(ArithmeticStep)(primitive, operand, result);
 }

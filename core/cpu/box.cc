@@ -5,11 +5,10 @@
 #include <cstring>
 #include <span>
 
+#include "doppio/core/cpu/step.h"
+
 namespace doppio::cpu {
 namespace {
-
-// Shorter rows have too few whole cache lines to stream.
-constexpr int64_t kMinStreamedRowBytes = 128;
 
 Layout LayoutOf(const Tiling& tiling, const Strides& strides) {
   bool is_uniform = true;
@@ -47,7 +46,9 @@ class BoxCopy {
   }
 
   void Run(std::byte* to, const std::byte* from, bool streams) const {
-    streams = streams && axes_[0].to == 1 && axes_[0].size * size_ >= kMinStreamedRowBytes;
+    // Short rows gain from streaming only if they are whole cache lines.
+    const int64_t starts = reinterpret_cast<intptr_t>(to) | axes_[1].to * size_;
+    streams = streams && axes_[0].to == 1 && (starts | axes_[0].size * size_) % kGranule == 0;
     RunAxis(rank_ - 1, to, from, streams);
   }
 

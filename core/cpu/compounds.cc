@@ -218,12 +218,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-HWY_EXPORT(HalfArithmeticStep);
-HWY_EXPORT(ChainStep);
-HWY_EXPORT(HornerStep);
-HWY_EXPORT(CompareAndSelectStep);
-HWY_EXPORT(QuantizedAddStep);
-
 StepFunction FindHalfArithmetic(Primitive primitive, DType half) {
   return DOPPIO_DISPATCH(HalfArithmeticStep)(primitive, half);
 }

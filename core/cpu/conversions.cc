@@ -188,8 +188,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-HWY_EXPORT(ConversionStep);
-
 StepFunction FindConversion(Primitive primitive, DType operand, DType result) {
   return DOPPIO_DISPATCH(ConversionStep)(primitive, operand, result);
 }

@@ -202,8 +202,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-HWY_EXPORT(TargetFolds);
-
 const Folds& FindFolds(Reduction reduction, DType dtype) {
   return *DOPPIO_DISPATCH(TargetFolds)(reduction, dtype);
 }

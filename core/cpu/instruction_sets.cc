@@ -1,9 +1,7 @@
 #include "doppio/core/cpu/instruction_sets.h"
 
-#include <hwy/targets.h>
-
+#include <algorithm>
 #include <atomic>
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,51 +12,42 @@
 namespace doppio {
 namespace {
 
-struct InstructionSet {
-  std::string_view name;
-  int64_t target;  // One bit; the lower, the better.
-};
+// Best first, as in DOPPIO_DISPATCH.
+constexpr std::array<std::string_view, 4> kNames = {"avx512", "avx2", "sse4", "scalar"};
 
-constexpr InstructionSet kInstructionSets[] = {
-    {"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"scalar", HWY_SCALAR}};
+std::atomic<size_t> best_allowed = 0;
 
-std::atomic<int64_t> allowed_targets = -1;
-
-int64_t AvailableTargets() {
-  static const int64_t targets = (hwy::SupportedTargets() | HWY_SCALAR) & HWY_TARGETS;
-  return targets;
+// Each of Highway's targets needs the features of the lesser ones too.
+size_t BestAvailable() {
+#ifdef __x86_64__
+  const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("pclmul") &&
+                    __builtin_cpu_supports("aes");
+  const bool avx2 = sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                    __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("f16c");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512vl") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  return std::ranges::count(std::array{avx512, avx2, sse4}, false);
+#else
+  return kNames.size() - 1;
+#endif
 }
 
 }  // namespace
 
 std::vector<std::string> CpuInstructionSets() {
-  std::vector<std::string> names;
-  for (const auto& [name, target] : kInstructionSets) {
-    if ((AvailableTargets() & target) != 0) names.emplace_back(name);
-  }
-  return names;
+  return {kNames.begin() + BestAvailable(), kNames.end()};
 }
 
 void CapCpuInstructionSet(std::string_view name) {
-  if (name.empty()) {
-    allowed_targets = -1;
-    return;
+  const auto* found = name.empty() ? kNames.begin() : std::ranges::find(kNames, name);
+  if (found == kNames.end()) {
+    std::string known;
+    for (const std::string_view set : kNames) known += StrCat(known.empty() ? "" : ", ", set);
+    Fail("unknown instruction set '", name, "'; use one of: ", known);
   }
-  std::string known;
-  for (const InstructionSet& set : kInstructionSets) {
-    if (set.name == name) {
-      allowed_targets = ~(set.target - 1);
-      return;
-    }
-    known += StrCat(known.empty() ? "" : ", ", set.name);
-  }
-  Fail("unknown instruction set '", name, "'; use one of: ", known);
+  best_allowed = found - kNames.begin();
 }
 
-size_t cpu::CurrentInstructionSet() {
-  hwy::ChosenTarget choice;
-  choice.Update(AvailableTargets() & allowed_targets);
-  return choice.GetIndex();
-}
+size_t cpu::CurrentInstructionSet() { return std::max(BestAvailable(), best_allowed.load()); }
 
 }  // namespace doppio

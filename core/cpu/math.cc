@@ -134,8 +134,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-HWY_EXPORT(MathStep);
-
 StepFunction FindMath(Primitive primitive, DType dtype) {
   return DOPPIO_DISPATCH(MathStep)(primitive, dtype);
 }

@@ -183,8 +183,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-HWY_EXPORT(TargetMoves);
-
 const Moves& FindMoves() { return *DOPPIO_DISPATCH(TargetMoves)(); }
 
 }  // namespace doppio::cpu

@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kTileBytes = 24 << 10;
 constexpr int64_t kMinTile = 256;
 constexpr int64_t kMaxTile = 4096;
+constexpr int64_t kMaxPlainRow = 16 << 10;
 // Rows this long get tiles of their own, so that they can be cut at a mask's edge.
 constexpr int64_t kMinMaskedRow = 1024;
 // How far a tile reaches along a transposed tensor's own rows.
@@ -52,8 +53,20 @@ int64_t PeakTemporaryBytes(const Program& program) {
   return peak;
 }
 
+bool HasLongPlainRows(const LoopNest& nest) {
+  const auto is_plain = [](const Access& access) {
+    return access.strides.back() == 0 || access.strides.back() == 1;
+  };
+  return nest.sizes.size() > 1 && nest.sizes.back() > kMaxTile / 2 &&
+         std::ranges::all_of(nest.inputs, is_plain) && std::ranges::all_of(nest.outputs, is_plain);
+}
+
 int64_t TileLimit(const LoopNest& nest) {
   int64_t bytes = PeakTemporaryBytes(nest.program);
+  // One pass over long rows, perhaps under a mask, keeps nothing in the cache.
+  if (bytes <= 1 && nest.reduction == Reduction::kNone && HasLongPlainRows(nest)) {
+    return std::min(RoundUp(nest.sizes.back(), kGranule), kMaxPlainRow);
+  }
   for (const Access& input : nest.inputs) bytes += IsScalar(input) ? 0 : SizeOf(input.dtype);
   for (const Access& output : nest.outputs) bytes += SizeOf(output.dtype);
   // A tile whose rows are reduced feeds few sums.
@@ -82,8 +95,12 @@ bool HasMask(const Program& program) {
 
 // At most `limit`. It cuts `size` evenly and, if it can, makes `inner` elements whole granules.
 int64_t BlockFor(int64_t size, int64_t limit, int64_t inner) {
+  if (limit <= 1) return 1;
   if (size <= limit) return size;
   int64_t unit = kGranule / std::gcd(inner, kGranule);
+  // Whole granules of float32 are worth a larger tile.
+  const int64_t float_unit = DivideUp(unit, sizeof(float));
+  if (float_unit > limit && 2 * float_unit <= 5 * limit) return std::min(size, float_unit);
   while (unit > limit) unit /= 2;
   return RoundUp(DivideUp(size, DivideUp(size, limit / unit * unit)), unit);
 }

@@ -4,6 +4,7 @@ set(DOPPIO_PUBLIC_HEADERS
   core/api.h
   core/arguments.h
   core/blob.h
+  core/composer.h
   core/device.h
   core/dtype.h
   core/error.h

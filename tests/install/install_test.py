@@ -60,7 +60,9 @@ class InstallTest(unittest.TestCase):
     @unittest.skipUnless(WITH_CUDA == "1", "this build has no CUDA module")
     def test_only_the_module_needs_cuda(self):
         module = self.library.with_name("libdoppio_cuda.so")
-        self.assertEqual(self.exports(module), ["doppio_open_gpu"])
+        self.assertIn("doppio_open_gpu", self.exports(module))
+        for symbol in self.exports(module):
+            self.assertRegex(symbol, "^(doppio_|[a-z ]+ for doppio::)")
         self.assertNotIn("not found", self.command("ldd", module))
         self.assertNotRegex(self.command("ldd", self.library), "libcuda|libnv")
 

@@ -134,20 +134,20 @@ Tensor Tensor::View(TensorSpec spec, Strides strides, int64_t offset) const {
   return view;
 }
 
-Tensor Tensor::To(Device target) const {
-  if (device() == target) return *this;
+Tensor Tensor::To(Device device) const {
+  if (this->device() == device) return *this;
   const Tensor source = Contiguous();
-  Tensor copy(spec(), target);
+  Tensor copy(spec(), device);
   if (size() == 0) return copy;
-  CopyBetweenDevices(copy.raw_data(), target, source.raw_data(), device(), bytes(), nullptr);
-  if (!target.is_cpu()) GetGpu(target.index).Wait(nullptr);
+  CopyBetweenDevices(copy.raw_data(), device, source.raw_data(), this->device(), bytes(), nullptr);
+  if (!device.is_cpu()) GetGpu(device.index).Wait(nullptr);
   return copy;
 }
 
 Tensor Tensor::Contiguous() const { return is_contiguous() ? *this : Clone(); }
 
-Tensor Tensor::Cast(DType target) const {
-  return target == dtype() ? *this : Evaluate(doppio::Cast(Constant(*this), target), device());
+Tensor Tensor::Cast(DType dtype) const {
+  return dtype == this->dtype() ? *this : Evaluate(doppio::Cast(Constant(*this), dtype), device());
 }
 
 Tensor Tensor::Clone() const {

@@ -3,16 +3,13 @@
 #include "doppio/tests/runtime/random_net.h"
 
 #include <algorithm>
-#include <cstddef>
-#include <cstring>
 #include <optional>
 #include <ostream>
 #include <utility>
 #include <vector>
 
-#include "doppio/core/registry.h"
-#include "doppio/runtime/catalog.h"
 #include "doppio/runtime/runner.h"
+#include "doppio/tests/runtime/test_operators.h"
 
 namespace doppio::test {
 namespace {
@@ -39,37 +36,9 @@ const std::vector<Family> kBinary = {{kNumberTypes, {"Add", "Sub", "Mul"}},
                                      {kQuantizedTypes, {"QuantizedAdd", "QuantizedAddRelu"}}};
 const Strings kOverAxes = {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL2"};
 const Strings kOverEnds = {"SumElements", "SumSqrElements", "ReduceFrontSum", "ReduceBackMax"};
+const Strings kAlongAnAxis = {"TestConcat", "TestFlatten", "TestFlip",
+                              "TestUnzip",  "TestRepeat",  "TestDerived"};
 const Strings kFills = {"ConstantFill", "UniformFill", "UniformIntFill", "GaussianFill"};
-
-// Reverses the elements, by way of scratch memory if it may be given its input's.
-PrepareKernel Reversal(bool in_place) {
-  return [in_place](KernelSetup& setup) -> Kernel {
-    const size_t bytes = setup.input(0).bytes();
-    if (in_place) setup.ReserveScratch(bytes);
-    return [=, size = SizeOf(setup.input(0).dtype)](const KernelCall& call) {
-      const auto* from = call.input<std::byte>(0);
-      if (in_place) from = static_cast<std::byte*>(std::memcpy(call.scratch, from, bytes));
-      for (size_t i = 0; i < bytes; i += size) {
-        std::memcpy(call.output<std::byte>(0) + i, from + bytes - size - i, size);
-      }
-    };
-  };
-}
-
-// Steps that are not expressions. They run on the CPU wherever the net does.
-void RegisterKernels(Registry& registry) {
-  const auto schema = [](const char* type) {
-    return Schema(type).Doc("For tests.").Input("X").Output("Y").RunsOn(DeviceType::kCpu);
-  };
-  const auto same = [](const OpContext& op) { return std::vector{op.input(0)}; };
-  registry.Add(schema("TestReverse").Shapes(same));
-  registry.AddKernel("TestReverse", DeviceType::kCpu, Reversal(false));
-  registry.Add(schema("TestReverseInPlace").Shapes(same).InPlace(0, 0));
-  registry.AddKernel("TestReverseInPlace", DeviceType::kCpu, Reversal(true));
-  registry.Add(schema("TestDynamic").Dynamic());
-  registry.AddDynamicKernel("TestDynamic", DeviceType::kCpu,
-                            [](DynamicCall& call) { call.SetOutput(0, call.input_blob(0)); });
-}
 
 bool IsReduction(const std::string& type) {
   return type.find("Reduce") != std::string::npos || type.ends_with("Elements");
@@ -97,7 +66,7 @@ class Generator {
 
  private:
   void Propose(const std::string& x) {
-    const int64_t roll = dice_.Below(100);
+    const int64_t roll = dice_.Below(120);
     if (roll < 20) return AddUnary(x);
     if (roll < 44) return AddBinary(x);
     if (roll < 50) return AddWhere(x);
@@ -108,6 +77,7 @@ class Generator {
     if (roll < 92) return AddFill(x);
     if (roll < 94) return AddIntegerDivision(x);
     if (roll < 95) return AddComputedShape();
+    if (roll < 115) return AddComposite(x);
     AddDuplicate();
   }
 
@@ -234,6 +204,17 @@ class Generator {
     if (dice_.Percent(50)) op.arguments["split"] = Ints{first, size - first};
     if (size == 2 && dice_.Percent(50)) op.arguments["add_axis"] = 1;
     Add(op, 2);
+  }
+
+  void AddComposite(const std::string& x) {
+    const std::string type = dice_.Percent(40) ? kAlongAnAxis[0] : dice_.Pick(kAlongAnAxis);
+    Operator op = {type, {x}, {}, {{"axis", dice_.Below(std::max(spec(x).rank(), 1))}}};
+    for (const auto& [name, specs] : blobs_) {
+      const bool may_fit = specs[0].dtype == spec(x).dtype && specs[0].rank() == spec(x).rank();
+      if (type != kAlongAnAxis[0] || !may_fit || !dice_.Percent(40)) continue;
+      op.inputs.insert(op.inputs.begin() + dice_.Between(0, std::ssize(op.inputs)), name);
+    }
+    Add(op);
   }
 
   void AddReduction(const std::string& x) {
@@ -369,7 +350,7 @@ void PrintNames(std::ostream& out, const Strings& names) {
 }  // namespace
 
 RandomNet MakeRandomNet(uint64_t seed, bool mix_devices) {
-  RegisterOperators(RegisterKernels);
+  RegisterTestOperators();
   return Generator(seed, mix_devices).Generate();
 }
 
@@ -377,7 +358,8 @@ std::set<std::string> RandomOperatorTypes() {
   std::set<std::string> types = {
       "Where", "Cast",          "Quantize",        "Triu",     "Tril", "Split",
       "Clip",  "SumReduceLike", "GivenTensorFill", "Transpose"};
-  for (const Strings& list : {kOverAxes, kOverEnds, kFills}) types.insert(list.begin(), list.end());
+  for (const Strings& list : {kOverAxes, kOverEnds, kAlongAnAxis, kFills})
+    types.insert(list.begin(), list.end());
   for (const std::vector<Family>& families : {kUnary, kBinary}) {
     for (const Family& family : families) types.insert(family.types.begin(), family.types.end());
   }

@@ -254,17 +254,16 @@ TEST_P(Failures, NameTheOperatorWhoseSizeOverflows) {
 
 TEST_P(Failures, RefuseAnArenaWhoseSizeOverflows) {
   const Arguments largest = {{"shape", Ints{int64_t{1} << 56}}, {"dtype", "float64"}};
-  std::vector<Operator> net;
-  Operator sum = {"Sum", {}, {"S"}};
+  const Arguments cut = {{"axis", 0}, {"split", Ints{1, (int64_t{1} << 56) - 1}}};
+  Net net = MakeNet({}, {"S"});
+  Strings terms;
   for (int i = 0; i < 32; ++i) {  // Together they have 2^64 bytes.
-    net.push_back({"UniformFill", {}, {sum.inputs.emplace_back(StrCat('R', i))}, largest});
+    const std::string name = terms.emplace_back(StrCat('R', i));
+    net.Add("UniformFill", {}, {name}, largest);
+    net.Add("Split", {name}, {name, "rest"}, cut);
   }
-  for (const std::string& name : sum.inputs) {
-    net.push_back(
-        {"Split", {name}, {name, "rest"}, {{"axis", 0}, {"split", Ints{1, (1LL << 56) - 1}}}});
-  }
-  net.push_back(sum);
-  EXPECT_ERROR(Load(net, {"S"}).Run(workspace), "UniformFill", "out of memory");
+  net.Add("Sum", terms, {"S"});
+  EXPECT_ERROR(Runner(net, options()).Run(workspace), "UniformFill", "out of memory");
 }
 
 DOPPIO_TEST_ON(Devices(), Failures);

@@ -34,7 +34,8 @@ class DOPPIO_API Runner {
   ~Runner();
 
   // Afterwards the workspace holds the external outputs, Options::outputs, and whatever it held
-  // before and the net wrote.
+  // before and the net wrote. A net that fails its checks changes nothing. After a kernel's fault,
+  // such as a division by zero, the blobs that the net writes may hold any values.
   void Run(Workspace& workspace);
 
   // Run without the wait for the GPU. With a stream, the work is queued there, in order with the

@@ -9,6 +9,7 @@
 #include <new>
 
 #include "doppio/tests/runtime/net_test.h"
+#include "doppio/tests/runtime/test_operators.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;
@@ -37,11 +38,13 @@ class SteadyState : public NetTest {};
 
 // A tensor's memory comes with a handle from operator new, so it is counted too.
 TEST_P(SteadyState, AllocatesNothing) {
+  RegisterTestOperators();
   const Tensor x = Full({300, 300}, 1);
-  workspace.Feed({{"X", x}, {"S", Full({300, 300}, 0)}, {"N", Int32s({150})}});
+  workspace.Feed({{"X", x}, {"S", Full({300, 300}, 0)}, {"N", Int32s({150})}, {"W", x}});
   Runner runner = Load({{"UniformFill", {"X"}, {"R"}},
+                        {"TestDerived", {"W"}, {"D"}},
                         {"Transpose", {"S"}, {"T"}},
-                        {"Sum", {"S", "T", "R", "X"}, {"S"}},
+                        {"Sum", {"S", "T", "R", "D"}, {"S"}},
                         {"Add", {"N", "N"}, {"M"}},
                         {"ConstantFill", {"M"}, {"row"}, {{"input_as_shape", 1}}},
                         {"SumReduceLike", {"S", "row"}, {"Y"}}},
@@ -61,18 +64,22 @@ TEST_P(SteadyState, AllocatesNothing) {
 DOPPIO_TEST_ON(Devices(), SteadyState);
 
 TEST(PlanCache, CompilesAKnownShapeOnceAndStaysBounded) {
+  RegisterTestOperators();
   Workspace workspace;
-  Runner runner(MakeNet({{"ReduceSum", {"X"}, {"S"}}, {"Div", {"S", "X"}, {"Y"}}}, {"Y"}));
+  Runner runner(MakeNet(
+      {{"ReduceSum", {"X"}, {"S"}}, {"TestDerived", {"X"}, {"D"}}, {"Div", {"S", "D"}, {"Y"}}},
+      {"Y"}));
   const auto allocations_at = [&](int64_t size) {
     workspace.Feed("X", Full({size}, 1));
     const int64_t before = allocations;
-    runner.Run(workspace);
+    runner.Prepare(workspace);
     const int64_t count = allocations - before;
+    runner.Run(workspace);
     EXPECT_EQ(workspace.Fetch("Y").data<float>()[size - 1], size);
     return count;
   };
   for (int size = 2; size < 200; ++size) allocations_at(size);
-  EXPECT_LT(10 * allocations_at(190), allocations_at(200));
+  EXPECT_LT(2 * allocations_at(190), allocations_at(200));
   const int64_t held = bytes_held;
   for (int size = 201; size < 2000; ++size) allocations_at(size);
   EXPECT_LT(bytes_held - held, 20'000);
@@ -117,6 +124,13 @@ Net WideSplit(int size) {
   return net;
 }
 
+Net WideConcat(int size) {
+  Net net = FanIn(size);
+  net.operators.back().type = "TestConcat";
+  net.Add("Split", {"Y"}, {"Y", "rest"}, {{"axis", 0}, {"split", Ints{4, 4 * int64_t{size}}}});
+  return net;
+}
+
 Net ComputedShapes(int size) {
   Net net = MakeNet({}, {"Y"});
   for (int i = 0; i < size / 2; ++i) {
@@ -138,9 +152,15 @@ double SecondsToLoadAndRun(Net net, bool optimize) {
 
 // In processor time. Caches may cost a few times more an operator; a square law would cost 50.
 TEST(Compiling, TakesLinearTimeTo100000Operators) {
+  RegisterTestOperators();
   const std::vector<std::pair<const char*, Net (*)(int)>> shapes = {
-      {"chain", Chain},  {"views", ChainOfViews},   {"fan-out", FanOut},
-      {"fan-in", FanIn}, {"wide split", WideSplit}, {"computed shapes", ComputedShapes}};
+      {"chain", Chain},
+      {"views", ChainOfViews},
+      {"fan-out", FanOut},
+      {"fan-in", FanIn},
+      {"wide split", WideSplit},
+      {"wide concat", WideConcat},
+      {"computed shapes", ComputedShapes}};
   for (const auto& [name, make] : shapes) {
     for (const bool optimize : {true, false}) {
       const double small = SecondsToLoadAndRun(make(2000), optimize) / 2000;

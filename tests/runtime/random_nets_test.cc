@@ -142,7 +142,7 @@ class Trial {
         const auto [name, specs] = dice_.Pick(random_.feeds);
         Feed(name, specs[scene]);
       }
-      runner_.Run(workspace_);
+      Run();
       for (size_t op = 0; op < alone_.size(); ++op) RunAlone(op);
       CheckWorkspace();
     }
@@ -160,6 +160,19 @@ class Trial {
     if (is_handed_over) return;
     held_.emplace_back(name, view, expected_[name]);
     log_ += StrCat("  ", name, " on ", view.device(), " has the strides ", view.strides(), '\n');
+  }
+
+  // Looking at a net changes nothing.
+  void Run() {
+    if (dice_.Percent(10)) runner_.Prepare(workspace_);
+    if (dice_.Percent(5)) {
+      Require(!runner_.Explain(workspace_).empty() && !runner_.Dot(workspace_).empty(), "no text");
+    }
+    if (dice_.Percent(5)) {
+      runner_.Profile(workspace_);
+    } else {
+      runner_.Run(workspace_);
+    }
   }
 
   void RunAlone(size_t index) {

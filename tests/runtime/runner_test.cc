@@ -166,6 +166,15 @@ TEST_P(Runs, AddAnyNumberOfInputsFromFirstToLast) {
   EXPECT_EQ(Values("Y"), Floats(5, expected));
 }
 
+TEST_P(Runs, NeedNoOperators) {
+  workspace.Feed("X", Vector({1}));
+  Runner runner = Load({}, {"X"});
+  EXPECT_THAT(runner.Explain(workspace), testing::HasSubstr("0 operators in 0 steps"));
+  EXPECT_THAT(runner.Dot(workspace), testing::HasSubstr("digraph"));
+  EXPECT_THAT(runner.Profile(workspace), testing::IsEmpty());
+  EXPECT_THAT(Values("X"), ElementsAre(1));
+}
+
 DOPPIO_TEST_ON(Devices(), Runs);
 
 class Failures : public NetTest {};
@@ -242,6 +251,12 @@ TEST_P(Failures, NameTheOperatorThatRunsOutOfMemory) {
     runner.Run(workspace);
     EXPECT_EQ(Values("Y").back(), net.size() == 1 ? -2 : 1);
   }
+}
+
+TEST_P(Failures, NameTheFillThatIsTooLargeForAKernel) {
+  const Operator fill = {"ConstantFill", {}, {"C"}, {{"shape", Ints{int64_t{1} << 50}}}};
+  EXPECT_ERROR(Load({fill, {"Print", {"C"}}, {"SumElements", {"C"}, {"Y"}}}, {"Y"}).Run(workspace),
+               "operator 0", "out of memory");
 }
 
 TEST_P(Failures, NameTheOperatorWhoseSizeOverflows) {

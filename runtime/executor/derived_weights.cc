@@ -125,6 +125,10 @@ DerivedWeights::Handle DerivedWeights::Find(const Graph& graph,
                                             const Graph::Derivation& derivation) {
   const std::string key = Key(graph, derivation);
   const std::lock_guard lock(mutex_);
+  if (entries_.size() > next_sweep_) {
+    std::erase_if(entries_, [](const auto& known) { return known.second.expired(); });
+    next_sweep_ = 2 * entries_.size();
+  }
   std::shared_ptr<Entry> entry = entries_[key].lock();
   if (entry == nullptr) entries_[key] = entry = std::make_shared<Entry>();
   return Handle(std::move(entry));

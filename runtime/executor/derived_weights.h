@@ -47,6 +47,7 @@ class DerivedWeights {
  private:
   std::mutex mutex_;
   std::unordered_map<std::string, std::weak_ptr<Entry>> entries_;
+  size_t next_sweep_ = 0;  // The number of entries at which those of evicted plans are dropped.
   std::vector<std::shared_ptr<Entry>> kept_;
 };
 

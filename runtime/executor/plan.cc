@@ -24,7 +24,7 @@ void RunPasses(const CheckedNet& net, Graph& graph) {
     FuseLinearLayers(net, graph);
     RemoveDeadNodes(graph);
   }
-  Materialize(graph);
+  Materialize(net, graph);
   HoistDerivations(graph);
   if (optimize) {
     AbsorbViews(graph);

@@ -8,11 +8,16 @@
 namespace doppio {
 namespace {
 
-ValueId ContiguousConstant(Graph& graph, ValueId id) {
+ValueId ContiguousConstant(const CheckedNet& net, Graph& graph, ValueId id) {
   const ValueId copy = graph.AddRootLike(id, graph.values[id].device);
   graph.values[copy].source = Value::Source::kConstant;
   graph.values[copy].steadiness = Steadiness::kSteady;
-  graph.values[copy].known = graph.Known(id).Clone();
+  try {
+    graph.values[copy].known = graph.Known(id).Clone();
+  } catch (...) {
+    const int op = graph.root(id).op;
+    net.Rethrow(op, graph.input_specs(op));
+  }
   return copy;
 }
 
@@ -32,7 +37,7 @@ bool FillsItsRoot(const Graph& graph, ValueId id) {
 
 }  // namespace
 
-void Materialize(Graph& graph) {
+void Materialize(const CheckedNet& net, Graph& graph) {
   std::vector<Node> nodes;
   std::unordered_map<ValueId, ValueId> contiguous;
   for (Node& node : graph.nodes) {
@@ -44,7 +49,7 @@ void Materialize(Graph& graph) {
       if (is_new) {
         const bool is_constant = graph.root(input).source == Value::Source::kConstant;
         entry->second =
-            is_constant ? ContiguousConstant(graph, input) : graph.AddCopy(input, nodes);
+            is_constant ? ContiguousConstant(net, graph, input) : graph.AddCopy(input, nodes);
         if (!is_constant && node.is_derived) {
           nodes.back().is_derived = true;
           graph.values[entry->second].steadiness = graph.root(input).steadiness;

@@ -36,7 +36,7 @@ void Fuse(Graph& graph);
 
 // Adds the copies without which the graph cannot run: kernels read layouts that they take, and
 // each output of the graph is contiguous memory of its own.
-void Materialize(Graph& graph);
+void Materialize(const CheckedNet& net, Graph& graph);
 
 // Replaces each concatenation by copies into its result; with `in_place`, only for the parts whose
 // producers cannot write there themselves.

@@ -73,6 +73,7 @@ def measure_batch(bench: Bench, rows: list[Row], target: Target) -> list[tuple[R
             bench.report.add(row.name, str(row.size), *figures, *target(row, times))
             measured.append((row, times))
         jobs[i].cancel()
+    peer.replace_workers_if_broken(runner.threads)
     return measured
 
 

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +53,14 @@ def workers(threads: int) -> list[ProcessPoolExecutor]:
     os.environ.clear()
     os.environ.update(own_environment)
     return pools
+
+
+def replace_workers_if_broken(threads: int) -> None:
+    try:
+        for worker in workers(threads):
+            worker.submit(int).result()
+    except BrokenExecutor:
+        workers.cache_clear()
 
 
 def mean_us(call: Callable[[], Any], device: str, seconds: float) -> float:

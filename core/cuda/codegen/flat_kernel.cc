@@ -7,9 +7,11 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr int kThreads = 512;
+constexpr int kThreads = 256;
 constexpr int kBytesInFlight = 32;
 constexpr int kMostChunks = 8;
+
+bool IsBroadcast(const Access& access) { return std::ranges::count(access.strides, 0) > 0; }
 
 // The widest chunk that the first output can store whole. Where that is narrow, neighbouring
 // threads store neighbouring elements, and each holds more chunks instead.
@@ -19,19 +21,24 @@ Chunking ChooseChunking(const LoopNest& nest) {
   const int full_width = kVectorBytes / WidestElement(nest, chunking.dimension);
   chunking.width = full_width;
   while (PieceWidth(nest, nest.outputs.front(), chunking) < chunking.width) chunking.width /= 2;
-  const int most = std::min(kMostChunks, full_width / chunking.width);
+  // With every input in the cache, finding addresses is much of the work, and two chunks share it.
+  const int full_chunks = std::ranges::all_of(nest.inputs, IsBroadcast) ? 2 : 1;
+  const int most = std::min(kMostChunks, full_chunks * full_width / chunking.width);
   chunking.count = ChunksInFlight(nest, chunking, kBytesInFlight, most);
   return chunking;
 }
 
-void WriteChunks(LoopWriter& out, const Chunking& chunking, const std::string& position,
+// Chunk u starts `u * kThreads` chunks after `first`.
+void WriteChunks(LoopWriter& out, const Chunking& chunking, const std::string& first,
                  const std::string& end) {
+  out.Line("if (const Index first = ", first, "; first < ", end, ") {");
   ChunkWriter chunks(out, chunking);
   out.Line("FOR(u, kChunks) {");
-  out.Line("const Index position = ", position, ";");
-  chunks.LocateFlat("position < " + end);
+  out.Line("const Index position = first + u * ", kThreads, " * kWidth;");
+  chunks.LocateFlat("u == 0 || position < " + end);
   out.Line("}");
   chunks.Run();
+  out.Line("}");
 }
 
 }  // namespace
@@ -41,20 +48,17 @@ GeneratedKernel FlatKernel(const LoopNest& nest) {
   const int64_t size = NumElements(nest.sizes);
   LoopWriter out(nest);
   const std::string whole = out.Parameter("whole", size - size % chunking.width);
-  out.Line("{");
   WriteChunks(out, chunking,
-              StrCat("((Index(blockIdx.x) * kChunks + u) * ", kThreads, " + threadIdx.x) * kWidth"),
+              StrCat("(Index(blockIdx.x) * ", kThreads * chunking.count, " + threadIdx.x) * ",
+                     chunking.width),
               whole);
-  out.Line("}");
 
   // What does not fill a last chunk goes through the same program, an element to a thread.
   const bool rows_are_whole = nest.sizes.size() > 1 && nest.sizes.back() % chunking.width == 0;
   if (chunking.width > 1 && !rows_are_whole) {
-    const std::string end = out.Parameter("size", size);
-    out.Line("if (blockIdx.x == 0 && ", whole, " + threadIdx.x < ", end, ") {");
+    out.Line("if (blockIdx.x > 0) return;");
     WriteChunks(out, {.dimension = chunking.dimension, .is_flat = true}, whole + " + threadIdx.x",
-                end);
-    out.Line("}");
+                out.Parameter("size", size));
   }
   const int64_t blocks = DivideUp(size, kThreads * chunking.count * chunking.width);
   return std::move(out).Finish(blocks, kThreads, {kThreads});

@@ -114,6 +114,7 @@ std::vector<Sample> Samples() {
       {"row_just_shorter_than_a_chunk", AddNest(kUInt8, {37, 15}, {1, 0})},
       {"tiny_rows", AddNest(kInt8, {50, 7, 3}, {3, 0, 1})},
       {"channel", AddNest(kFloat32, {3, 5, 49}, {0, 1, 0})},
+      {"both_broadcast", AddNest(kFloat32, {45, 61}, {0, 1}, {1, 0})},
       {"reversed_and_sliced", AddNest(kInt64, {21, 10}, {-10, -1}, {30, 2})},
       {"misaligned_input", MisalignedNest(2, 16)},
       {"partly_aligned", MisalignedNest(4, 8)},

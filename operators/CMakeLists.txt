@@ -1,5 +1,10 @@
 # Each of these files has one DOPPIO_OPERATORS function, named after the file.
 set(operator_files
+  control/control_flow.cc
+  detection/bbox_transform.cc
+  detection/box_with_nms_limit.cc
+  detection/generate_proposals.cc
+  detection/roi_align.cc
   fill/constant_fills.cc
   fill/random_fills.cc
   io/print.cc
@@ -12,10 +17,12 @@ set(operator_files
   reduce/reduce.cc
   shape/views.cc
   triangular/triangular.cc
+  vision/stylizer.cc
 )
 
 # The same for the CUDA module: these register kernels for the schemas above.
 set(cuda_kernel_files
+  detection/roi_align.cu
 )
 
 # Writes `output`, which defines `SIGNATURE` as a call of each file's function.
@@ -33,6 +40,7 @@ target_sources(doppio_objects PRIVATE
   ${operator_files}
   ${CMAKE_CURRENT_BINARY_DIR}/builtin.cc
   common.cc
+  detection/boxes.cc
   fill/filler.cc
   fill/random_bits.cc
   quantized/parameters.cc

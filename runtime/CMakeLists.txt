@@ -8,6 +8,7 @@ target_sources(doppio_objects PRIVATE
   graph/build.cc
   graph/check_operator.cc
   graph/checked_net.cc
+  graph/control_flow.cc
   graph/define.cc
   graph/expand.cc
   graph/expressions.cc

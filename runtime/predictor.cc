@@ -93,6 +93,7 @@ struct Predictor::Impl {
   void Deliver(Session& session, NamedTensors& outputs) const {
     for (const std::string& name : plans.net().options().outputs) {
       const Blob& blob = session.blobs().Read(plans.net().FindBlob(name));
+      if (blob.empty()) Fail("the output ", Quoted(name), kNotWrittenOnThisPath);
       if (!blob.is_tensor()) Fail("the output ", Quoted(name), " does not hold a tensor");
       const Tensor& result = blob.tensor();
       Tensor& output = outputs[name];
@@ -111,8 +112,8 @@ struct Predictor::Impl {
   void DropPackedWeights(Session& session) {
     const CheckedNet& net = plans.net();
     bool dropped = false;
-    for (const Graph* graph : session.queued()) {
-      for (const BlobId blob : OnlyDerivedFrom(net, *graph, session.blobs()))
+    for (const Plan* plan : session.LatestPlans()) {
+      for (const BlobId blob : OnlyDerivedFrom(net, plan->graph, session.blobs()))
         dropped |= weights.store().Drop(net.name(blob));
     }
     if (!dropped) return;

@@ -57,7 +57,8 @@ void Runner::Prepare(Workspace& workspace) {
 }
 
 std::string Runner::Explain(Workspace& workspace) {
-  return doppio::Explain(impl_->plans.net(), impl_->FirstPlan(workspace));
+  impl_->FirstPlan(workspace);
+  return doppio::Explain(impl_->plans.net(), impl_->session.LatestPlans());
 }
 
 std::string Runner::Dot(Workspace& workspace) {

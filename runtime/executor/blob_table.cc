@@ -31,6 +31,7 @@ void BlobTable::AttachShared(BlobStore& store) {
 void BlobTable::Look(BlobStore& store, bool is_shared) {
   std::vector<bool> kept(entries_.size(), net_.options().keep_all || net_.outputs().empty());
   for (const BlobId blob : net_.outputs()) kept[blob] = true;
+  for (const std::string& name : net_.made_once()) kept[net_.FindBlob(name)] = true;
   for (BlobId blob = 0; blob < std::ssize(entries_); ++blob) {
     Entry& entry = entries_[blob];
     const std::string& name = net_.name(blob);

@@ -29,7 +29,10 @@ class BlobTable final : public BlobReader {
   void RequireFeeds() const;
 
   const KeptBlobs& kept() const { return kept_; }
-  const Blob& Read(BlobId blob) const override { return entries_[blob].current->blob; }
+  const Blob& Read(BlobId blob) const override {
+    const Slot* slot = entries_[blob].current;
+    return slot != nullptr ? slot->blob : nothing_;
+  }
   Tensor ReadValues(BlobId blob) override { return On(blob, kCpu).Contiguous(); }
   Steadiness SteadinessOf(BlobId blob) const override;
   const Slot& slot(BlobId blob) const { return *entries_[blob].current; }
@@ -61,6 +64,7 @@ class BlobTable final : public BlobReader {
   Lanes& lanes_;
   BlobStore* store_ = nullptr;
   BlobStore::Stamp stamp_;
+  const Blob nothing_;
   KeptBlobs kept_;
   bool is_shared_ = false;
   bool has_all_feeds_ = false;

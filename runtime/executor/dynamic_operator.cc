@@ -1,7 +1,9 @@
 #include "doppio/runtime/executor/dynamic_operator.h"
 
+#include <array>
 #include <utility>
 
+#include "doppio/core/text.h"
 #include "doppio/runtime/graph/check_operator.h"
 #include "doppio/runtime/graph/operator_context.h"
 
@@ -68,13 +70,32 @@ class Call final : public OperatorContext<DynamicCall> {
   std::unique_lock<std::mutex> lock_;
 };
 
+const Blob& RequireBlob(const CheckedNet& net, const CheckedOperator& op, BlobId id,
+                        const BlobTable& blobs) {
+  const Blob& blob = blobs.Read(id);
+  if (blob.empty())
+    Fail(net.Message(op.index, {}, "the blob " + Quoted(net.name(id)) + kNotWrittenOnThisPath));
+  return blob;
+}
+
 }  // namespace
+
+bool IsTaken(const CheckedNet& net, const CheckedOperator& op, BlobTable& blobs) {
+  if (op.jump->when == Jump::When::kAlways) return true;
+  if (op.jump->when == Jump::When::kInputExists) return !blobs.Read(op.inputs[0]).empty();
+  const Blob& blob = RequireBlob(net, op, op.inputs[0], blobs);
+  if (!blob.is_tensor() || blob.tensor().dtype() != DType::kBool || blob.tensor().size() != 1) {
+    const std::array specs = {blob.is_tensor() ? blob.tensor().spec() : NotATensor()};
+    Fail(net.Message(op.index, specs, "the condition must be one bool"));
+  }
+  return !*blobs.ReadValues(op.inputs[0]).data<bool>();
+}
 
 void RunDynamicOperator(const CheckedNet& net, const CheckedOperator& op, BlobTable& blobs,
                         Lanes& lanes) {
   std::vector<TensorSpec> specs;
   for (const BlobId input : op.inputs) {
-    const Blob& blob = blobs.Read(input);
+    const Blob& blob = RequireBlob(net, op, input, blobs);
     specs.push_back(blob.is_tensor() ? blob.tensor().spec() : NotATensor());
   }
   try {

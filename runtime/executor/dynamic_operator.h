@@ -9,4 +9,7 @@ namespace doppio {
 void RunDynamicOperator(const CheckedNet& net, const CheckedOperator& op, BlobTable& blobs,
                         Lanes& lanes);
 
+// Whether the operator's jump is taken now.
+bool IsTaken(const CheckedNet& net, const CheckedOperator& op, BlobTable& blobs);
+
 }  // namespace doppio

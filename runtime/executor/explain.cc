@@ -11,15 +11,16 @@ namespace doppio {
 namespace {
 
 std::string Named(const CheckedNet& net, int op) {
-  return StrCat("operator ", op, " (", net.net().operators[op].type, ')');
+  return StrCat("operator ", net.label(op), " (", net.net().operators[op].type, ')');
 }
 
 // "0-3, 7".
-std::string Ranges(const std::vector<int>& numbers) {
+std::string Ranges(const CheckedNet& net, const std::vector<int>& numbers) {
   Strings parts;
   for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
     while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
-    parts.push_back(StrCat(numbers[first], last > first ? StrCat('-', numbers[last]) : ""));
+    parts.push_back(
+        StrCat(net.label(numbers[first]), last > first ? '-' + net.label(numbers[last]) : ""));
   }
   return Join(parts, ", ");
 }
@@ -47,7 +48,7 @@ void ExplainSteps(std::ostream& out, const CheckedNet& net, const Plan& plan) {
     out << "step " << n << " on " << node.device << ": " << plan.steps[n].name;
     if (!node.operators.empty()) {
       out << (node.operators.size() > 1 ? " (fused operators " : " (operator ")
-          << Ranges(node.operators) << ')';
+          << Ranges(net, node.operators) << ')';
     }
     if (!node.inputs.empty()) out << "\n  reads  " << Values(net, graph, node.inputs);
     if (!node.outputs.empty()) out << "\n  writes " << Values(net, graph, node.outputs);
@@ -87,18 +88,21 @@ void ExplainNotes(std::ostream& out, const CheckedNet& net, const Graph& graph) 
 
 }  // namespace
 
-std::string Explain(const CheckedNet& net, const Plan* plan) {
+std::string Explain(const CheckedNet& net, const std::vector<const Plan*>& plans) {
   std::ostringstream out;
-  const int end = plan != nullptr ? plan->graph.end : 0;
-  out << Counted(end, "operator") << " in "
-      << Counted(plan != nullptr ? std::ssize(plan->steps) : 0, "step") << '\n';
-  if (plan != nullptr) {
+  int end = 0;
+  for (const Plan* plan : plans) {
+    const Graph& graph = plan->graph;
+    if (graph.begin > 0) out << "\nfrom " << Named(net, graph.begin) << ", as it last ran: ";
+    out << Counted(graph.end - graph.begin, "operator") << " in "
+        << Counted(std::ssize(plan->steps), "step") << '\n';
     ExplainSteps(out, net, *plan);
-    ExplainNotes(out, net, plan->graph);
+    ExplainNotes(out, net, graph);
     for (const auto& [device, arena] : plan->memory.arenas) {
       out << "arena on " << device << ": " << arena.bytes << " bytes, for at most "
           << arena.most_alive << " alive at one step\n";
     }
+    end = graph.end;
   }
   if (end < net.size()) {
     out << "from " << Named(net, end)

@@ -113,6 +113,7 @@ void GatherSources(Plan& plan) {
   }
   for (const ValueId id : roots) {
     const Value& root = plan.graph.values[id];
+    if (root.source == Value::Source::kRunNumber) plan.is_random = true;
     if (root.source == Value::Source::kBlob) plan.feeds.push_back(id);
     if (root.source == Value::Source::kConstant) {
       plan.constants[id] = ConstantOnDevice(root);

@@ -33,6 +33,7 @@ struct Plan {
   };
 
   KeptBlobs kept;
+  bool is_random = false;
   Graph graph;
   MemoryPlan memory;
   std::vector<Step> steps;

@@ -24,6 +24,8 @@ class RecentlyUsed {
     return &items_.front();
   }
 
+  const T* latest() const { return items_.empty() ? nullptr : &items_.front(); }
+
   T& Add(T item) {
     if (items_.size() == kCapacity) items_.pop_back();
     return *items_.insert(items_.begin(), std::move(item));

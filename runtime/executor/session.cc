@@ -1,5 +1,6 @@
 #include "doppio/runtime/executor/session.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "doppio/runtime/executor/dynamic_operator.h"
@@ -11,7 +12,6 @@ Session::Session(PlanCache& plans)
 
 LinkedPlan& Session::PlanAt(int begin) {
   if (kept_ != blobs_.kept()) {
-    queued_.clear();
     linked_.clear();
     kept_ = blobs_.kept();
   }
@@ -23,41 +23,50 @@ LinkedPlan& Session::PlanAt(int begin) {
       std::make_unique<LinkedPlan>(plans_, plans_.Get(begin, kept_, blobs_), lanes_));
 }
 
+std::vector<const Plan*> Session::LatestPlans() const {
+  std::vector<const Plan*> plans;
+  for (const auto& [begin, linked] : linked_) {
+    if (linked.latest() != nullptr) plans.push_back(&(*linked.latest())->plan());
+  }
+  std::ranges::sort(plans, {}, [](const Plan* plan) { return plan->graph.begin; });
+  return plans;
+}
+
 LinkedPlan* Session::FirstPlan() {
   blobs_.RequireFeeds();
-  queued_.clear();
   if (net_.size() == 0 || net_.operators()[0].is_dynamic()) return nullptr;
   LinkedPlan& first = PlanAt(0);
-  if (net_.is_random()) lanes_.SetRunNumber(0);
+  if (first.plan().is_random) lanes_.SetRunNumber(0);
   return &first;
 }
 
 void Session::Queue(Profiler* profiler) {
   blobs_.RequireFeeds();
-  queued_.clear();
-  bool has_run_number = false;
   for (int next = 0; next < net_.size();) {
     // What follows the first plan acts on data, which a fault would have spoilt.
     if (next > 0 && net_.can_fault()) Wait();
     const CheckedOperator& op = net_.operators()[next];
-    if (op.is_dynamic()) {
-      const DeviceScope scope(op.device);
-      if (profiler != nullptr) profiler->Start(lanes_[op.device]);
-      RunDynamicOperator(net_, op, blobs_, lanes_);
-      if (profiler != nullptr) profiler->Stop(lanes_[op.device], {op.def->type, {op.index}});
-      ++next;
-      continue;
-    }
-    LinkedPlan& linked = PlanAt(next);
-    queued_.push_back(&linked.plan().graph);
-    if (net_.is_random() && !std::exchange(has_run_number, true))
-      lanes_.SetRunNumber(net_.NextRunNumber());
-    linked.Bind(blobs_);
-    linked.Queue(profiler);
-    if (lanes_.has_fault()) Wait();
-    linked.Commit(blobs_);
-    next = linked.plan().graph.end;
+    next = op.is_dynamic() ? QueueDynamic(op, profiler) : QueuePlan(next, profiler);
   }
+}
+
+int Session::QueuePlan(int begin, Profiler* profiler) {
+  LinkedPlan& linked = PlanAt(begin);
+  if (linked.plan().is_random) lanes_.SetRunNumber(net_.NextRunNumber());
+  linked.Bind(blobs_);
+  linked.Queue(profiler);
+  if (lanes_.has_fault()) Wait();
+  linked.Commit(blobs_);
+  return linked.plan().graph.end;
+}
+
+int Session::QueueDynamic(const CheckedOperator& op, Profiler* profiler) {
+  if (op.jump) return IsTaken(net_, op, blobs_) ? op.jump->target : op.index + 1;
+  const DeviceScope scope(op.device);
+  if (profiler != nullptr) profiler->Start(lanes_[op.device]);
+  RunDynamicOperator(net_, op, blobs_, lanes_);
+  if (profiler != nullptr) profiler->Stop(lanes_[op.device], {op.def->type, {op.index}});
+  return op.index + 1;
 }
 
 void Session::Wait() {
@@ -65,8 +74,8 @@ void Session::Wait() {
   if (!lanes_.has_fault()) return;
   const auto [op, cause] = net_.FaultOf(std::exchange(*lanes_.status(), 0));
   std::span<const TensorSpec> specs;
-  for (const Graph* graph : queued_) {
-    if (op >= graph->begin && op < graph->end) specs = graph->input_specs(op);
+  for (const Plan* plan : LatestPlans()) {
+    if (op >= plan->graph.begin && op < plan->graph.end) specs = plan->graph.input_specs(op);
   }
   throw Error(net_.Message(op, specs, cause));
 }

@@ -38,13 +38,16 @@ class Session {
   void Queue(Profiler* profiler);
   // The plan with which a run would start, or null if it starts with a dynamic operator.
   LinkedPlan* FirstPlan();
-  // The graphs of the last run.
-  const std::vector<const Graph*>& queued() const { return queued_; }
+  // For each place at which the net has been compiled, in order, the plan that was last used.
+  std::vector<const Plan*> LatestPlans() const;
   // Fails if a kernel has faulted.
   void Wait();
 
  private:
   LinkedPlan& PlanAt(int begin);
+  // These return the operator that comes next.
+  int QueuePlan(int begin, Profiler* profiler);
+  int QueueDynamic(const CheckedOperator& op, Profiler* profiler);
   void Abandon() noexcept;
 
   PlanCache& plans_;
@@ -53,7 +56,6 @@ class Session {
   BlobTable blobs_;
   KeptBlobs kept_;
   std::unordered_map<int, RecentlyUsed<std::unique_ptr<LinkedPlan>, kPlansKept>> linked_;
-  std::vector<const Graph*> queued_;
 };
 
 }  // namespace doppio

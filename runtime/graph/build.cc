@@ -88,6 +88,7 @@ class Builder final : GraphSources {
     const auto [entry, is_new] = assumed_.emplace(blob, graph_.assumptions.size());
     if (is_new) {
       const Blob& found = blobs_.Read(blob);
+      if (found.empty()) Fail("the blob ", Quoted(net_.name(blob)), kNotWrittenOnThisPath);
       if (!found.is_tensor()) Fail("the blob ", Quoted(net_.name(blob)), " does not hold a tensor");
       graph_.assumptions.push_back({blob, found.tensor().spec()});
     }

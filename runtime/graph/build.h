@@ -8,6 +8,10 @@
 
 namespace doppio {
 
+inline constexpr const char* kNotWrittenOnThisPath =
+    " is not there, since the If or While that writes it did not; feed it, or write it on every "
+    "path";
+
 // The blobs as they are when a graph is to run.
 class BlobReader {
  public:

@@ -62,9 +62,18 @@ void CheckKind(const SchemaInfo::Arg& arg, ArgumentKind given) {
 
 }  // namespace
 
+std::string PlaceOf(const Net& net, const Operator& op) {
+  std::string place = net.file;
+  if (op.line > 0) place += StrCat(place.empty() ? "line " : ":", op.line);
+  return place.empty() ? place : place + ": ";
+}
+
 std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo& schema) {
   CheckCount(op.inputs.size(), schema.inputs, "input");
-  CheckCount(op.outputs.size(), schema.outputs, "output");
+  // What the nets of an If or a While write need not be listed.
+  const bool holds_nets =
+      schema.FindArg("then_net") != nullptr || schema.FindArg("loop_net") != nullptr;
+  if (!holds_nets) CheckCount(op.outputs.size(), schema.outputs, "output");
   std::vector<std::string> warnings;
   for (const auto& [name, value] : op.arguments) {
     if (const SchemaInfo::Arg* arg = schema.FindArg(name)) {

@@ -8,6 +8,9 @@
 
 namespace doppio {
 
+// "net.pbtxt:12: ", or as much of that as is known.
+std::string PlaceOf(const Net& net, const Operator& op);
+
 // Checks the numbers of inputs and outputs, and the arguments. Returns warnings.
 std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo& schema);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 #include <set>
+#include <unordered_set>
 #include <utility>
 
 #include "doppio/core/text.h"
@@ -39,12 +40,13 @@ std::string WhyUnknown(const std::string& type) {
 }  // namespace
 
 CheckedNet::CheckedNet(Net net, Options options)
-    : net_(std::move(net)), options_(std::move(options)) {
+    : flat_(Flatten(std::move(net))), options_(std::move(options)) {
   constexpr int kMaxThreads = 1024;
   Require(options_.threads >= 0 && options_.threads <= kMaxThreads, "cannot run on ",
           options_.threads, " threads; give 1 to ", kMaxThreads, ", or 0 for the default");
   CheckOperators();
   TraceBlobs();
+  FindOutputs();
 }
 
 void CheckedNet::CheckOperators() {
@@ -57,6 +59,8 @@ void CheckedNet::CheckOperators() {
     op.def = &def;
     op.index = size() - 1;
     op.schema = IsInternal(def.type) ? nullptr : FindSchema(def.type);
+    op.jump = flat_.origins[op.index].jump;
+    if (op.jump) continue;
     if (op.schema == nullptr) {
       if (reported.insert(def.type).second)
         unknown.push_back(Message(op.index, {}, WhyUnknown(def.type)));
@@ -65,7 +69,6 @@ void CheckedNet::CheckOperators() {
     try {
       for (const auto& warning : CheckAgainstSchema(def, *op.schema)) WarnOnce(op.index, warning);
       WarnOnce(op.index, Place(op, net_, options_));
-      if (op.schema->random) NoteRandom();
       if (op.device.is_cpu() || std::ranges::count(gpus_, op.device) > 0) continue;
       gpus_.push_back(op.device);
       const std::string why = WhyUnavailable(op.device);
@@ -95,33 +98,59 @@ BlobId CheckedNet::Intern(const std::string& name) {
   return entry->second;
 }
 
+// Between two jumps the last reader of each value is exact. A value that is still there at a jump
+// lives on if any stretch reads its blob before writing it.
 void CheckedNet::TraceBlobs() {
-  std::unordered_map<BlobId, std::pair<int, size_t>> latest;  // The operator and output.
+  struct Writer {
+    BlobId blob;
+    int op;
+    size_t output;
+  };
+  std::unordered_map<BlobId, Writer> latest;
+  std::vector<Writer> at_jumps;
+  std::unordered_set<BlobId> read_across_jumps;
+  bool has_jumps = false;
+  const auto end_stretch = [&] {
+    for (const auto& [blob, writer] : std::exchange(latest, {})) at_jumps.push_back(writer);
+  };
   for (CheckedOperator& op : operators_) {
+    const bool needs_inputs = !op.jump || op.jump->when != Jump::When::kInputExists;
     for (const std::string& name : op.def->inputs) {
       const BlobId blob = op.inputs.emplace_back(Intern(name));
+      if (needs_inputs && !is_written(blob) && first_reader_[blob] < 0) feeds_.push_back(blob);
+      if (first_reader_[blob] < 0) first_reader_[blob] = op.index;
       last_reader_[blob] = op.index;
-      if (is_written(blob)) {
-        operators_[latest[blob].first].last_reader[latest[blob].second] = op.index;
-      } else if (first_reader_[blob] < 0) {
-        first_reader_[blob] = op.index;
-        feeds_.push_back(blob);
+      if (const auto writer = latest.find(blob); writer != latest.end()) {
+        operators_[writer->second.op].last_reader[writer->second.output] = op.index;
+      } else if (has_jumps) {
+        read_across_jumps.insert(blob);
       }
     }
     for (const std::string& name : op.def->outputs) {
       const BlobId blob = Intern(name);
-      if (is_written(blob) && latest[blob].first == op.index) {
+      if (latest.contains(blob) && latest[blob].op == op.index) {
         Fail(Message(op.index, {}, "it has two outputs named " + Quoted(name)));
       }
       if (!is_written(blob)) first_writer_[blob] = op.index;
-      latest[blob] = {op.index, op.outputs.size()};
+      latest[blob] = {blob, op.index, op.outputs.size()};
       op.outputs.push_back(blob);
     }
     op.last_reader.assign(op.outputs.size(), -1);
     op.is_final.assign(op.outputs.size(), false);
+    if (op.jump) end_stretch();
+    has_jumps |= op.jump.has_value();
   }
-  for (const auto& [blob, writer] : latest) operators_[writer.first].is_final[writer.second] = true;
+  const size_t before_last_stretch = at_jumps.size();
+  end_stretch();
+  for (size_t i = 0; i < at_jumps.size(); ++i) {
+    const auto [blob, op, output] = at_jumps[i];
+    operators_[op].is_final[output] = true;
+    if (i < before_last_stretch && read_across_jumps.contains(blob))
+      operators_[op].last_reader[output] = size();
+  }
+}
 
+void CheckedNet::FindOutputs() {
   std::set<BlobId> seen;
   for (const Strings* names : {&net_.external_outputs, &options_.outputs}) {
     for (const std::string& name : *names) {
@@ -151,9 +180,10 @@ void CheckedNet::FailMissing(std::span<const BlobId> blobs, Strings present) con
                              " is neither fed nor written by the net",
                              DidYouMean(name(blob), present)));
     } else if (is_written(blob)) {
-      lines.push_back(Message(reader, {},
-                              StrCat("the blob ", named, " is read before operator ",
-                                     first_writer_[blob], " writes it; feed it, or reorder them")));
+      lines.push_back(
+          Message(reader, {},
+                  StrCat("the blob ", named, " is read before operator ",
+                         label(first_writer_[blob]), " writes it; feed it, or reorder them")));
     } else {
       lines.push_back(Message(reader, {},
                               StrCat("there is no blob ", named, DidYouMean(name(blob), present),
@@ -166,9 +196,7 @@ void CheckedNet::FailMissing(std::span<const BlobId> blobs, Strings present) con
 std::string CheckedNet::Message(int op, std::span<const TensorSpec> inputs,
                                 std::string_view cause) const {
   const Operator& def = net_.operators[op];
-  std::string place = net_.file;
-  if (def.line > 0) place += StrCat(place.empty() ? "line " : ":", def.line);
-  return StrCat(place, place.empty() ? "" : ": ", "operator ", op,
+  return StrCat(PlaceOf(net_, def), "operator ", label(op),
                 def.name.empty() ? "" : ' ' + Quoted(def.name), ", ", def.type, '(',
                 BlobList(def.inputs, inputs), ')', def.outputs.empty() ? "" : " -> ",
                 BlobList(def.outputs, {}), ": ", cause);

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "doppio/core/net.h"
+#include "doppio/runtime/graph/control_flow.h"
 #include "doppio/runtime/operator_table.h"
 #include "doppio/runtime/options.h"
 
@@ -33,16 +34,18 @@ struct CheckedOperator {
   const SchemaInfo* schema = nullptr;
   Device device{};
   const KernelEntry* kernel = nullptr;  // Null if the schema alone says what it computes.
+  std::optional<Jump> jump{};
   std::vector<BlobId> inputs{};
   std::vector<BlobId> outputs{};
-  // For each output: the last operator that reads it, or -1; and whether it is the blob's last.
+  // For each output: the last operator that may read it, or -1; and whether it may be the blob's
+  // last.
   std::vector<int> last_reader{};
   std::vector<bool> is_final{};
 
   mutable std::shared_ptr<void> state{};
   mutable std::mutex state_mutex{};
 
-  bool is_dynamic() const { return kernel != nullptr && kernel->dynamic; }
+  bool is_dynamic() const { return jump || (kernel != nullptr && kernel->dynamic); }
 };
 
 // A net in which all that does not depend on the feeds has been checked. Threads may share it.
@@ -51,14 +54,15 @@ class CheckedNet {
   // Fails with every fault that it finds.
   CheckedNet(Net net, Options options);
 
+  // With the nets of If, While and Do written out.
   const Net& net() const { return net_; }
+  // Where the operator stands in the net as it was given.
+  const std::string& label(int op) const { return flat_.origins[op].label; }
   const Options& options() const { return options_; }
   const std::deque<CheckedOperator>& operators() const { return operators_; }
   int size() const { return static_cast<int>(operators_.size()); }
   // The GPUs that its operators run on.
   const std::vector<Device>& gpus() const { return gpus_; }
-  bool is_random() const { return is_random_; }
-  void NoteRandom() const { is_random_ = true; }
 
   const std::shared_ptr<std::vector<std::string>>& blob_names() const { return blob_names_; }
   const std::string& name(BlobId blob) const { return (*blob_names_)[blob]; }
@@ -68,6 +72,8 @@ class CheckedNet {
   bool IsReadOnlyWithin(BlobId blob, int begin, int end) const {
     return !is_written(blob) && first_reader_[blob] >= begin && last_reader_[blob] < end;
   }
+  // Blobs that are kept even if nobody asks for them.
+  const std::vector<std::string>& made_once() const { return flat_.made_once; }
   // Blobs that must be there before a run: those read before they are written, and outputs that
   // the net never writes.
   const std::vector<BlobId>& feeds() const { return feeds_; }
@@ -91,19 +97,20 @@ class CheckedNet {
   Fault FaultOf(int32_t code) const;
   bool can_fault() const;
 
-  // Counts the runs, so that each draws other random numbers.
+  // Counts the runs of plans that draw random numbers, so that each draws others.
   int64_t NextRunNumber() const { return runs_++; }
 
  private:
   BlobId Intern(const std::string& name);
   void CheckOperators();
   void TraceBlobs();
+  void FindOutputs();
 
-  const Net net_;
+  const FlatNet flat_;
+  const Net& net_ = flat_.net;
   const Options options_;
   std::deque<CheckedOperator> operators_;
   std::vector<Device> gpus_;
-  mutable std::atomic<bool> is_random_ = false;
 
   const std::shared_ptr<std::vector<std::string>> blob_names_ =
       std::make_shared<std::vector<std::string>>();

@@ -246,7 +246,6 @@ std::shared_ptr<const CheckedOperator> MakeOperator(const CheckedNet& net, int i
     net.WarnOnce(index, warning);
   net.WarnOnce(index, Place(op, net.net(), {.device = device}));
   Require(!op.is_dynamic(), op.def->type, " is dynamic, so it cannot be part of another operator");
-  if (op.schema->random) net.NoteRandom();
   return {owner, &op};
 }
 

@@ -32,15 +32,17 @@ bool MayOverwrite(const Graph& graph, const Node& node, size_t index, ValueId vi
 }
 
 // Branches can only run side by side if they share no memory. The smallest intervals, whose
-// kernels are those that leave the GPU idle, stay apart for a tenth more memory.
+// kernels are those that leave the GPU idle, stay apart for a tenth more memory, or in a small
+// arena for 64 KiB.
 void KeepSmallOnesApart(std::vector<Interval>& intervals, size_t most_alive, int steps) {
+  const size_t budget = std::max(most_alive / 10, size_t{64} << 10);
   std::vector<Interval*> by_size;
   by_size.reserve(intervals.size());
   for (Interval& interval : intervals) by_size.push_back(&interval);
   std::ranges::stable_sort(by_size, {}, &Interval::bytes);
   size_t spent = 0;
   for (Interval* interval : by_size) {
-    if ((spent += interval->bytes) > most_alive / 10) break;
+    if ((spent += interval->bytes) > budget) break;
     interval->first = 0;
     interval->last = steps;
   }

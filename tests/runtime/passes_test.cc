@@ -8,6 +8,7 @@
 
 #include "doppio/runtime/testing.h"
 #include "doppio/tests/runtime/net_test.h"
+#include "doppio/tests/runtime/test_operators.h"
 
 namespace doppio::test {
 namespace {
@@ -141,6 +142,15 @@ TEST_P(Passes, LeaveRandomAndStatefulOperatorsAlone) {
               ElementsAre("UniformFill", "UniformFill", "Print", "Print", "Relu"));
 }
 
+TEST_P(Passes, HaveProducersWriteIntoAConcatenation) {
+  RegisterTestOperators();
+  EXPECT_THAT(Steps({{"Exp", {"A"}, {"e"}},
+                     {"Relu", {"B"}, {"r"}},
+                     {"TestConcat", {"e", "r", "A"}, {"Y"}, {{"axis", 1}}}}),
+              ElementsAre("Exp", "Relu", "TestConcat"));
+  EXPECT_THAT(explanation, HasSubstr("write straight into its result"));
+}
+
 TEST_P(Passes, SayWhereShapesBeginToDependOnData) {
   Steps({{"Clip", {"row"}, {"c"}, {{"min", 1}, {"max", 1}}},
          {"Cast", {"c"}, {"c"}, {{"to", "int32"}}},
@@ -170,7 +180,7 @@ TEST_P(Passes, AreOffWhenNotOptimizing) {
 // Tensors of many sizes, each of which is read again at a random later step.
 TEST_P(Passes, PackTheArenaNearWhatIsAlive) {
   std::mt19937 random(1);
-  for (int i = 0; i < 4; ++i) workspace.Feed(StrCat('X', i), Full({4096 << i}, 1));
+  for (int i = 0; i < 4; ++i) workspace.Feed(StrCat('X', i), Full({65536 << i}, 1));
   for (int trial = 0; trial < 40; ++trial) {
     std::vector<Operator> net = {{"ConstantFill", {}, {"Y"}}};
     Strings alive;
@@ -187,7 +197,7 @@ TEST_P(Passes, PackTheArenaNearWhatIsAlive) {
     explanation =
         Runner(MakeNet(net, {"Y"}), {.device = device(), .optimize = false}).Explain(workspace);
     const auto [bytes, most_alive] = Arena();
-    EXPECT_GE(most_alive, 2 * 4096 * sizeof(float));
+    EXPECT_GE(most_alive, 2 * 65536 * sizeof(float));
     EXPECT_GE(bytes, most_alive);
     EXPECT_LE(bytes, 1.15 * most_alive) << "trial " << trial;
   }

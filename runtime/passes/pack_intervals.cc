@@ -117,8 +117,8 @@ Packing Pack(std::span<const Interval> intervals) {
   constexpr size_t kHopeless = size_t{1} << 62;
   size_t total = 0;
   for (const Interval& interval : intervals) {
-    if ((total += interval.bytes) > kHopeless)
-      return {std::vector<size_t>(intervals.size()), total};
+    total += interval.bytes;
+    if (total > kHopeless) return {std::vector<size_t>(intervals.size()), total};
   }
   Packing best = PackInTime(intervals);
   if (intervals.size() > kMostForQuadraticTime) return best;

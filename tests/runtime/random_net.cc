@@ -122,7 +122,8 @@ class Generator {
         specs[scene].shape.push_back(is_one ? 1 : size == 1 ? stretched : size);
       }
     }
-    return Feed(specs, dtype);
+    const bool fits = std::max(specs[0].size(), specs[1].size()) <= kMostElements;
+    return fits ? Feed(specs, dtype) : PartOf(x, dtype, begin, end);
   }
 
   // A blob of this dtype that may well broadcast against x.

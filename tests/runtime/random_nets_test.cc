@@ -94,8 +94,8 @@ void RequireWithinBound(const Operator& op, Tensors inputs, const Tensor& actual
   const double smallest = dtype == DType::kFloat16   ? 0x1p-24
                           : dtype == DType::kFloat64 ? 0
                                                      : 0x1p-133;
-  const double terms = static_cast<double>(inputs[0].size() / std::max<int64_t>(actual.size(), 1));
-  const double relative = 2 * std::min(terms + 1, 64.0) * step + last_step;
+  const int64_t terms = inputs[0].size() / std::max<int64_t>(actual.size(), 1);
+  const double relative = 2 * std::min(static_cast<double>(terms + 1), 64.0) * step + last_step;
 
   const auto doubles = [](const Tensor& x) { return x.Cast(DType::kFloat64).ToVector<double>(); };
   inputs[0] = RunOperator({"Abs"}, {inputs[0]}, 1)[0];

@@ -42,17 +42,21 @@ LinkedPlan* Session::FirstPlan() {
 
 void Session::Queue(Profiler* profiler) {
   blobs_.RequireFeeds();
+  has_run_number_ = false;
   for (int next = 0; next < net_.size();) {
     // What follows the first plan acts on data, which a fault would have spoilt.
     if (next > 0 && net_.can_fault()) Wait();
     const CheckedOperator& op = net_.operators()[next];
     next = op.is_dynamic() ? QueueDynamic(op, profiler) : QueuePlan(next, profiler);
+    if (next <= op.index) has_run_number_ = false;
   }
 }
 
 int Session::QueuePlan(int begin, Profiler* profiler) {
   LinkedPlan& linked = PlanAt(begin);
-  if (linked.plan().is_random) lanes_.SetRunNumber(net_.NextRunNumber());
+  if (linked.plan().is_random && !std::exchange(has_run_number_, true)) {
+    lanes_.SetRunNumber(net_.NextRunNumber());
+  }
   linked.Bind(blobs_);
   linked.Queue(profiler);
   if (lanes_.has_fault()) Wait();

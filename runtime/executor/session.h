@@ -56,6 +56,8 @@ class Session {
   BlobTable blobs_;
   KeptBlobs kept_;
   std::unordered_map<int, RecentlyUsed<std::unique_ptr<LinkedPlan>, kPlansKept>> linked_;
+  // Random operators get one number for a run or a turn of a loop, wherever the net is split.
+  bool has_run_number_ = false;
 };
 
 }  // namespace doppio

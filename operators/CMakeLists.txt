@@ -7,7 +7,11 @@ set(operator_files
   detection/roi_align.cc
   fill/constant_fills.cc
   fill/random_fills.cc
+  index/gather.cc
   io/print.cc
+  nn/elementwise_layers.cc
+  nn/normalization.cc
+  nn/rows.cc
   pointwise/activations.cc
   pointwise/arithmetic.cc
   pointwise/convert.cc
@@ -15,6 +19,9 @@ set(operator_files
   pointwise/math.cc
   quantized/quantized.cc
   reduce/reduce.cc
+  shape/arrange.cc
+  shape/images.cc
+  shape/reshape.cc
   shape/views.cc
   triangular/triangular.cc
   vision/stylizer.cc
@@ -23,6 +30,8 @@ set(operator_files
 # The same for the CUDA module: these register kernels for the schemas above.
 set(cuda_kernel_files
   detection/roi_align.cu
+  index/gather.cu
+  nn/rows.cu
 )
 
 # Writes `output`, which defines `SIGNATURE` as a call of each file's function.
@@ -43,6 +52,7 @@ target_sources(doppio_objects PRIVATE
   detection/boxes.cc
   fill/filler.cc
   fill/random_bits.cc
+  parts.cc
   quantized/parameters.cc
 )
 

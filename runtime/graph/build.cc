@@ -108,8 +108,13 @@ class Builder final : GraphSources {
 
   Tensor ValuesOf(ValueId id) override {
     const Value& value = graph_.values[id];
-    if (value.source == Value::Source::kBlob)
-      return Assume(value.blob).values = blobs_.ReadValues(value.blob).Clone();
+    // A view that only renames a blob, or reads its bits as another dtype, counts as the blob.
+    if (const Value& root = graph_.root(id); root.source == Value::Source::kBlob &&
+                                             value.spec.shape == root.spec.shape &&
+                                             value.strides == root.strides && value.offset == 0) {
+      const Tensor values = Assume(root.blob).values = blobs_.ReadValues(root.blob).Clone();
+      return values.View(value.spec, {});
+    }
     EvaluatePending();
     Tensor known = graph_.Known(id);
     if (!known.defined()) throw ValuesNotKnownYet();

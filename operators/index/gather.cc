@@ -1,0 +1,169 @@
+#include "doppio/operators/index/gather.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "doppio/core/cpu/instruction_sets.h"
+#include "doppio/operators/cpu_kernel.h"
+#include "doppio/operators/parts.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "doppio/operators/index/gather.cc"
+#include <hwy/foreach_target.h>
+
+#include "doppio/core/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::cpu::HWY_NAMESPACE {
+namespace {
+
+// These copy the slices that `count` indices name, and return false at one that is out of range.
+// With kBytes, the size of a slice is a constant, and its copy a single move.
+template <class Index, int64_t kBytes = 0>
+bool CopySlices(const GatherPlan& shared_plan, const std::byte* data, const void* indices,
+                int64_t count, std::byte* out) {
+  constexpr int64_t kSlicesAhead = 8;
+  const GatherPlan plan = shared_plan;  // No store can change a local copy.
+  const auto* index = static_cast<const Index*>(indices);
+  const int64_t bytes = kBytes != 0 ? kBytes : plan.slice_bytes;
+  for (int64_t i = 0; i < count; ++i) {
+    if (kBytes == 0 && i + kSlicesAhead < count) {
+      __builtin_prefetch(data + std::max<int64_t>(plan.Source(index[i + kSlicesAhead]), 0) * bytes);
+    }
+    const int64_t source = plan.Source(index[i]);
+    if (source < 0) return false;
+    std::memcpy(out + i * bytes, data + source * bytes, bytes);
+  }
+  return true;
+}
+
+// For slices that are as wide as an index.
+template <class Index>
+bool GatherLanes(const GatherPlan& plan, const std::byte* data, const void* indices, int64_t count,
+                 std::byte* out) {
+  const hn::ScalableTag<Index> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const auto* index = static_cast<const Index*>(indices);
+  const auto size = hn::Set(d, static_cast<Index>(plan.size));
+  const auto wrap = hn::Set(d, static_cast<Index>(plan.wrap));
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    const auto given = hn::LoadU(d, index + i);
+    const auto source = given + hn::IfThenElseZero(hn::Lt(given, hn::Zero(d)), wrap);
+    if (!hn::AllTrue(d, hn::AndNot(hn::Lt(source, hn::Zero(d)), hn::Lt(source, size))))
+      return false;
+    hn::StoreU(hn::GatherIndex(d, reinterpret_cast<const Index*>(data), source), d,
+               reinterpret_cast<Index*>(out) + i);
+  }
+  return CopySlices<Index, sizeof(Index)>(plan, data, index + i, count - i,
+                                          out + i * sizeof(Index));
+}
+
+template <class Index>
+auto GatherFor(const GatherPlan& plan, size_t alignment) {
+  if (plan.slice_bytes == sizeof(Index) && alignment >= sizeof(Index) &&
+      std::in_range<Index>(plan.size)) {
+    return &GatherLanes<Index>;
+  }
+  switch (plan.slice_bytes) {
+    case 1: return &CopySlices<Index, 1>;
+    case 2: return &CopySlices<Index, 2>;
+    case 4: return &CopySlices<Index, 4>;
+    case 8: return &CopySlices<Index, 8>;
+    default: return &CopySlices<Index>;
+  }
+}
+
+}  // namespace
+
+auto TargetGather(const GatherPlan& plan, size_t alignment) {
+  return plan.has_wide_indices ? GatherFor<int64_t>(plan, alignment)
+                               : GatherFor<int32_t>(plan, alignment);
+}
+
+}  // namespace doppio::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio {
+namespace cpu {
+namespace {
+
+Kernel PrepareGather(KernelSetup& setup) {
+  const GatherPlan plan = PlanGather(setup);
+  const auto gather = DOPPIO_DISPATCH(TargetGather)(plan, setup.alignment());
+  const auto index_bytes = static_cast<int64_t>(SizeOf(setup.input(1).dtype));
+  const WorkSplit slices(setup, plan.batches * plan.count, setup.output(0).size());
+  return [=](const KernelCall& call) {
+    slices.Run([&](int64_t slice, int64_t end, int) {
+      while (slice < end) {
+        const int64_t batch = slice / plan.count;
+        const int64_t first = slice % plan.count;
+        const int64_t count = std::min(plan.count - first, end - slice);
+        if (!gather(
+                plan, call.input<std::byte>(0) + batch * plan.size * plan.slice_bytes,
+                call.input<std::byte>(1) + (batch * plan.indices_per_batch + first) * index_bytes,
+                count, call.output<std::byte>(0) + slice * plan.slice_bytes)) {
+          return ReportFault(call, plan.fault);
+        }
+        slice += count;
+      }
+    });
+  };
+}
+
+}  // namespace
+}  // namespace cpu
+
+namespace {
+
+std::vector<TensorSpec> GatheredSpec(const OpContext& op) {
+  TensorSpec spec = op.input(0);
+  const int axis = GatherAxis(op);
+  Shape picked = op.input(1).shape;
+  if (op.arg<bool>("match_outer")) {
+    Require(std::ssize(picked) >= axis &&
+                std::equal(spec.shape.begin(), spec.shape.begin() + axis, picked.begin()),
+            "with `match_outer`, the indices ", picked, " and the data ", spec.shape,
+            " must agree in the dimensions before ", axis);
+    picked.erase(picked.begin(), picked.begin() + axis);
+  }
+  spec.shape.insert(spec.shape.erase(spec.shape.begin() + axis), picked.begin(), picked.end());
+  int& scales_axis = spec.quantization.axis;
+  Require(scales_axis != axis, "cannot gather along the axis of the scales; Dequantize first");
+  if (scales_axis > axis) scales_axis += static_cast<int>(picked.size()) - 1;
+  return {spec};
+}
+
+Schema Gathering(std::string type, std::string doc) {
+  return Schema(std::move(type))
+      .Doc(std::move(doc))
+      .Input("data")
+      .Input("indices", kIndexTypes, "One that is out of range is an error.")
+      .Output("Y", "The shape of the data, with that of the indices in place of the dimension.")
+      .Arg("match_outer", false,
+           "The indices begin with the data's earlier dimensions, and each slice has its own.");
+}
+
+}  // namespace
+
+DOPPIO_OPERATORS(gather, registry) {
+  registry.Add(Gathering("Gather", "The slices along one dimension that the indices name.")
+                   .Arg("axis", 0, "The dimension to index.")
+                   .OptionalArg("wrap_indices", {ArgumentKind::kInt},
+                                "Negative indices count from the end. By default, along axis 0.")
+                   .IgnoredArgs({"dense_gradient"})
+                   .Shapes(GatheredSpec));
+  registry.AddKernel("Gather", DeviceType::kCpu, cpu::PrepareGather);
+  registry.Add(Gathering("BatchGather", "Gather along dimension 1.").Composite([](Composer& op) {
+    return Parts{op.Add("Gather", {op.input_part(0), op.input_part(1)},
+                        {{"axis", 1}, {"match_outer", op.argument("match_outer")}})};
+  }));
+}
+
+}  // namespace doppio
+#endif

@@ -1,0 +1,67 @@
+#include <algorithm>
+#include <cstdint>
+
+#include "doppio/operators/cuda_kernel.cuh"
+#include "doppio/operators/index/gather.h"
+
+namespace doppio {
+namespace cuda {
+namespace {
+
+// The grid's x and the block's y run over slices; the other two, over the words of a slice.
+template <class Word>
+__global__ void GatherSlices(GatherPlan plan, const Word* __restrict__ data, Indices indices,
+                             Word* __restrict__ out, int32_t* status) {
+  const int64_t words = plan.slice_bytes / static_cast<int64_t>(sizeof(Word));
+  for (int64_t slice = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
+       slice < plan.batches * plan.count; slice += int64_t{gridDim.x} * blockDim.y) {
+    const int64_t batch = plan.batches == 1 ? 0 : slice / plan.count;
+    const int64_t source =
+        plan.Source(indices[batch * plan.indices_per_batch + slice - batch * plan.count]);
+    if (source < 0) {
+      *status = plan.fault;
+      continue;
+    }
+    const Word* from = data + (batch * plan.size + source) * words;
+    for (int64_t word = int64_t{blockIdx.y} * blockDim.x + threadIdx.x; word < words;
+         word += int64_t{gridDim.y} * blockDim.x) {
+      out[slice * words + word] = from[word];
+    }
+  }
+}
+
+template <class Word>
+Kernel GatherIn(const GatherPlan& plan) {
+  constexpr int64_t kWordsPerThread = 2;
+  constexpr unsigned kTallestGrid = 65535;
+  const int64_t threads =
+      CeilDiv(plan.slice_bytes / static_cast<int64_t>(sizeof(Word)), kWordsPerThread);
+  const unsigned across = ThreadsFor(threads, kBlock);
+  const dim3 block(across, kBlock / across);
+  const dim3 grid(BlocksFor(plan.batches * plan.count, block.y),
+                  std::min(BlocksFor(threads, across), kTallestGrid));
+  return [=](const KernelCall& call) {
+    GatherSlices<<<grid, block, 0, call.stream>>>(plan, call.input<Word>(0),
+                                                  Indices{call.inputs[1], plan.has_wide_indices},
+                                                  call.output<Word>(0), call.status);
+    CheckLaunch();
+  };
+}
+
+Kernel PrepareGather(KernelSetup& setup) {
+  const GatherPlan plan = PlanGather(setup);
+  const size_t sizes = static_cast<size_t>(plan.slice_bytes) | setup.alignment();
+  if (sizes % 16 == 0) return GatherIn<uint4>(plan);
+  if (sizes % 8 == 0) return GatherIn<uint64_t>(plan);
+  if (sizes % 4 == 0) return GatherIn<uint32_t>(plan);
+  return sizes % 2 == 0 ? GatherIn<uint16_t>(plan) : GatherIn<uint8_t>(plan);
+}
+
+}  // namespace
+}  // namespace cuda
+
+DOPPIO_OPERATORS(gather, registry) {
+  registry.AddKernel("Gather", DeviceType::kCuda, cuda::PrepareGather);
+}
+
+}  // namespace doppio

@@ -1,0 +1,183 @@
+// Normalizations that are made of expressions and views. Each keeps its input's layout.
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "doppio/operators/parts.h"
+
+namespace doppio {
+namespace {
+
+// The statistics of groups of channels, in an input of any layout.
+class ChannelGroups {
+ public:
+  ChannelGroups(Composer& op, int64_t groups) : op_(op), groups_(groups) {
+    const Shape& shape = op.input(0).shape;
+    const int axis = ChannelAxis(op);
+    channels_ = shape[axis];
+    Require(groups > 0 && channels_ % groups == 0, "`group` is ", groups, ", and must divide the ",
+            channels_, " channels");
+    per_channel_ = shape;
+    for (int d = 1; d < std::ssize(shape); ++d) {
+      if (d != axis) pixel_axes_.push_back(d);
+      if (d != axis) per_channel_[d] = 1;
+    }
+    count_ = std::max<int64_t>(SizeFrom(shape, 1) / groups, 1);
+  }
+
+  // The mean of a term over each group, as [batch, groups, 1].
+  Part Mean(const Parts& inputs, Expr (*term)(const Exprs&)) const {
+    const Part sums =
+        op_.Compute(inputs, [&](const Exprs& in) { return ReduceSum(term(in), pixel_axes_); });
+    return op_.Compute({op_.Reshape(sums, Grouped())},
+                       [&](const Exprs& in) { return ReduceSum(in[0], {2}) / count_; });
+  }
+
+  // These line up with the input: a statistic of each group, and a coefficient of each channel.
+  Part Spread(const Part& statistic) const {
+    return op_.Reshape(op_.Expand(statistic, Grouped()), per_channel_);
+  }
+  Part Coefficient(int input) const {
+    Shape shape = per_channel_;
+    shape[0] = 1;
+    return Coefficients(op_, input, shape);
+  }
+
+ private:
+  Shape Grouped() const { return {per_channel_[0], groups_, channels_ / groups_}; }
+
+  Composer& op_;
+  int64_t groups_;
+  int64_t channels_;
+  int64_t count_;
+  Shape per_channel_;
+  Ints pixel_axes_;
+};
+
+Parts NormalizeGroups(Composer& op, int64_t groups) {
+  const ChannelGroups channels(op, groups);
+  const Part x = op.input_part(0);
+  const Part mean = channels.Mean({x}, [](const Exprs& in) { return Widen(in[0]); });
+  const Part center = channels.Spread(mean);
+  const Part variance = channels.Mean({x, center}, [](const Exprs& in) {
+    const Expr centered = Widen(in[0]) - in[1];
+    return centered * centered;
+  });
+  const Part inverse = op.Compute(
+      {variance}, [&](const Exprs& in) { return 1 / Sqrt(in[0] + op.arg<float>("epsilon")); });
+  const Part scale = op.Compute({channels.Spread(inverse), channels.Coefficient(1)},
+                                [](const Exprs& in) { return in[0] * Widen(in[1]); });
+  Parts results = {op.Compute({x, center, scale, channels.Coefficient(2)}, [&](const Exprs& in) {
+    return Cast((Widen(in[0]) - in[1]) * in[2] + Widen(in[3]), x.dtype());
+  })};
+  for (const Part& statistic : {mean, inverse}) {
+    if (std::ssize(results) == op.num_outputs()) break;
+    results.push_back(op.Reshape(CastPart(op, statistic, x.dtype()), {x.shape()[0], groups}));
+  }
+  return results;
+}
+
+Schema GroupNormalization(std::string type, const std::string& group) {
+  return Schema(std::move(type))
+      .Doc(StrCat("(X - mean) * inv_std * gamma + beta, with the statistics of each ", group,
+                  " of each image."))
+      .Input("X", kFloatTypes)
+      .Input("gamma", kFloatTypes, "One for each channel.")
+      .Input("beta", kFloatTypes, "One for each channel.")
+      .Output("Y")
+      .OptionalOutput("mean", StrCat("A row for each image, and a column for each ", group, "."))
+      .OptionalOutput("inv_std", "1 / sqrt(variance + epsilon), in the same shape.")
+      .Arg("epsilon", 1e-5F, "Added to the variance.")
+      .Arg("order", "NCHW", "NCHW or NHWC.")
+      .IgnoredArgs({"is_test"});
+}
+
+// The squares of x, shifted by each distance in the window, with zeros past the ends.
+Parts NeighbouringSquares(Composer& op, const Part& x, int axis, int64_t size) {
+  const int64_t channels = x.shape()[axis];
+  const int64_t before = std::min((size - 1) / 2, channels);
+  const int64_t after = std::min(size / 2, channels);
+  const Part squares = op.Compute({x}, [](const Exprs& in) { return Widen(in[0]) * Widen(in[0]); });
+  const Part zero = op.Compute({}, [&](const Exprs&) { return Cast(0, squares.dtype()); });
+  const auto zeros = [&](int64_t count) {
+    Shape shape = x.shape();
+    shape[axis] = count;
+    return op.Expand(zero, shape);
+  };
+  const Part padded = op.Concat({zeros(before), squares, zeros(after)}, axis);
+  Parts shifted;
+  for (int64_t i = 0; i <= before + after; ++i)
+    shifted.push_back(op.Slice(padded, axis, i, channels));
+  return shifted;
+}
+
+// The usual exponents need only square roots.
+Expr DivideByPower(const Expr& x, const Expr& base, float exponent) {
+  const Expr root = Sqrt(base);
+  if (exponent == 0.5F) return x / root;
+  return exponent == 0.75F ? x / (root * Sqrt(root)) : x * Pow(base, -exponent);
+}
+
+Parts LocalResponse(Composer& op) {
+  const int64_t size = op.arg<int64_t>("size");
+  Require(size > 0, "`size` is ", size, ", and must be positive");
+  const double weight = op.arg<float>("alpha") / static_cast<double>(size);
+  return InStoredOrder(op, [&](const Part& x, int axis) {
+    const Part scale = op.Compute(NeighbouringSquares(op, x, axis, size), [&](const Exprs& in) {
+      Expr sum = in[0];
+      for (size_t i = 1; i < in.size(); ++i) sum = sum + in[i];
+      return sum * weight + op.arg<float>("bias");
+    });
+    const Part y = op.Compute({x, scale}, [&](const Exprs& in) {
+      return Cast(DivideByPower(Widen(in[0]), in[1], op.arg<float>("beta")), x.dtype());
+    });
+    return op.num_outputs() == 1 ? Parts{y} : Parts{y, CastPart(op, scale, x.dtype())};
+  });
+}
+
+Parts Normalize(Composer& op) {
+  constexpr double kLeastNorm = 1e-12;
+  const Part x = op.input_part(0);
+  const Part norm = op.Add("ReduceL2", {CastPart(op, x, Widened(x.dtype()))},
+                           {{"axes", Ints{op.arg<int64_t>("axis")}}});
+  return {op.Compute({x, norm}, [&](const Exprs& in) {
+    return Cast(Widen(in[0]) / Max(in[1], kLeastNorm), x.dtype());
+  })};
+}
+
+}  // namespace
+
+DOPPIO_OPERATORS(normalization, registry) {
+  registry.Add(
+      GroupNormalization("GroupNorm", "group")
+          .Arg("group", 32, "The number of groups. It divides the channels.")
+          .Composite([](Composer& op) { return NormalizeGroups(op, op.arg<int64_t>("group")); }));
+  registry.Add(GroupNormalization("InstanceNorm", "channel").Composite([](Composer& op) {
+    const int64_t channels = op.input(0).shape[ChannelAxis(op)];
+    Require(channels > 0, "the input has no channels");
+    return NormalizeGroups(op, channels);
+  }));
+  registry.Add(Schema("LRN")
+                   .Doc("Local response normalization: X / scale^beta.")
+                   .Input("X", kFloatTypes)
+                   .Output("Y")
+                   .OptionalOutput("scale", "bias + alpha / size * the window's sum of squares.")
+                   .RequiredArg("size", {ArgumentKind::kInt},
+                                "The channels in a window. An even one reaches further ahead.")
+                   .RequiredArg("alpha", {ArgumentKind::kFloat}, "The weight of the squares.")
+                   .RequiredArg("beta", {ArgumentKind::kFloat}, "The exponent.")
+                   .Arg("bias", 1.0F, "The scale of a window of zeros.")
+                   .Arg("order", "NCHW", "NCHW or NHWC.")
+                   .Composite(LocalResponse));
+  registry.Add(
+      Schema("Normalize")
+          .Doc("X over its Euclidean norm along a dimension, or over 1e-12 if that is more.")
+          .Input("X", kFloatTypes)
+          .Output("Y")
+          .Arg("axis", -1, "The dimension.")
+          .Composite(Normalize));
+}
+
+}  // namespace doppio

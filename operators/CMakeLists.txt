@@ -12,6 +12,11 @@ set(operator_files
   nn/elementwise_layers.cc
   nn/normalization.cc
   nn/rows.cc
+  nn/batch_norm.cc
+  nn/conv.cc
+  nn/layers.cc
+  nn/matmul.cc
+  nn/pool.cc
   pointwise/activations.cc
   pointwise/arithmetic.cc
   pointwise/convert.cc
@@ -53,6 +58,7 @@ target_sources(doppio_objects PRIVATE
   fill/filler.cc
   fill/random_bits.cc
   parts.cc
+  nn/window.cc
   quantized/parameters.cc
 )
 

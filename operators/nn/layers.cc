@@ -1,0 +1,140 @@
+#include "doppio/operators/nn/layers.h"
+
+#include <limits>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "doppio/operators/common.h"
+#include "doppio/operators/nn/window.h"
+
+namespace doppio {
+namespace {
+
+using Specs = std::vector<TensorSpec>;
+
+enum LayerInput : uint8_t { kData, kFilter, kBias, kResidual };
+
+bool IsPitchedActivation(const LayoutQuery& query) {
+  return query.device == DeviceType::kCpu &&
+         (query.is_output || query.index == kData || query.index == kResidual) &&
+         RowPitch(query.spec.shape, query.strides).has_value();
+}
+
+Schema Layer(std::string type, std::string doc) {
+  return Schema(std::move(type))
+      .Doc(std::move(doc))
+      .Input("X", kFloatTypes)
+      .Input("W", kFloatTypes)
+      .Input("B", kFloatTypes)
+      .Output("Y")
+      .Layouts(IsPitchedActivation);
+}
+
+Schema WithEpilogue(Schema schema) {
+  return schema.OptionalInput("R", kFloatTypes)
+      .Arg("relu", 0, "Whether to clamp the result.")
+      .Arg("ceiling", std::numeric_limits<float>::infinity(), "The clamp's upper bound.")
+      .InPlace(kResidual, 0)
+      .LinearLayer();
+}
+
+Schema WithGroupedWindow(Schema schema) {
+  return WithCanonicalWindowArgs(std::move(schema)).Arg("group", 1, "As in Conv.");
+}
+
+Specs ConvShapes(const OpContext& op) {
+  const TensorSpec& x = op.input(kData);
+  return {{x.dtype, Window::Of(op).OutputShape(x.shape, op.input(kBias).size())}};
+}
+
+Specs FCShapes(const OpContext& op) {
+  TensorSpec y = op.input(kData);
+  y.shape.back() = op.input(kBias).size();
+  return {y};
+}
+
+Specs ConvTransposeShapes(const OpContext& op) {
+  const TensorSpec& x = op.input(kData);
+  return {{x.dtype, Window::Of(op).TransposedShape(x.shape, op.arg<Ints>("adjs"),
+                                                   op.input(kBias).size())}};
+}
+
+Specs MatMulShapes(const OpContext& op) {
+  TensorSpec y = op.input(0);
+  y.shape.back() = op.input(1).shape.back();
+  return {y};
+}
+
+Specs PoolShapes(const OpContext& op) {
+  const TensorSpec& x = op.input(0);
+  return {{x.dtype, Window::Of(op).OutputShape(x.shape, x.shape.back())}};
+}
+
+}  // namespace
+
+DType KernelDType(const Composer& op, DType dtype) {
+  return op.device().is_cpu() ? Widened(dtype) : dtype;
+}
+
+Part CastPart(Composer& op, const Part& part, DType dtype) {
+  if (part.dtype() == dtype) return part;
+  return op.Compute({part}, [&](const Exprs& in) { return Cast(in[0], dtype); });
+}
+
+void RequireOneInputDType(const OpContext& op) {
+  for (int i = 1; i < op.num_inputs(); ++i) {
+    Require(op.input(i).dtype == op.input(0).dtype, "the inputs must have one dtype, and have ",
+            op.input(0).dtype, " and ", op.input(i).dtype, "; convert one with Cast");
+  }
+}
+
+Part PrepareFilter(Composer& op, const Part& filter, int64_t group) {
+  Part dense = op.Contiguous(CastPart(op, filter, KernelDType(op, filter.dtype())));
+  if (!op.device().is_cpu()) return dense;
+  return op.Add("_PackFilter", {dense}, {{"group", group}});
+}
+
+Part PrepareBias(Composer& op, int index, int64_t channels) {
+  const DType dtype = KernelDType(op, op.input(0).dtype);
+  return op.Derive([&] {
+    if (index >= op.num_inputs())
+      return op.Compute({}, [&](const Exprs&) { return BroadcastTo(Cast(0, dtype), {channels}); });
+    const Part bias = op.input_part(index);
+    Require(bias.spec.size() == channels, "the bias has the shape ", bias.shape(),
+            ", and needs one element for each of the ", channels, " output channels");
+    return CastPart(op, op.Reshape(bias, {channels}), dtype);
+  });
+}
+
+Part BiasAlone(Composer& op, const Part& bias, const Shape& shape) {
+  return op.Compute({bias}, [&](const Exprs& in) { return BroadcastTo(in[0], shape); });
+}
+
+DOPPIO_OPERATORS(layers, registry) {
+  registry.Add(
+      WithEpilogue(WithGroupedWindow(Layer("_Conv", "A convolution."))).Shapes(ConvShapes));
+  registry.Add(WithEpilogue(Layer("_FC", "A product with a weight matrix.")).Shapes(FCShapes));
+  registry.Add(WithGroupedWindow(Layer("_ConvTranspose", "A transposed convolution."))
+                   .RequiredArg("adjs", {ArgumentKind::kInts}, "As in ConvTranspose.")
+                   .Shapes(ConvTransposeShapes));
+  registry.Add(Schema("_MatMul")
+                   .Doc("A batch of matrix products.")
+                   .Input("A", kFloatTypes)
+                   .Input("B", kFloatTypes)
+                   .Output("Y")
+                   .Layouts([](const LayoutQuery& query) {
+                     return query.device == DeviceType::kCpu && !query.is_output;
+                   })
+                   .Shapes(MatMulShapes));
+  registry.Add(WithCanonicalWindowArgs(Schema("_Pool"))
+                   .Doc("The maximum or the mean of each window.")
+                   .Input("X", kFloatTypes)
+                   .Output("Y")
+                   .Arg("average", 0, "Whether to take the mean.")
+                   .Arg("count_include_pad", 0, "As in AveragePool.")
+                   .Layouts(IsPitchedActivation)
+                   .Shapes(PoolShapes));
+}
+
+}  // namespace doppio

@@ -15,6 +15,7 @@ target_sources(doppio_objects PRIVATE
   expr/arithmetic.cc
   expr/lower.cc
   expr/node.cc
+  expr/normal_cdf.cc
   expr/quantized.cc
   expr/shapes.cc
   expr/types.cc

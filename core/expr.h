@@ -107,6 +107,8 @@ DOPPIO_API Expr Sinh(const Expr& x);
 DOPPIO_API Expr Cosh(const Expr& x);
 DOPPIO_API Expr Tanh(const Expr& x);
 DOPPIO_API Expr Erf(const Expr& x);
+// P(Z <= x) for a standard normal Z. It keeps the small tail, which 1 + erf cancels to nothing.
+DOPPIO_API Expr NormalCdf(const Expr& x);
 DOPPIO_API Expr Cbrt(const Expr& x);
 DOPPIO_API Expr Pow(const Expr& base, const Expr& exponent);
 

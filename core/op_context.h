@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,6 +19,8 @@ class DOPPIO_API OpContext {
   virtual int num_inputs() const = 0;
   virtual int num_outputs() const = 0;
   virtual const TensorSpec& input(int index) const = 0;
+  // The blob's name, for what the operator prints. Empty inside a composite operator.
+  virtual const std::string& input_name(int index) const = 0;
   // The elements of a small integer input, such as a shape. They become part of the shape
   // signature; if the net computes them, the rest of it is compiled once they are there.
   virtual Ints input_values(int index) const = 0;

@@ -88,6 +88,21 @@ HWY_INLINE Floats Erf(Floats x) {
       x);
 }
 
+// core/expr/normal_cdf.cc has the form.
+HWY_INLINE Floats NormalCdf(Floats x) {
+  const Floats a = AtMost(hn::Abs(x), 15);
+  const Floats inverse = Splat(x, 1) / (a + Splat(x, 3));
+  const Floats fit = Polynomial(hn::MulSub(a, inverse, Splat(x, 0.5F)), 0.729083655F, -1.01866386F,
+                                0.920080053F, -0.378093461F, -0.167773378F, 0.222250522F,
+                                0.0701244349F, -0.118599716F, -0.0738229363F);
+  Floats rounded;
+  const Floats m = ExpMantissa(a * a * Splat(x, -0.5F), rounded);
+  // The exponent is raised by 64 and lowered again, to reach the subnormal results.
+  const Floats scale = PowerOfTwo(As<uint32_t>(rounded) + Splat(As<uint32_t>(x), 64));
+  const Floats tail = (fit * inverse) * (m * scale) * Splat(x, 0x1p-64F);
+  return hn::IfThenElse(hn::Lt(x, Splat(x, 0)), tail, Splat(x, 1) - tail);
+}
+
 HWY_INLINE Floats Log(Floats x) {
   // x = (1 + f) * 2^n, with 1 + f from sqrt(1/2) to sqrt(2).
   const auto bits = As<uint32_t>(x);

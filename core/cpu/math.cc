@@ -83,6 +83,7 @@ struct MathOp {
       if constexpr (kPrimitive == kLog) return float_math::Log(x);
       if constexpr (kPrimitive == kTanh) return float_math::Tanh(x);
       if constexpr (kPrimitive == kErf) return float_math::Erf(x);
+      if constexpr (kPrimitive == kNormalCdf) return float_math::NormalCdf(x);
     }
     if constexpr (kPrimitive == kExp) return Checked<kExp>(sleef::Exp(x), x, x);
     if constexpr (kPrimitive == kExpm1) return Checked<kExpm1>(sleef::Expm1(x), x, x);
@@ -124,6 +125,7 @@ StepFunction FindForFloat(Primitive primitive) {
 }  // namespace
 
 StepFunction MathStep(Primitive primitive, DType dtype) {
+  if (primitive == kNormalCdf) return Map<MathOp<kNormalCdf>, float, float>;
   if (dtype == DType::kFloat32) return FindForFloat<float>(primitive);
   return dtype == DType::kFloat64 ? FindForFloat<double>(primitive) : nullptr;
 }

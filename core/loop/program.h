@@ -73,6 +73,7 @@ enum class Primitive : uint8_t {
   kErf,
   kCbrt,
   kPow,
+  kNormalCdf,  // float32 alone.
 };
 
 struct Instruction {

@@ -52,8 +52,10 @@ ByClass Detect(const DynamicCall& op, int64_t first_row, int32_t rows) {
   ByClass classes(num_classes);
   for (int64_t c = 1; c < num_classes; ++c) {
     const int64_t column = BoxColumn(op, c);
+    // Where the background has no box, its score comes last.
+    const int64_t score_column = op.arg<bool>("input_boxes_include_bg_cls") ? c : c - 1;
     for (int32_t row = 0; row < rows; ++row) {
-      const float score = scores[row * num_classes + c];
+      const float score = scores[row * num_classes + score_column];
       if (score > threshold) classes[c].push_back({boxes[row * boxes_a_row + column], score, row});
     }
     classes[c] = Thin(op, std::move(classes[c]));
@@ -142,7 +144,7 @@ DOPPIO_OPERATORS(box_with_nms_limit, registry) {
           .Arg("soft_nms_sigma", 0.5, "For the gaussian method.")
           .Arg("soft_nms_min_score_thres", 0.001, "Boxes whose score falls below this go.")
           .Arg("cls_agnostic_bbox_reg", false, "A row has one box for all classes.")
-          .Arg("input_boxes_include_bg_cls", true, "A row's first box is the background's.")
+          .Arg("input_boxes_include_bg_cls", true, "The background comes first; if not, it has no box and the last score.")
           .Arg("output_classes_include_bg_cls", true, "Classes count from 1, not from 0.")
           .Dynamic());
   registry.AddDynamicKernel("BoxWithNMSLimit", DeviceType::kCpu, BoxWithNmsLimit);

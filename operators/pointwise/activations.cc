@@ -1,9 +1,7 @@
 // Each formula is right at the infinities, and neither side of a Where can overflow. A Where takes
 // the place of Abs and Max where the function is smooth at 0, so that the formula is too.
 
-#include <array>
 #include <numbers>
-#include <span>
 
 #include "doppio/operators/common.h"
 
@@ -52,39 +50,9 @@ Exprs PRelu(const OpContext& op, const Exprs& in) {
   return {Where(x > 0, x, x * Reshape(in[1], along_channels))};
 }
 
-Expr Polynomial(std::span<const double> coefficients, const Expr& x) {
-  Expr sum = coefficients.front();
-  for (const double coefficient : coefficients.subspan(1)) sum = sum * x + coefficient;
-  return sum;
-}
-
-// a * P(Z > a) for a standard normal Z and a >= 0, where 1 - erf would cancel to nothing. It is
-// exp(-a^2 / 2) * u * p(u - 1/2) with u = a / (a + knee). The polynomial p, highest power first,
-// interpolates at the Chebyshev nodes of the range of u, up to where the result underflows.
-Expr WeightedNormalTail(const Expr& magnitude) {
-  static constexpr std::array kSingle = {-0.0738229363, -0.118599716, 0.0701244349,
-                                         0.222250522,   -0.167773378, -0.378093461,
-                                         0.920080053,   -1.01866386,  0.729083655};
-  static constexpr std::array kDouble = {
-      0.002581211481831421, -0.0037213366999130225, -0.013440334802815819, 0.005851044855287753,
-      0.027190625184680607, -0.01124940557768119,   -0.04516326561441326,  0.03265968687198009,
-      0.06830407738298314,  -0.10191981678115494,   -0.06079926661165305,  0.2789886936752301,
-      -0.2042546271449875,  -0.38315224092729466,   1.3308842766814555,    -2.2117964383084088,
-      2.6403258587071154,   -2.508265253373147,     1.981222463880004,     -1.3307650057801061,
-      0.7691930497500629};
-  struct Fit {
-    double knee;
-    double underflow;
-    std::span<const double> coefficients;
-  };
-  const Fit fit = magnitude.dtype() == DType::kFloat64 ? Fit{5, 40, kDouble} : Fit{3, 15, kSingle};
-  const Expr a = Min(magnitude, fit.underflow);
-  const Expr u = a / (a + fit.knee);
-  return u * Polynomial(fit.coefficients, u - 0.5) * Exp(a * a * -0.5);
-}
-
 Expr Gelu(const OpContext& op, const Expr& x) {
-  if (!op.arg<bool>("fast_gelu")) return PositivePart(x) - WeightedNormalTail(Where(x < 0, -x, x));
+  constexpr int kUnderflow = -40;  // The probability is 0 here, and -inf * 0 would be NaN.
+  if (!op.arg<bool>("fast_gelu")) return Max(x, kUnderflow) * NormalCdf(x);
   // (1 + tanh(t)) / 2 is sigmoid(2 t), which keeps its tail.
   constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr int kSaturation = 30;

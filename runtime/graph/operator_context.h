@@ -27,6 +27,11 @@ class OperatorContext : public Interface {
     return inputs_[index];
   }
 
+  const std::string& input_name(int index) const override {
+ RequireInput(index);
+ return op_.def->inputs[index];
+}
+
   Ints input_values(int index) const override {
     const TensorSpec& spec = input(index);
     Require((kIntegerTypes | kBoolType).contains(spec.dtype) && spec.size() <= kMaxKnownElements,

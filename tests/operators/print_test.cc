@@ -23,12 +23,12 @@ class Print : public OperatorTest {
 DOPPIO_TEST_ON(Devices(), Print);
 
 TEST_P(Print, WritesTheTensorToStderr) {
-  EXPECT_EQ(Printed({}, 1), "int32[2,2]:\n[[1 3]\n [2 4]]\n");
+  EXPECT_EQ(Printed({}, 1), "T int32[2,2]:\n[[1 3]\n [2 4]]\n");
 }
 
 TEST_P(Print, ObeysLimitAndEveryN) {
   EXPECT_EQ(Printed({{"limit", 2}, {"every_n", 2}}, 4),
-            "int32[2,2], the first 2 elements:\n[1 3]\nint32[2,2], the first 2 elements:\n[3 9]\n");
+            "T int32[2,2], the first 2 elements:\n[1 3]\nT int32[2,2], the first 2 elements:\n[3 9]\n");
 }
 
 }  // namespace

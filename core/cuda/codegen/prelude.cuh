@@ -104,6 +104,20 @@ INLINE float ToOdd(double x) {
   return Bits<float>(Bits<u32>(near) | (near != x));
 }
 
+// core/expr/normal_cdf.cc has the form. It takes half the instructions of CUDA's normcdff.
+INLINE float NormalCdf(float x) {
+  const float a = fabsf(x) > 15.0f ? 15.0f : fabsf(x);
+  const float inverse = __fdividef(1.0f, a + 3.0f);
+  const float offset = fmaf(a, inverse, -0.5f);
+  const float highest_power_first[] = {-0.0738229363f, -0.118599716f, 0.0701244349f,
+                                       0.222250522f,   -0.167773378f, -0.378093461f,
+                                       0.920080053f,   -1.01866386f,  0.729083655f};
+  float fit = highest_power_first[0];
+  FOR(i, 8) fit = fmaf(fit, offset, highest_power_first[i + 1]);
+  const float tail = fit * inverse * expf(a * a * -0.5f);
+  return x < 0.0f ? tail : 1.0f - tail;
+}
+
 INLINE float Neg(float x) { return Bits<float>(Bits<u32>(x) ^ 1U << 31); }
 INLINE double Neg(double x) { return Bits<double>(Bits<u64>(x) ^ 1ULL << 63); }
 INLINE float Abs(float x) { return Bits<float>(Bits<u32>(x) & ~0U >> 1); }

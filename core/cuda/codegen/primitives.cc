@@ -99,6 +99,7 @@ std::string Expression(const Program& program, const Instruction& instruction) {
     case Primitive::kTanh: return math("tanh");
     case Primitive::kErf: return math("erf");
     case Primitive::kCbrt: return math("cbrt");
+    case Primitive::kNormalCdf: return call("NormalCdf");
     case Primitive::kPow: return math("pow");
   }
   Fail("primitive ", static_cast<int>(instruction.primitive), " has no operands");

@@ -144,7 +144,8 @@ DOPPIO_OPERATORS(box_with_nms_limit, registry) {
           .Arg("soft_nms_sigma", 0.5, "For the gaussian method.")
           .Arg("soft_nms_min_score_thres", 0.001, "Boxes whose score falls below this go.")
           .Arg("cls_agnostic_bbox_reg", false, "A row has one box for all classes.")
-          .Arg("input_boxes_include_bg_cls", true, "The background comes first; if not, it has no box and the last score.")
+          .Arg("input_boxes_include_bg_cls", true,
+               "The background comes first; if not, it has no box and the last score.")
           .Arg("output_classes_include_bg_cls", true, "Classes count from 1, not from 0.")
           .Dynamic());
   registry.AddDynamicKernel("BoxWithNMSLimit", DeviceType::kCpu, BoxWithNmsLimit);

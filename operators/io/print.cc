@@ -20,7 +20,8 @@ Kernel PreparePrint(KernelSetup& setup) {
   const int64_t every_n = setup.arg<int64_t>("every_n");
   Require(given_limit >= 0, "`limit` is ", given_limit, ", and must be 0 or more");
   Require(every_n >= 1, "`every_n` is ", every_n, ", and must be 1 or more");
-  return [name = setup.input_name(0) + ' ', spec = setup.input(0), limit = given_limit == 0 ? kDefaultLimit : given_limit, every_n,
+  return [name = setup.input_name(0) + ' ', spec = setup.input(0),
+          limit = given_limit == 0 ? kDefaultLimit : given_limit, every_n,
           runs = setup.State<int64_t>(0)](const KernelCall& call) {
     if ((*runs)++ % every_n == 0) std::cerr << name + Describe(call.inputs[0], spec, limit);
   };

@@ -28,9 +28,9 @@ class OperatorContext : public Interface {
   }
 
   const std::string& input_name(int index) const override {
- RequireInput(index);
- return op_.def->inputs[index];
-}
+    RequireInput(index);
+    return op_.def->inputs[index];
+  }
 
   Ints input_values(int index) const override {
     const TensorSpec& spec = input(index);

@@ -1,5 +1,6 @@
 doppio_test(operators_test SOURCES
   accuracy_test.cc
+  detection_test.cc
   fill_test.cc
   layout_test.cc
   pointwise_test.cc

@@ -27,8 +27,9 @@ TEST_P(Print, WritesTheTensorToStderr) {
 }
 
 TEST_P(Print, ObeysLimitAndEveryN) {
-  EXPECT_EQ(Printed({{"limit", 2}, {"every_n", 2}}, 4),
-            "T int32[2,2], the first 2 elements:\n[1 3]\nT int32[2,2], the first 2 elements:\n[3 9]\n");
+  EXPECT_EQ(
+      Printed({{"limit", 2}, {"every_n", 2}}, 4),
+      "T int32[2,2], the first 2 elements:\n[1 3]\nT int32[2,2], the first 2 elements:\n[3 9]\n");
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ add_library(test_operators STATIC test_operators.cc)
 target_link_libraries(test_operators PRIVATE doppio_test_settings doppio)
 
 doppio_test(random_nets_test SOURCES random_net.cc random_nets_test.cc LIBRARIES test_operators)
-doppio_test(runner_test SOURCES cuda_graph_test.cc passes_test.cc runner_test.cc workspace_test.cc
+doppio_test(runner_test SOURCES control_flow_test.cc cuda_graph_test.cc passes_test.cc runner_test.cc workspace_test.cc
   LIBRARIES test_operators)
 doppio_test(overhead_test SOURCES overhead_test.cc LIBRARIES test_operators)
 doppio_test(predictor_test SOURCES predictor_test.cc)

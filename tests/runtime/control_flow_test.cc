@@ -27,7 +27,9 @@ class ControlFlow : public TargetTest {
     workspace_.Feed("x", Tensor::From<float>({2}, {1, -2}));
   }
 
-  std::vector<float> Floats(const std::string& name) { return workspace_.Fetch(name).ToVector<float>(); }
+  std::vector<float> Floats(const std::string& name) {
+    return workspace_.Fetch(name).ToVector<float>();
+  }
 
   Workspace workspace_;
 };
@@ -93,7 +95,8 @@ TEST_P(ControlFlow, DoSharesOnlyTheBlobsThatItNames) {
 
 TEST_P(ControlFlow, ErrorsNameThePlaceInsideTheBranch) {
   Net net;
-  net.Add("If", {"go"}, {}, {{"then_net", NetOf({{"Relu", {"x"}, {"y"}}, {"Reluu", {"x"}, {"y"}}})}});
+  net.Add("If", {"go"}, {},
+          {{"then_net", NetOf({{"Relu", {"x"}, {"y"}}, {"Reluu", {"x"}, {"y"}}})}});
   EXPECT_THAT([&] { Runner(net, options()); },
               ThrowsMessage<Error>(HasSubstr("operator 0.then_net.1, Reluu")));
 

@@ -57,12 +57,13 @@ class Model:
         self.weights[name] = self.random.uniform(low, high, shape).astype(np.float32)
         return name
 
-    def filter_and_bias(self, *shape: int) -> tuple[str, str]:
+    def layer_weights(self, *shape: int, bias: bool) -> list[str]:
         bound = math.sqrt(4 / math.prod(shape[1:]))
-        return self.weight(shape, -bound, bound), self.weight(shape[:1], -0.1, 0.1)
+        weights = [self.weight(shape, -bound, bound)]
+        return [*weights, self.weight(shape[:1], -0.1, 0.1)] if bias else weights
 
     def conv(self, x: str, out: int, kernel: int, stride: int = 1, *, bias: bool = False) -> str:
-        weights = self.filter_and_bias(out, self.channels[x], kernel, kernel)[: 1 + bias]
+        weights = self.layer_weights(out, self.channels[x], kernel, kernel, bias=bias)
         window = {"kernel": kernel, "stride": stride, "pad": kernel // 2}
         return self.add("Conv", x, *weights, channels=out, **window)
 
@@ -81,7 +82,7 @@ class Model:
         return self.add("MaxPool", x, kernel=3, stride=2, pad=1)
 
     def classify(self, x: str) -> None:
-        weights = self.filter_and_bias(CLASSES, self.channels[x])
+        weights = self.layer_weights(CLASSES, self.channels[x], bias=True)
         self.add("FC", self.add("AveragePool", x), *weights, channels=CLASSES)
 
 

@@ -1,19 +1,13 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/common.h"
-#include "doppio/operators/nn/layers.h"
+#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
 
-int ChannelAxis(const OpContext& op) {
-  const int rank = op.input(0).rank();
-  Require(rank >= 2, "X must have a batch and channels, and has the shape ", op.input(0).shape);
-  return IsChannelsLast(op) ? rank - 1 : 1;
-}
-
-// The input `index`, which has one element for each of X's channels, in the dtype of the arithmetic.
+// The input `index`, which has one element for each of X's channels, in the dtype of the
+// arithmetic.
 Part PerChannel(Composer& op, int index) {
   const TensorSpec& x = op.input(0);
   const int64_t channels = x.shape[ChannelAxis(op)];

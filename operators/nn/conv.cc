@@ -3,9 +3,9 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/common.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"
+#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -19,8 +19,8 @@ int64_t ParseGroup(const OpContext& op, int64_t filters) {
 
 Part Convolve(Composer& op) {
   RequireOneInputDType(op);
-  const Part x = ToChannelsLast(op, op.input_part(0));
-  const Part w = ToChannelsLast(op, op.input_part(1));
+  const Part x = AsImages(op, op.input_part(0));
+  const Part w = AsImages(op, op.input_part(1));
   const Window window = ParseConvWindow(op, x.shape(), w.shape());
   const int64_t channels = w.shape()[0];
   const int64_t group = ParseGroup(op, channels);
@@ -37,7 +37,7 @@ Part Convolve(Composer& op) {
     const Part filter = op.Derive([&] { return PrepareFilter(op, w, group); });
     y = op.Add("_Conv", {CastPart(op, x, bias.dtype()), filter, bias}, std::move(arguments));
   }
-  return FromChannelsLast(op, CastPart(op, y, x.dtype()));
+  return FromImages(op, CastPart(op, y, x.dtype()));
 }
 
 // [C, kernels..., O / group] to [O, kernels..., C / group].
@@ -56,8 +56,8 @@ Part ExchangeChannels(Composer& op, const Part& filter, int64_t group) {
 
 Parts ConvolveTransposed(Composer& op) {
   RequireOneInputDType(op);
-  const Part x = ToChannelsLast(op, op.input_part(0));
-  const Part w = ToChannelsLast(op, op.input_part(1));
+  const Part x = AsImages(op, op.input_part(0));
+  const Part w = AsImages(op, op.input_part(1));
   Require(w.rank() == x.rank() && w.shape()[0] == x.shape().back(), "the input has ",
           x.shape().back(), " channels and ", x.rank(), " dimensions, but the filter has ",
           w.shape()[0], " and ", w.rank(), "; check `order`");
@@ -81,7 +81,7 @@ Parts ConvolveTransposed(Composer& op) {
     y = op.Add("_ConvTranspose", {CastPart(op, x, bias.dtype()), filter, bias},
                std::move(arguments));
   }
-  return {FromChannelsLast(op, CastPart(op, y, x.dtype()))};
+  return {FromImages(op, CastPart(op, y, x.dtype()))};
 }
 
 Schema Convolution(std::string type, std::string doc, std::string filter) {

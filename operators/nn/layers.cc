@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/operators/common.h"
 #include "doppio/operators/nn/window.h"
+#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -56,8 +56,8 @@ Specs FCShapes(const OpContext& op) {
 
 Specs ConvTransposeShapes(const OpContext& op) {
   const TensorSpec& x = op.input(kData);
-  return {{x.dtype, Window::Of(op).TransposedShape(x.shape, op.arg<Ints>("adjs"),
-                                                   op.input(kBias).size())}};
+  return {{x.dtype,
+           Window::Of(op).TransposedShape(x.shape, op.arg<Ints>("adjs"), op.input(kBias).size())}};
 }
 
 Specs MatMulShapes(const OpContext& op) {
@@ -75,11 +75,6 @@ Specs PoolShapes(const OpContext& op) {
 
 DType KernelDType(const Composer& op, DType dtype) {
   return op.device().is_cpu() ? Widened(dtype) : dtype;
-}
-
-Part CastPart(Composer& op, const Part& part, DType dtype) {
-  if (part.dtype() == dtype) return part;
-  return op.Compute({part}, [&](const Exprs& in) { return Cast(in[0], dtype); });
 }
 
 void RequireOneInputDType(const OpContext& op) {

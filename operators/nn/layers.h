@@ -1,16 +1,17 @@
 #pragma once
 
-// The internal operators that convolutions, matrix products and pooling are made of. Activations are
-// channels-last, with one to three spatial dimensions. The front ends have checked every shape, and
-// no operand is empty. All operands have one dtype: float32 or float64 on the CPU, any float on a
-// GPU. The window's arguments are those of Window::Of.
+// The internal operators that convolutions, matrix products and pooling are made of. Activations
+// are channels-last, with one to three spatial dimensions. The front ends have checked every shape,
+// and no operand is empty. All operands have one dtype: float32 or float64 on the CPU, any float on
+// a GPU. The window's arguments are those of Window::Of.
 //
 // _Conv(X [N, spatial..., C], W, B [O], R?) -> Y [N, positions..., O]
 //     The window, `group`, `relu` and `ceiling`. W is [O, kernels..., C / group].
 // _FC(X [..., K], W, B [O], R?) -> Y [..., O]
 //     `relu` and `ceiling`. W is [O, K].
 //   Both compute X times W, + B, + R if it is given; R has Y's spec, and may be Y's memory. If
-//   `relu` is set they then clamp to [0, `ceiling`] and pass NaN on. `ceiling` defaults to infinity.
+//   `relu` is set they then clamp to [0, `ceiling`] and pass NaN on. `ceiling` defaults to
+//   infinity.
 //
 // _ConvTranspose(X [N, spatial..., C], W, B [O]) -> Y [N, sizes..., O]
 //     The window, `group` and `adjs`. W is [C, kernels..., O / group]. A size is
@@ -52,8 +53,6 @@ inline std::optional<int64_t> RowPitch(const Shape& shape, const Strides& stride
 
 // The dtype in which the device's kernels work on operands of this one.
 DType KernelDType(const Composer& op, DType dtype);
-// The part itself if it has the dtype already.
-Part CastPart(Composer& op, const Part& part, DType dtype);
 // Fails unless the operator's inputs have one dtype.
 void RequireOneInputDType(const OpContext& op);
 // W for _Conv or _FC, from [O, ..., C / group] with any strides. Call it inside Composer::Derive.

@@ -2,8 +2,8 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/common.h"
 #include "doppio/operators/nn/layers.h"
+#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {

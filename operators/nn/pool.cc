@@ -3,9 +3,9 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/common.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"
+#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -46,7 +46,7 @@ Schema Pooling(std::string type, std::string doc, bool average) {
       .Output("Y")
       .Arg("global_pooling", 0, "Whether the window is the whole image.")
       .Composite([average](Composer& op) {
-        return Parts{FromChannelsLast(op, Pool(op, ToChannelsLast(op, op.input_part(0)), average))};
+        return Parts{FromImages(op, Pool(op, AsImages(op, op.input_part(0)), average))};
       });
 }
 

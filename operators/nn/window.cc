@@ -1,10 +1,9 @@
 #include "doppio/operators/nn/window.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -95,16 +94,6 @@ Window FitTo(Window window, const Shape& input, Padding padding) {
   return window;
 }
 
-Part Rotate(Composer& op, const Part& part, bool to_last) {
-  Require(part.rank() >= 3 && part.rank() <= 5, "the shape ", part.shape(),
-          " must have a batch, channels, and one to three spatial dimensions");
-  if (IsChannelsLast(op)) return part;
-  Ints axes(part.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::rotate(axes.begin() + 1, to_last ? axes.begin() + 2 : axes.end() - 1, axes.end());
-  return op.Transpose(part, axes);
-}
-
 }  // namespace
 
 Schema WithWindowArgs(Schema schema) {
@@ -164,7 +153,14 @@ Window ParseTransposedWindow(const OpContext& op, const Shape& filter) {
   return ParseForFilter(op, filter);
 }
 
-Part ToChannelsLast(Composer& op, const Part& part) { return Rotate(op, part, true); }
-Part FromChannelsLast(Composer& op, const Part& part) { return Rotate(op, part, false); }
+Part AsImages(Composer& op, const Part& part) {
+  Require(part.rank() >= 3 && part.rank() <= 5, "the shape ", part.shape(),
+          " must have a batch, channels, and one to three spatial dimensions");
+  return IsChannelsLast(op) ? part : ToChannelsLast(op, part);
+}
+
+Part FromImages(Composer& op, const Part& part) {
+  return IsChannelsLast(op) ? part : ToChannelsFirst(op, part);
+}
 
 }  // namespace doppio

@@ -68,7 +68,7 @@ Window ParseTransposedWindow(const OpContext& op, const Shape& filter);
 Ints ParsePerDimension(const OpContext& op, const std::string& name, int rank, int64_t fallback);
 
 // Views between the operator's `order` and [N, spatial..., C], for one to three spatial dimensions.
-Part ToChannelsLast(Composer& op, const Part& part);
-Part FromChannelsLast(Composer& op, const Part& part);
+Part AsImages(Composer& op, const Part& part);
+Part FromImages(Composer& op, const Part& part);
 
 }  // namespace doppio

@@ -8,6 +8,9 @@ set(operator_files
   fill/constant_fills.cc
   fill/random_fills.cc
   index/gather.cc
+  index/ranges.cc
+  index/ranking.cc
+  index/segments.cc
   io/print.cc
   nn/elementwise_layers.cc
   nn/normalization.cc
@@ -36,6 +39,8 @@ set(operator_files
 set(cuda_kernel_files
   detection/roi_align.cu
   index/gather.cu
+  index/ranking.cu
+  index/segments.cu
   nn/rows.cu
 )
 

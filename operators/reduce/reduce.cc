@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "doppio/core/broadcast.h"
-#include "doppio/operators/common.h"
+#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -87,28 +87,20 @@ Expr PartialMax(const Expr& x, const Ints& axes, const Expr& counted, const Expr
   return ReduceMax(Where(counted, x, lowest), axes);
 }
 
-// An expression cannot split a dimension, so a flat list for results of several dimensions is read
-// while the net is compiled.
-Expr LinedUpLengths(const OpContext& op, const Expr& lengths, const Shape& results) {
-  Require(lengths.spec().size() == NumElements(results),
-          "`lengths` must have an element for each of the ", NumElements(results),
-          " results, and has ", lengths.spec().size());
-  const auto without_ones = [](Shape shape) {
-    std::erase(shape, 1);
-    return shape;
-  };
-  return without_ones(lengths.shape()) == without_ones(results)
-             ? Cast(Reshape(lengths, results), DType::kInt64)
-             : Constant(Tensor::From(results, op.input_values(1)));
-}
-
-Expr ReduceByLengths(const OpContext& op, const Exprs& in, const Ints& axes,
-                     PartialReduction reduce) {
-  Shape results = in[0].shape();
+Part ReduceByLengths(Composer& op, const Ints& axes, PartialReduction reduce) {
+  Shape results = op.input(0).shape;
   Shape run(results.size(), 1);
   for (const int64_t axis : axes) std::swap(results[axis], run[axis]);
-  const Expr lengths = Min(LinedUpLengths(op, in[1], results), NumElements(run));
-  return reduce(in[0], axes, Position(run) < lengths, lengths);
+  Require(op.input(1).size() == NumElements(results),
+          "`lengths` must have an element for each of the ", NumElements(results),
+          " results, and has ", op.input(1).size());
+  const int64_t longest = NumElements(run);
+  const Part lengths = CheckedRange(op, op.input_part(1), longest,
+                                    StrCat("a length is out of the range 0 to ", longest));
+  return op.Compute({op.input_part(0), op.Reshape(lengths, results)}, [&](const Exprs& in) {
+    const Expr y = reduce(in[0], axes, Position(run) < in[1], in[1]);
+    return Reshape(y, Without(y.shape(), axes));
+  });
 }
 
 Schema OverOneEnd(bool front, const std::string& name, const std::string& what, Reduction whole,
@@ -119,18 +111,19 @@ Schema OverOneEnd(bool front, const std::string& name, const std::string& what, 
       .Input("X", kNumberTypes)
       .OptionalInput("lengths", kIntegerTypes,
                      "For each result, how many of its elements count, from the first on. "
-                     "A length past the end counts all, and a negative one none. It has Y's shape "
-                     "or, with up to 1024 elements, is flat.")
+                     "A length that is negative or past the end is an error.")
       .Output("Y")
       .Arg("num_reduce_dim", 1, "From 0 to the rank of X.")
-      .Expression([=](const OpContext& op, const Exprs& in) {
-        const Expr& x = in[0];
+      .Composite([=](Composer& op) {
+        const int rank = op.input(0).rank();
         const int64_t count = op.arg<int64_t>("num_reduce_dim");
-        Require(0 <= count && count <= x.rank(), "`num_reduce_dim` is ", count,
-                ", and must be from 0 to the input's rank, ", x.rank());
-        const Ints axes = front ? AxisRange(0, count) : AxisRange(x.rank() - count, x.rank());
-        const Expr y = in.size() == 1 ? whole(x, axes) : ReduceByLengths(op, in, axes, partial);
-        return Exprs{Reshape(y, Without(y.shape(), axes))};
+        Require(0 <= count && count <= rank, "`num_reduce_dim` is ", count,
+                ", and must be from 0 to the input's rank, ", rank);
+        const Ints axes = front ? AxisRange(0, count) : AxisRange(rank - count, rank);
+        if (op.num_inputs() == 2) return Parts{ReduceByLengths(op, axes, partial)};
+        return Parts{op.Compute({op.input_part(0)}, [&](const Exprs& in) {
+          return Reshape(whole(in[0], axes), Without(in[0].shape(), axes));
+        })};
       });
 }
 

@@ -139,6 +139,8 @@ void EvaluateNode(const CheckedNet& net, Graph& graph, const Node& node) {
     // A kernel that is on the GPU may take other layouts there, and one that prepares weights may
     // give other results.
     if (node.is_derived || !std::ranges::all_of(inputs, &Tensor::is_contiguous)) return;
+    // As in a run, no kernel is prepared for empty outputs.
+    if (std::ranges::all_of(outputs, [](const Tensor& t) { return t.size() == 0; })) return;
     Reservations reservations(kCpu, 1);
     std::shared_ptr<void> state;
     const std::vector<TensorSpec> specs = InputSpecs(graph, node);

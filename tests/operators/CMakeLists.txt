@@ -2,13 +2,16 @@ doppio_test(operators_test SOURCES
   accuracy_test.cc
   detection_test.cc
   fill_test.cc
+  index_test.cc
   layout_test.cc
+  normalization_test.cc
   pointwise_test.cc
   print_test.cc
   quantized_test.cc
   reduce_test.cc
   refusals_test.cc
   repeated_runs_test.cc
+  shape_test.cc
   testing_header_test.cc
   triangular_test.cc
   views_test.cc

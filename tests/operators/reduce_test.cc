@@ -5,6 +5,7 @@
 #include <random>
 
 #include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/errors.h"
 
 namespace doppio::test {
 namespace {
@@ -155,13 +156,18 @@ TEST_P(Reduce, FrontAndBackWithAndWithoutLengths) {
   }
 }
 
-TEST_P(Reduce, LengthsInTheResultsShapeMayBeManyAndAreClamped) {
+TEST_P(Reduce, LengthsMayBeManyInAnyShapeAndMustBeInRange) {
   const Tensor x = Terms({kFloat32, {3, 701, 5}});
-  const Tensor lengths = Generate({kInt32, {3, 701}}, [](int64_t i) { return i % 9 - 2; });
-  Reals clamped = Values(lengths);
-  for (Real& length : clamped) length = std::clamp<Real>(length, 0, 5);
-  EXPECT_TRUE(Same(Apply("ReduceBackMean", {x, lengths}),
-                   Reshaped(Reduced(x, {3, 701, 1}, Mean, clamped), {3, 701}), {}));
+  for (const Shape& shape : {Shape{3, 701}, Shape{2103}}) {
+    const Tensor lengths = Generate({kInt32, shape}, [](int64_t i) { return i % 6; });
+    EXPECT_TRUE(Same(Apply("ReduceBackMean", {x, lengths}),
+                     Reshaped(Reduced(x, {3, 701, 1}, Mean, Values(lengths)), {3, 701}), {}));
+  }
+  for (const int wrong : {-1, 6}) {
+    const Tensor lengths =
+        Generate({kInt32, {2103}}, [&](int64_t i) { return i == 2102 ? wrong : 5; });
+    EXPECT_ERROR(Apply("ReduceBackSum", {x, lengths}), "ReduceBackSum", "range 0 to 5");
+  }
 }
 
 TEST_P(Reduce, SumsOfAllElements) {

@@ -152,5 +152,44 @@ TEST_P(Refusals, Views) {
   });
 }
 
+TEST_P(Refusals, ShapesAndImages) {
+  const Tensor image = Ones({1, 3, 2, 2});
+  Check({
+      {"Reshape", {matrix_}, {{"shape", Ints{4, -1}}}, "do not fill the shape [4,-1]"},
+      {"Reshape", {matrix_}, {{"shape", Ints{-1, -1}}}, "may have one -1"},
+      {"Reshape", {matrix_}, {}, "give the shape"},
+      {"Squeeze", {matrix_}, {{"dims", Ints{1}}}, "has size 3"},
+      {"ExpandDims", {matrix_}, {{"dims", Ints{0, -4}}}, "from both ends"},
+      {"Slice", {vector_}, {{"starts", Ints{2}}, {"ends", Ints{1}}}, "no slice from 2 to 1"},
+      {"Slice", {vector_}, {{"starts", Ints{0}}}, "both as arguments"},
+      {"Tile", {vector_}, {{"tiles", -1}}, "`tiles` is -1"},
+      {"Concat", {matrix_, Ones({3, 3})}, {}, "[2,3] and [3,3]"},
+      {"Concat", {matrix_, vector_}, {}, "[2,3] and [3]"},
+      {"Concat", {matrix_, Ones({2, 3}, kInt32)}, {}, "Cast"},
+      {"Concat", {Ones({1, 1}, kQUInt8), Ones({1, 1}, kQUInt8, 2)}, {}, "different scales"},
+      {"ChannelShuffle", {image}, {{"group", 2}}, "the 3 channels"},
+      {"PadImage", {image}, {{"pad", 2}, {"mode", "reflect"}}, "too short"},
+      {"PadImage", {image}, {{"pad", -1}}, "the pads are"},
+      {"PadImage", {image}, {{"mode", "wrap"}}, "constant, reflect or edge"},
+      {"ResizeNearest", {image}, {{"width_scale", 0.0F}}, "must be positive"},
+      {"ResizeNearest", {matrix_}, {}, "rank 4"},
+  });
+}
+
+TEST_P(Refusals, IndicesAndNormalizations) {
+  const Tensor one = Ones({1}, kInt32);
+  Check({
+      {"Gather", {matrix_, one}, {{"axis", 1}, {"match_outer", 1}}, "must agree"},
+      {"SparseLengthsWeightedSum", {matrix_, vector_, one, one}, {}, "3 weights for 1"},
+      {"TopK", {vector_}, {{"k", -1}}, "`k` is -1"},
+      {"ArgMax", {Ones({2, 0})}, {}, "no elements"},
+      {"LayerNorm", {matrix_}, {{"elementwise_affine", 1}}, "needs gamma and beta"},
+      {"GroupNorm", {matrix_, vector_, vector_}, {{"group", 2}}, "the 3 channels"},
+      {"InstanceNorm", {matrix_, vector_, matrix_}, {}, "must have 3 elements"},
+      {"Dropout", {vector_}, {{"ratio", 1.5F}}, "from 0 to 1"},
+      {"DotProduct", {matrix_, vector_}, {}, "[2,3] and [3]"},
+  });
+}
+
 }  // namespace
 }  // namespace doppio::test

@@ -1,0 +1,202 @@
+// Operators that tell where the largest and smallest elements are.
+
+#include "doppio/operators/index/ranking.h"
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "doppio/core/cpu/instruction_sets.h"
+#include "doppio/operators/cpu_kernel.h"
+#include "doppio/operators/parts.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "doppio/operators/index/ranking.cc"
+#include <hwy/foreach_target.h>
+
+#include "doppio/core/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::cpu::HWY_NAMESPACE {
+namespace {
+
+// Collects the elements that beat the k-th best so far, and thins them to k whenever `capacity` is
+// reached. Soon, one comparison passes over most vectors.
+template <class T>
+void TopOfRow(const void* row, int64_t columns, int64_t k, Ranked* best, int64_t capacity) {
+  const hn::ScalableTag<T> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const auto is_above = [](const Ranked& a, const Ranked& b) { return a.IsAbove(b); };
+  const T* x = static_cast<const T*>(row);
+  int64_t count = 0;
+  for (; count < capacity; ++count) best[count] = {RankKey(x[count]), count};
+  for (int64_t i = count; i < columns;) {
+    std::nth_element(best, best + k - 1, best + count, is_above);
+    const Ranked last = best[k - 1];
+    const auto bar = hn::Set(d, x[last.index]);
+    for (count = k; count < capacity && i < columns;) {
+      while (i + lanes <= columns &&
+             hn::AllTrue(d, Compare<Primitive::kLe>(hn::LoadU(d, x + i), bar))) {
+        i += lanes;
+      }
+      for (const int64_t stop = std::min(i + lanes, columns); i < stop && count < capacity; ++i) {
+        best[count] = {RankKey(x[i]), i};
+        count += best[count].key > last.key ? 1 : 0;
+      }
+    }
+  }
+  std::nth_element(best, best + k - 1, best + count, is_above);
+  std::sort(best, best + k, is_above);
+}
+
+}  // namespace
+
+auto TargetTop(DType dtype) {
+  if (dtype == DType::kFloat32) return &TopOfRow<float>;
+  return dtype == DType::kFloat64 ? &TopOfRow<double> : &TopOfRow<int64_t>;
+}
+
+}  // namespace doppio::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio {
+namespace cpu {
+namespace {
+
+Kernel PrepareTopIndices(KernelSetup& setup) {
+  const TensorSpec& x = setup.input(0);
+  const int64_t columns = x.shape[1];
+  const int64_t row_bytes = columns * static_cast<int64_t>(SizeOf(x.dtype));
+  const int64_t k = setup.arg<int64_t>("k");
+  const int64_t capacity = std::min(2 * k, columns);
+  const WorkSplit rows(setup, x.shape[0], x.size());
+  setup.ReserveScratch(rows.shares() * capacity * sizeof(Ranked));
+  return [=, top = DOPPIO_DISPATCH(TargetTop)(x.dtype)](const KernelCall& call) {
+    rows.Run([&](int64_t begin, int64_t end, int share) {
+      Ranked* best = static_cast<Ranked*>(call.scratch) + share * capacity;
+      for (int64_t row = begin; row < end; ++row) {
+        top(call.input<std::byte>(0) + row * row_bytes, columns, k, best, capacity);
+        std::ranges::transform(best, best + k, call.output<int64_t>(0) + row * k, &Ranked::index);
+      }
+    });
+  };
+}
+
+}  // namespace
+}  // namespace cpu
+
+namespace {
+
+constexpr DTypeSet kRankedTypes = {DType::kInt64, DType::kFloat32, DType::kFloat64};
+
+// Each element's place along an axis, lined up with a tensor of this shape.
+Expr PlaceAlong(const Shape& shape, int axis) {
+  Shape line(shape.size(), 1);
+  line[axis] = shape[axis];
+  return Position(line);
+}
+
+Schema ArgExtreme(std::string type, const std::string& what,
+                  Expr (*reduce)(const Expr&, const Ints&)) {
+  return Schema(std::move(type))
+      .Doc(StrCat("The place of the first ", what,
+                  " element along a dimension, or of the first NaN."))
+      .Input("X", kNumberTypes)
+      .Output("indices", "int64.")
+      .Arg("axis", -1, "The dimension.")
+      .Arg("keepdims", true, "Keep it, with size 1.")
+      .Expression([reduce](const OpContext& op, const Exprs& in) {
+        const Expr x = Widen(in[0]);
+        const int axis = CanonicalAxis(op.arg<int64_t>("axis"), x.rank());
+        const int64_t size = x.shape()[axis];
+        Expr found = x == reduce(x, {axis});
+        if (kFloatTypes.contains(x.dtype())) found = found | (x != x);
+        const Expr place = Cast(PlaceAlong(x.shape(), axis),
+                                std::in_range<int32_t>(size) ? DType::kInt32 : DType::kInt64);
+        const Expr first = Cast(ReduceMin(Where(found, place, size), {axis}), DType::kInt64);
+        Shape shape = first.shape();
+        if (!op.arg<bool>("keepdims")) shape.erase(shape.begin() + axis);
+        return Exprs{Reshape(first, shape)};
+      });
+}
+
+// The values and indices of the best k of each row. Past a row's end they are 0 and -1.
+Parts TopOfRows(Composer& op, const Part& x, int64_t k) {
+  const int64_t found = std::min(k, x.shape()[1]);
+  const DType exact = kIntegerTypes.contains(x.dtype()) ? DType::kInt64 : Widened(x.dtype());
+  const Part indices = op.Add("_TopIndices", {CastPart(op, x, exact)}, {{"k", found}});
+  const Part values = op.Add("Gather", {x, indices}, {{"axis", 1}, {"match_outer", true}});
+  const auto padded = [&](const Part& part, int filler) {
+    if (found == k) return part;
+    const Part element = op.Compute({}, [&](const Exprs&) { return Cast(filler, part.dtype()); });
+    return op.Concat({part, op.Expand(element, {x.shape()[0], k - found})}, 1);
+  };
+  return {padded(values, 0), padded(indices, -1)};
+}
+
+Part FlatIndices(Composer& op, const Part& indices, int axis) {
+  const Strides strides = ContiguousStrides(op.input(0).shape);
+  const Part flat = op.Compute({indices}, [&](const Exprs& in) {
+    Expr position = in[0] * strides[axis];
+    for (int d = 0; d < indices.rank(); ++d) {
+      if (d != axis) position = position + PlaceAlong(indices.shape(), d) * strides[d];
+    }
+    return Where(in[0] < 0, in[0], position);
+  });
+  return op.Reshape(flat, {flat.spec.size()});
+}
+
+Parts TopK(Composer& op) {
+  const bool from_input = op.num_inputs() == 2;
+  Require(!from_input || op.input(1).size() == 1, "the input `k` must have one element");
+  const int64_t k = from_input ? op.input_values(1)[0] : op.arg<int64_t>("k");
+  Require(k >= 0, "`k` is ", k, ", and may not be negative");
+  const int last = op.input(0).rank() - 1;
+  const int axis = CanonicalAxis(op.arg<int64_t>("axis"), last + 1);
+  Ints swapped(last + 1);
+  std::iota(swapped.begin(), swapped.end(), 0);
+  std::swap(swapped[axis], swapped[last]);
+
+  const Part x = op.Transpose(op.input_part(0), swapped);
+  Shape shape = x.shape();
+  Parts results = TopOfRows(op, op.Reshape(x, {SizeBefore(shape, last), shape[last]}), k);
+  shape[last] = k;
+  for (Part& result : results) result = op.Transpose(op.Reshape(result, shape), swapped);
+  if (op.num_outputs() == 3) results.push_back(FlatIndices(op, results[1], axis));
+  return results;
+}
+
+}  // namespace
+
+DOPPIO_OPERATORS(ranking, registry) {
+  registry.Add(ArgExtreme("ArgMax", "largest", ReduceMax));
+  registry.Add(ArgExtreme("ArgMin", "smallest", ReduceMin));
+  registry.Add(Schema("TopK")
+                   .Doc("The k largest elements along a dimension, largest first. Equal ones keep "
+                        "their order, and NaN is the largest. If there are fewer than k, the rest "
+                        "are 0, at index -1.")
+                   .Input("X", kNumberTypes)
+                   .OptionalInput("k", kIntegerTypes, "In place of the argument.")
+                   .Output("values")
+                   .OptionalOutput("indices", "Their places along the dimension, as int64.")
+                   .OptionalOutput("flat_indices", "Their row-major positions in X, as a vector.")
+                   .OptionalArg("k", {ArgumentKind::kInt}, "How many.")
+                   .Arg("axis", -1, "The dimension.")
+                   .Composite(TopK));
+  registry.Add(Schema("_TopIndices")
+                   .Doc("The places of the k largest elements of each row of a matrix.")
+                   .Input("X", kRankedTypes)
+                   .Output("indices")
+                   .RequiredArg("k", {ArgumentKind::kInt}, "At most the length of a row.")
+                   .Shapes([](const OpContext& op) {
+                     return std::vector<TensorSpec>{
+                         {DType::kInt64, {op.input(0).shape.at(0), op.arg<int64_t>("k")}}};
+                   }));
+  registry.AddKernel("_TopIndices", DeviceType::kCpu, cpu::PrepareTopIndices);
+}
+
+}  // namespace doppio
+#endif

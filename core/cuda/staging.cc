@@ -28,7 +28,7 @@ Staging::Buffer Staging::Take() {
     return {NewPinnedMemory(kBufferBytes), NewEvent(false)};
   }
   Buffer buffer = std::move(ring_.front());
-  ring_.pop_front();
+  ring_.erase(ring_.begin());
   lock.unlock();
   Check(cudaEventSynchronize(buffer.transferred.get()), "finish a copy to the GPU");
   return buffer;
@@ -36,6 +36,7 @@ Staging::Buffer Staging::Take() {
 
 void Staging::GiveBack(Buffer buffer) {
   const std::lock_guard lock(mutex_);
+  ring_.reserve(kMostBuffers);
   ring_.push_back(std::move(buffer));
 }
 

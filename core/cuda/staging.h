@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
 #include <mutex>
+#include <vector>
 
 #include "doppio/core/cuda/runtime.h"
 
@@ -34,7 +34,7 @@ class Staging {
 
   int gpu_;
   std::mutex mutex_;
-  std::deque<Buffer> ring_;  // The oldest transfer first.
+  std::vector<Buffer> ring_;  // The oldest transfer first.
 };
 
 }  // namespace doppio::cuda

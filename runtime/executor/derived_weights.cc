@@ -100,25 +100,27 @@ const Tensor& DerivedWeights::Handle::Get(const CheckedNet& net, const Graph& gr
     const Slot& slot = blobs.slot(graph.values[id].blob);
     return std::pair(slot.id, slot.version);
   };
-  const auto is_current = [&](const Result& result) {
-    return result.tensor.defined() &&
-           std::ranges::equal(result.versions, derivation.blobs, {}, {}, version);
+  const auto is_current = [&](const Result* result) {
+    return result != nullptr && result->tensor.defined() &&
+           std::ranges::equal(result->versions, derivation.blobs, {}, {}, version);
   };
-  if (is_current(result_)) return result_.tensor;
+  if (is_current(result_.get())) return result_->tensor;
 
   lanes.Wait();  // Queued work may still read the old result, or write the blobs.
-  result_ = {};
+  result_ = nullptr;
   const std::lock_guard lock(entry_->mutex);
-  if (is_current(entry_->result)) return (result_ = entry_->result).tensor;
+  if (is_current(entry_->result.get())) return (result_ = entry_->result)->tensor;
   // What a Predictor's caller passes in place of a weight is for that call alone.
   const bool is_shared = std::ranges::none_of(derivation.blobs, [&](ValueId id) {
     return blobs.SteadinessOf(graph.values[id].blob) == Steadiness::kChanges;
   });
-  if (is_shared) entry_->result = {};
-  result_.tensor = Derive(net, graph, derivation, blobs);
-  for (const ValueId id : derivation.blobs) result_.versions.push_back(version(id));
-  if (is_shared) entry_->result = result_;
-  return result_.tensor;
+  // Idle plans still point to the old result, and must not keep its memory.
+  if (is_shared && entry_->result != nullptr) *entry_->result = {};
+  auto result = std::make_shared<Result>();
+  result->tensor = Derive(net, graph, derivation, blobs);
+  for (const ValueId id : derivation.blobs) result->versions.push_back(version(id));
+  if (is_shared) entry_->result = result;
+  return (result_ = std::move(result))->tensor;
 }
 
 DerivedWeights::Handle DerivedWeights::Find(const Graph& graph,

@@ -22,7 +22,7 @@ class DerivedWeights {
   };
   struct Entry {
     std::mutex mutex;
-    Result result;
+    std::shared_ptr<Result> result;
   };
 
  public:
@@ -37,7 +37,7 @@ class DerivedWeights {
 
    private:
     std::shared_ptr<Entry> entry_;
-    Result result_;
+    std::shared_ptr<const Result> result_;
   };
 
   Handle Find(const Graph& graph, const Graph::Derivation& derivation);

@@ -55,7 +55,7 @@ void ExplainSteps(std::ostream& out, const CheckedNet& net, const Plan& plan) {
     out << '\n';
   }
   for (const Plan::Batch& batch : plan.batches) {
-    if (batch.dependencies.empty()) continue;
+    if (batch.dependencies.size() < 2) continue;
     out << "steps " << batch.begin << '-' << batch.end - 1 << " are replayed as a CUDA Graph; "
         << std::ranges::count(batch.dependencies, std::vector<int>()) << " can start at once\n";
   }

@@ -95,9 +95,9 @@ void FormBatches(Plan& plan, std::span<const size_t> scratch_bytes, bool replay)
     }
     plan.batches.back().end = n + 1;
   }
-  // One kernel starts sooner by itself than in a graph.
+  // Even one kernel is queued sooner as a graph.
   for (Plan::Batch& batch : plan.batches) {
-    if (!replay || !IsReplayable(nodes[batch.begin]) || batch.end - batch.begin < 2) continue;
+    if (!replay || !IsReplayable(nodes[batch.begin])) continue;
     batch.dependencies =
         Dependencies(plan.graph, plan.memory, scratch_bytes, batch.begin, batch.end);
   }

@@ -63,7 +63,6 @@ class Builder final : GraphSources {
       const std::shared_ptr<const CheckedOperator> unowned(std::shared_ptr<void>(), &op);
       const std::vector<ValueId> outputs =
           Expand(net_, graph_, *this, unowned, specs.inputs, inputs);
-      evaluated_ = std::min(evaluated_, graph_.nodes.size());
       for (size_t i = 0; i < outputs.size(); ++i) {
         Value& value = graph_.values[outputs[i]];
         value.blob = op.outputs[i];
@@ -77,11 +76,20 @@ class Builder final : GraphSources {
         Fail(net_.Message(op.index, specs.inputs,
                           "a shape depends on values that the operator itself computes"));
       }
-      graph_.nodes.resize(nodes);
+      DropNodesFrom(nodes);
       return false;
     } catch (...) {
       net_.Rethrow(op.index, specs.inputs);
     }
+  }
+
+  void DropNodesFrom(size_t first) override {
+    for (const Node& node : std::span(graph_.nodes).subspan(first)) {
+      if (node.kind != Node::Kind::kTransfer) continue;
+      std::erase_if(transfers_, [&](const auto& entry) { return entry.second == node.outputs[0]; });
+    }
+    graph_.nodes.resize(first);
+    evaluated_ = std::min(evaluated_, first);
   }
 
   Graph::Assumption& Assume(BlobId blob) {

@@ -167,7 +167,7 @@ class Expansion final : public OperatorContext<Composer> {
     const size_t nodes = graph_.nodes.size();
     std::vector<TensorSpec> specs;
     for (const ValueId id : Compose()) specs.push_back(graph_.values[id].spec);
-    graph_.nodes.resize(nodes);
+    sources_.DropNodesFrom(nodes);
     return specs;
   }
 

@@ -21,6 +21,8 @@ class GraphSources {
   virtual ~GraphSources() = default;
   virtual ValueId OnDevice(ValueId value, Device device) = 0;
   virtual ValueId RunNumber(Device device) = 0;
+  // Takes back the nodes from number `first` on.
+  virtual void DropNodesFrom(size_t first) = 0;
   // Throws to end the graph before the current operator, if only a run can tell.
   virtual Tensor ValuesOf(ValueId value) = 0;
 };

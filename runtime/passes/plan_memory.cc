@@ -31,11 +31,9 @@ bool MayOverwrite(const Graph& graph, const Node& node, size_t index, ValueId vi
   return true;
 }
 
-// Branches can only run side by side if they share no memory. The smallest intervals, whose
-// kernels are those that leave the GPU idle, stay apart for a tenth more memory, or in a small
-// arena for 64 KiB.
-void KeepSmallOnesApart(std::vector<Interval>& intervals, size_t most_alive, int steps) {
-  const size_t budget = std::max(most_alive / 10, size_t{64} << 10);
+// Makes the smallest intervals, up to `budget` bytes of them, last through all steps.
+std::vector<Interval> WithSmallOnesApart(std::vector<Interval> intervals, size_t budget,
+                                         int steps) {
   std::vector<Interval*> by_size;
   by_size.reserve(intervals.size());
   for (Interval& interval : intervals) by_size.push_back(&interval);
@@ -46,6 +44,18 @@ void KeepSmallOnesApart(std::vector<Interval>& intervals, size_t most_alive, int
     interval->first = 0;
     interval->last = steps;
   }
+  return intervals;
+}
+
+// Branches can only run side by side if they share no memory. The smallest intervals, whose
+// kernels are those that leave the GPU idle, stay apart as far as the arena then stays within a
+// tenth, or 64 KiB, of what is alive.
+Packing PackForGpu(const std::vector<Interval>& intervals, size_t most_alive, int steps) {
+  const size_t limit = most_alive + std::max(most_alive / 10, size_t{64} << 10);
+  Packing tight = Pack(intervals);
+  if (tight.bytes >= limit) return tight;
+  Packing apart = Pack(WithSmallOnesApart(intervals, limit - tight.bytes, steps));
+  return apart.bytes <= limit ? apart : tight;
 }
 
 class Planner {
@@ -137,9 +147,9 @@ class Planner {
           RoundUp(buffer.interval.bytes, device.is_cpu() ? kAlignment : kGpuAlignment);
     }
     const size_t most_alive = MostAlive(intervals);
-    if (!device.is_cpu())
-      KeepSmallOnesApart(intervals, most_alive, static_cast<int>(graph_.nodes.size()));
-    const Packing packing = Pack(intervals);
+    const Packing packing =
+        device.is_cpu() ? Pack(intervals)
+                        : PackForGpu(intervals, most_alive, static_cast<int>(graph_.nodes.size()));
     for (size_t i = 0; i < buffers.size(); ++i) buffers[i]->place.offset = packing.offsets[i];
     return {packing.bytes, most_alive};
   }

@@ -100,7 +100,8 @@ GeneratedKernel LoopWriter::Finish(int64_t blocks, int64_t threads, LaunchBounds
           nest_.inputs.size(), " inputs and ", outputs, " outputs: they need ",
           inputs + outputs + values_.size(), " arguments, and CUDA allows ", kMostArgumentWords,
           "; split the operator in two");
-  Require(blocks <= kInt32Max, "a loop of shape ", nest_.sizes, " is too large for the GPU");
+  Require(blocks <= kInt32Max, "a loop of shape ", nest_.sizes,
+          " is too large for the GPU, which would run out of memory or of blocks");
   std::ostringstream source;
   source << "using Index = u" << index_bits_ << ";\n"
          << "using Offset = i" << index_bits_ << ";\n"

@@ -37,6 +37,7 @@ set(operator_files
 
 # The same for the CUDA module: these register kernels for the schemas above.
 set(cuda_kernel_files
+  nn/cuda/layer_kernels.cc
   detection/roi_align.cu
   index/gather.cu
   index/ranking.cu
@@ -74,4 +75,5 @@ if(TARGET doppio_cuda)
     ${cuda_kernel_files}
     ${CMAKE_CURRENT_BINARY_DIR}/builtin_cuda.cc
   )
+  add_subdirectory(nn/cuda)
 endif()

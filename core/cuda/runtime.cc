@@ -34,6 +34,12 @@ void Ignore(cudaError_t status) noexcept {
   if (status != cudaSuccess) cudaGetLastError();
 }
 
+int CurrentGpu() {
+  int index = 0;
+  Check(cudaGetDevice(&index), "find the current GPU");
+  return index;
+}
+
 OwnedEvent NewEvent(bool timed) {
   cudaEvent_t event = nullptr;
   Check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming),
@@ -56,8 +62,7 @@ PinnedMemory NewPinnedMemory(size_t bytes) {
 }
 
 int SwitchToGpu(int index) {
-  int previous = -1;
-  if (ThreadHasContext()) Check(cudaGetDevice(&previous), "find the current GPU");
+  const int previous = ThreadHasContext() ? CurrentGpu() : -1;
   if (previous != index) Check(cudaSetDevice(index), "start using the GPU");
   return previous;
 }

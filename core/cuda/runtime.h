@@ -28,6 +28,8 @@ using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
 using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
 using PinnedMemory = Owned<void*, cudaFreeHost>;
 
+int CurrentGpu();
+
 // These belong to the current GPU.
 OwnedEvent NewEvent(bool timed);
 OwnedStream NewStream();

@@ -17,6 +17,26 @@ int64_t ParseGroup(const OpContext& op, int64_t filters) {
   return group;
 }
 
+// A GPU's tensor cores read 16 bytes of channels at a time, and a picture has fewer.
+int64_t PaddedChannels(const Composer& op, const Part& x, int64_t group) {
+  const int64_t channels = x.shape().back();
+  if (op.device().is_cpu() || group > 1 || channels < 3) return channels;
+  return std::max<int64_t>(channels, 16 / SizeOf(x.dtype()));
+}
+
+// Appends channels of zeros in one loop, which also brings the others together.
+Part PadChannels(Composer& op, const Part& part, int64_t channels) {
+  if (channels == part.shape().back()) return part;
+  Parts planes;
+  for (int64_t c = 0; c < part.shape().back(); ++c)
+    planes.push_back(op.Slice(part, part.rank() - 1, c, 1));
+  return op.Compute(planes, [&](const Exprs& in) {
+    Expr padded = Cast(0, part.dtype());
+    for (size_t c = 0; c < in.size(); ++c) padded = Where(Position({channels}) == c, in[c], padded);
+    return padded;
+  });
+}
+
 Part Convolve(Composer& op) {
   RequireOneInputDType(op);
   const Part x = AsImages(op, op.input_part(0));
@@ -34,8 +54,11 @@ Part Convolve(Composer& op) {
   } else {
     Arguments arguments = window.ToArguments();
     arguments["group"] = group;
-    const Part filter = op.Derive([&] { return PrepareFilter(op, w, group); });
-    y = op.Add("_Conv", {CastPart(op, x, bias.dtype()), filter, bias}, std::move(arguments));
+    const int64_t padded = PaddedChannels(op, x, group);
+    const Part filter =
+        op.Derive([&] { return PrepareFilter(op, PadChannels(op, w, padded / group), group); });
+    y = op.Add("_Conv", {CastPart(op, PadChannels(op, x, padded), bias.dtype()), filter, bias},
+               std::move(arguments));
   }
   return FromImages(op, CastPart(op, y, x.dtype()));
 }

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/operators/nn/cuda/matrices.h"
 #include "doppio/operators/nn/window.h"
 #include "doppio/operators/parts.h"
 
@@ -16,9 +17,13 @@ using Specs = std::vector<TensorSpec>;
 enum LayerInput : uint8_t { kData, kFilter, kBias, kResidual };
 
 bool IsPitchedActivation(const LayoutQuery& query) {
-  return query.device == DeviceType::kCpu &&
-         (query.is_output || query.index == kData || query.index == kResidual) &&
+  return (query.is_output || query.index == kData || query.index == kResidual) &&
          RowPitch(query.spec.shape, query.strides).has_value();
+}
+
+bool IsMatrixOperand(const LayoutQuery& query) {
+  return !query.is_output &&
+         (query.device == DeviceType::kCpu || cuda::MatricesOf(query.spec.shape, query.strides));
 }
 
 Schema Layer(std::string type, std::string doc) {
@@ -118,9 +123,7 @@ DOPPIO_OPERATORS(layers, registry) {
                    .Input("A", kFloatTypes)
                    .Input("B", kFloatTypes)
                    .Output("Y")
-                   .Layouts([](const LayoutQuery& query) {
-                     return query.device == DeviceType::kCpu && !query.is_output;
-                   })
+                   .Layouts(IsMatrixOperand)
                    .Shapes(MatMulShapes));
   registry.Add(WithCanonicalWindowArgs(Schema("_Pool"))
                    .Doc("The maximum or the mean of each window.")

@@ -2,6 +2,7 @@ doppio_test(operators_test SOURCES
   accuracy_test.cc
   detection_test.cc
   fill_test.cc
+  gpu_layers_test.cc
   index_test.cc
   layout_test.cc
   normalization_test.cc

@@ -1,0 +1,43 @@
+#pragma once
+
+// Our own kernels. Each function queues one on a stream.
+
+#include <cstdint>
+
+#include "doppio/operators/nn/cuda/problem.h"
+
+namespace doppio::cuda {
+
+// direct.cu: each output straight from its definition, for any problem. They compute only every
+// `step`th output.
+void ComputeDirectly(const Layer& layer, const Operands& operands, int64_t step = 1);
+void ComputeDirectly(const Product& product, const Operands& operands, int64_t step = 1);
+
+// passes.cu: what goes before and after a library's kernel.
+
+// Y = the epilogue of X, whose rows hold the layer's sums, `sums_pitch` apart. X may be Y.
+void ApplyEpilogue(const Layer& layer, int64_t sums_pitch, const Operands& operands);
+// Writes what the outputs from row `first` on read, as [rows, groups, taps, channels of a group].
+void Unfold(const Layer& layer, int64_t first, int64_t rows, const void* x, void* patches,
+            CudaStream stream);
+// Rounds float32 to a half dtype.
+void Narrow(const void* from, int64_t count, DType dtype, void* to, CudaStream stream);
+
+// pool.cu
+struct Pooling : Sweep {
+  Arithmetic arithmetic{};
+  bool average = false;
+  bool count_padding = false;
+};
+void Pool(const Pooling& pooling, const Operands& operands);
+
+// trial.cu
+
+// Fills with a seeded choice of -1, 0 and 1, whose sums of products every precision gets right.
+void FillWithSigns(DType dtype, void* to, int64_t count, uint32_t seed, CudaStream stream);
+// Sets `*differs` if an element is far from the expected one. An expected NaN matches anything,
+// except in the first element.
+void Compare(DType dtype, const void* actual, const void* expected, int64_t count, int32_t* differs,
+             CudaStream stream);
+
+}  // namespace doppio::cuda

@@ -1,0 +1,110 @@
+// The CUDA kernels of the internal operators in layers.h.
+
+#include "doppio/operators/builtin.h"
+#include "doppio/operators/nn/cuda/choose.h"
+#include "doppio/operators/nn/cuda/kernels.h"
+#include "doppio/operators/nn/layers.h"
+#include "doppio/operators/nn/window.h"
+
+namespace doppio {
+namespace cuda {
+namespace {
+
+Arithmetic ArithmeticOf(const KernelSetup& op) {
+  const DType dtype = op.input(0).dtype;
+  return {dtype, dtype == DType::kFloat32 ? op.precision() : Precision::kFp32,
+          static_cast<int64_t>(op.alignment())};
+}
+
+int64_t InputPitch(const KernelSetup& op, int index) {
+  return RowPitch(op.input(index).shape, op.input_strides(index)).value();
+}
+
+// The dimensions before the window's are the batch.
+Sweep SweepOf(const KernelSetup& op, const Window& window) {
+  const Shape& x = op.input(0).shape;
+  const Shape& y = op.output(0).shape;
+  Sweep sweep = {.batch = NumElements({x.begin(), x.end() - window.rank() - 1}),
+                 .x_channels = x.back(),
+                 .y_channels = y.back(),
+                 .x_pitch = InputPitch(op, 0),
+                 .y_pitch = RowPitch(y, op.output_strides(0)).value()};
+  for (int d = 0; d < window.rank(); ++d) {
+    sweep.axes.at(sweep.axes.size() - window.rank() + d) = {x[d + 1],
+                                                            y[d + 1],
+                                                            window.kernels[d],
+                                                            window.strides[d],
+                                                            window.dilations[d],
+                                                            window.pad_before(d),
+                                                            window.pad_after(d)};
+  }
+  return sweep;
+}
+
+Epilogue EpilogueOf(const KernelSetup& op) {
+  return {.bias = true,
+          .residual_pitch = op.num_inputs() > 3 ? InputPitch(op, 3) : 0,
+          .relu = op.arg<bool>("relu"),
+          .ceiling = op.arg<float>("ceiling")};
+}
+
+// Every operator's inputs are the first few of X, W, the bias and the residual.
+Kernel AsKernel(KernelSetup& op, const Method& method) {
+  if (method.scratch_bytes > 0) op.ReserveScratch(method.scratch_bytes);
+  return [run = method.run, inputs = op.num_inputs()](const KernelCall& call) {
+    const auto input = [&](int index) { return index < inputs ? call.inputs[index] : nullptr; };
+    run({input(0), input(1), input(2), input(3), call.outputs[0], call.scratch, call.stream});
+  };
+}
+
+Kernel PrepareConv(KernelSetup& op) {
+  return AsKernel(op, MethodFor(Layer{SweepOf(op, Window::Of(op)), ArithmeticOf(op),
+                                      op.arg<int64_t>("group"), false, EpilogueOf(op)}));
+}
+
+Kernel PrepareConvTranspose(KernelSetup& op) {
+  return AsKernel(op, MethodFor(Layer{SweepOf(op, Window::Of(op)),
+                                      ArithmeticOf(op),
+                                      op.arg<int64_t>("group"),
+                                      true,
+                                      {.bias = true}}));
+}
+
+Kernel PrepareFC(KernelSetup& op) {
+  return AsKernel(op,
+                  MethodFor(Layer{SweepOf(op, {}), ArithmeticOf(op), 1, false, EpilogueOf(op)}));
+}
+
+Kernel PrepareMatMul(KernelSetup& op) {
+  const Shape& y = op.output(0).shape;
+  const auto matrices = [&](int index) {
+    return MatricesOf(op.input(index).shape, op.input_strides(index)).value();
+  };
+  return AsKernel(op, MethodFor(Product{.arithmetic = ArithmeticOf(op),
+                                        .batch = NumElements({y.begin(), y.end() - 2}),
+                                        .m = y.end()[-2],
+                                        .n = y.back(),
+                                        .k = op.input(0).shape.back(),
+                                        .x = matrices(0),
+                                        .w = matrices(1),
+                                        .y = MatricesOf(y, op.output_strides(0)).value()}));
+}
+
+Kernel PreparePool(KernelSetup& op) {
+  const Pooling pooling = {SweepOf(op, Window::Of(op)), ArithmeticOf(op), op.arg<bool>("average"),
+                           op.arg<bool>("count_include_pad")};
+  return AsKernel(op, {0, [pooling](const Operands& operands) { Pool(pooling, operands); }});
+}
+
+}  // namespace
+}  // namespace cuda
+
+DOPPIO_OPERATORS(layer_kernels, registry) {
+  registry.AddKernel("_Conv", DeviceType::kCuda, cuda::PrepareConv);
+  registry.AddKernel("_ConvTranspose", DeviceType::kCuda, cuda::PrepareConvTranspose);
+  registry.AddKernel("_FC", DeviceType::kCuda, cuda::PrepareFC);
+  registry.AddKernel("_MatMul", DeviceType::kCuda, cuda::PrepareMatMul);
+  registry.AddKernel("_Pool", DeviceType::kCuda, cuda::PreparePool);
+}
+
+}  // namespace doppio

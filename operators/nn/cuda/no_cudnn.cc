@@ -1,0 +1,9 @@
+// In place of cudnn.cc, where the CUDA Toolkit comes without cuDNN.
+
+#include "doppio/operators/nn/cuda/cudnn.h"
+
+namespace doppio::cuda {
+
+Families CudnnFamilies(const Layer& /*layer*/) { return {}; }
+
+}  // namespace doppio::cuda

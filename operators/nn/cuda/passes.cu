@@ -1,0 +1,119 @@
+#include "doppio/operators/nn/cuda/device.cuh"
+
+namespace doppio::cuda {
+namespace {
+
+template <class P>
+__global__ void EpiloguePass(Layer layer, Radix packs, int64_t sums_pitch, Operands operands) {
+  using Sum = Wide<typename P::Element>;
+  const Epilogue& epilogue = layer.epilogue;
+  int64_t row = ThreadNumber();
+  const int64_t channel = packs.TakeDigit(row) * P::kSize;
+  if (row >= layer.y_rows()) return;
+  P values = P::Load(operands.x, row * sums_pitch + channel);
+  const P bias = epilogue.bias ? P::Load(operands.bias, channel) : P{};
+  const P residual = epilogue.has_residual()
+                         ? P::Load(operands.residual, row * epilogue.residual_pitch + channel)
+                         : P{};
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) {
+    values.elements[i] = Activate(
+        epilogue, Sum(values.elements[i]) + Sum(bias.elements[i]) + Sum(residual.elements[i]));
+  }
+  values.Store(operands.y, row * layer.y_pitch + channel);
+}
+
+// The digits of a place in the patches, last first.
+struct PatchRadices {
+  Radix per_group;
+  Radices kernels;
+  Radix groups;
+  Radices sizes;
+};
+
+// Channels and the pitch are counted in units.
+template <class Unit>
+__global__ void UnfoldPass(Sweep sweep, PatchRadices radices, int64_t per_group, int64_t first,
+                           int64_t rows, const Unit* x, Unit* patches) {
+  int64_t row = ThreadNumber();
+  const int64_t channel = radices.per_group.TakeDigit(row);
+  int64_t taps[3];
+#pragma unroll
+  for (int d = 2; d >= 0; --d) taps[d] = radices.kernels[d].TakeDigit(row);
+  const int64_t group = radices.groups.TakeDigit(row);
+  if (row >= rows) return;
+  const Pixel pixel(radices.sizes, first + row);
+  int64_t at[3];
+  bool is_inside = true;
+#pragma unroll
+  for (int d = 0; d < 3; ++d) {
+    at[d] = sweep.axes[d].Source(pixel.at[d], taps[d]);
+    is_inside &= IsInside(sweep.axes[d], at[d]);
+  }
+  const int64_t source = pixel.OffsetInX(sweep, at[0], at[1], at[2]) + group * per_group + channel;
+  patches[ThreadNumber()] = is_inside ? x[source] : Unit{};
+}
+
+template <class Unit>
+void UnfoldIn(Layer layer, int64_t first, int64_t rows, const void* x, void* patches,
+              CudaStream stream) {
+  const int64_t unit = sizeof(Unit) / SizeOf(layer.arithmetic.dtype);
+  layer.x_channels /= unit;
+  layer.x_pitch /= unit;
+  const PatchRadices radices = {layer.x_per_group(), RadicesOf(layer, &Axis::kernel), layer.groups,
+                                RadicesOf(layer, &Axis::output)};
+  UnfoldPass<<<BlocksFor(rows * layer.groups * layer.depth()), kBlockThreads, 0, stream>>>(
+      layer, radices, layer.x_per_group(), first, rows, static_cast<const Unit*>(x),
+      static_cast<Unit*>(patches));
+}
+
+constexpr int kNarrowedAtOnce = 4;
+
+template <class Half>
+__global__ void NarrowPass(const float* from, int64_t count, Half* to) {
+  const int64_t first = ThreadNumber() * kNarrowedAtOnce;
+  if (first + kNarrowedAtOnce > count || reinterpret_cast<uintptr_t>(from) % kWidestAccess != 0) {
+    for (int64_t i = first; i < first + kNarrowedAtOnce && i < count; ++i) to[i] = from[i];
+    return;
+  }
+  const auto wide = Pack<float, kNarrowedAtOnce>::Load(from, first);
+  Pack<Half, kNarrowedAtOnce> narrow;
+#pragma unroll
+  for (int i = 0; i < kNarrowedAtOnce; ++i) narrow.elements[i] = wide.elements[i];
+  narrow.Store(to, first);
+}
+
+template <class Half>
+void NarrowTo(const void* from, int64_t count, void* to, CudaStream stream) {
+  NarrowPass<<<BlocksFor(CeilDivide(count, kNarrowedAtOnce)), kBlockThreads, 0, stream>>>(
+      static_cast<const float*>(from), count, static_cast<Half*>(to));
+}
+
+}  // namespace
+
+void ApplyEpilogue(const Layer& layer, int64_t sums_pitch, const Operands& operands) {
+  const auto launch = [&](auto pack) {
+    using P = decltype(pack);
+    const int64_t packs = layer.y_channels / P::kSize;
+    EpiloguePass<P><<<BlocksFor(layer.y_rows() * packs), kBlockThreads, 0, operands.stream>>>(
+        layer, packs, sums_pitch, operands);
+  };
+  VisitPack(layer.arithmetic,
+            {layer.y_channels, layer.y_pitch, sums_pitch, layer.epilogue.residual_pitch}, launch);
+}
+
+void Unfold(const Layer& layer, int64_t first, int64_t rows, const void* x, void* patches,
+            CudaStream stream) {
+  switch (AccessBytes(layer.arithmetic, {layer.x_per_group(), layer.x_pitch})) {
+    case sizeof(uint4): return UnfoldIn<uint4>(layer, first, rows, x, patches, stream);
+    case sizeof(uint64_t): return UnfoldIn<uint64_t>(layer, first, rows, x, patches, stream);
+    case sizeof(uint32_t): return UnfoldIn<uint32_t>(layer, first, rows, x, patches, stream);
+    default: return UnfoldIn<uint16_t>(layer, first, rows, x, patches, stream);
+  }
+}
+
+void Narrow(const void* from, int64_t count, DType dtype, void* to, CudaStream stream) {
+  (dtype == DType::kFloat16 ? NarrowTo<__half> : NarrowTo<__nv_bfloat16>)(from, count, to, stream);
+}
+
+}  // namespace doppio::cuda

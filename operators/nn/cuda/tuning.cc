@@ -1,0 +1,210 @@
+#include "doppio/operators/nn/cuda/tuning.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "doppio/core/cuda/disk_cache.h"
+#include "doppio/core/cuda/recording.h"
+#include "doppio/core/cuda/runtime.h"
+#include "doppio/operators/nn/cuda/kernels.h"
+
+namespace doppio::cuda {
+namespace {
+
+constexpr std::string_view kTry = "try a GPU kernel";
+// Bytes that make a NaN in every float dtype.
+constexpr int kNanBytes = 0xFF;
+
+// Made-up operands, on which methods are checked and timed.
+class Bench {
+ public:
+  explicit Bench(const Trial& trial) : trial_(trial), expected_(Allocate(trial.y)) {
+    operands_ = {.x = Signs(trial.x),
+                 .w = Signs(trial.w),
+                 .bias = Signs(trial.bias),
+                 .residual = Signs(trial.residual),
+                 .y = expected_,
+                 .stream = stream_.get()};
+    // Some engines' relu turns NaN into zero.
+    if (trial.bias > 0) Poison(Advance(operands_.bias, 0), 1);
+    Poison(expected_, trial.y);
+    trial.reference(operands_);
+    operands_.y = Allocate(trial.y);
+    Wait();
+  }
+
+  void Verify(const Method& method) {
+    Reserve(method.scratch_bytes);
+    Poison(operands_.y, trial_.y);
+    Require(Agrees(method, operands_), "its result differs");
+    if (trial_.residual != trial_.y) return;
+    Operands in_place = operands_;
+    in_place.residual = in_place.y;
+    Check(cudaMemcpyAsync(in_place.y, operands_.residual, Bytes(trial_.dtype, trial_.y),
+                          cudaMemcpyDeviceToDevice, stream_.get()),
+          kTry);
+    Require(Agrees(method, in_place), "its result differs when it overwrites the residual");
+  }
+
+  // Microseconds a run, replayed in a CUDA Graph as a net would be. It gives up early on a method
+  // that is far slower than `best`.
+  double Time(const Method& method, double best) {
+    constexpr int kRuns = 4;
+    constexpr int kReplays = 4;
+    const auto recording =
+        RecordGraph(std::vector<std::vector<int>>(1), [&](size_t, CudaStream stream) {
+          Operands operands = operands_;
+          operands.stream = stream;
+          for (int run = 0; run < kRuns; ++run) method.run(operands);
+        });
+    double least = INFINITY;
+    for (int replay = 0; replay < kReplays; ++replay) {
+      Check(cudaEventRecord(start_.get(), stream_.get()), kTry);
+      recording->Replay(stream_.get());
+      Check(cudaEventRecord(end_.get(), stream_.get()), kTry);
+      Wait();
+      float milliseconds = 0;
+      Check(cudaEventElapsedTime(&milliseconds, start_.get(), end_.get()), kTry);
+      least = std::min(least, 1000.0 * milliseconds / kRuns);
+      if (least > 2 * best + 20) break;
+    }
+    return least;
+  }
+
+  void Wait() { Check(cudaStreamSynchronize(stream_.get()), kTry); }
+
+ private:
+  void* Allocate(int64_t count) {
+    return memory_.emplace_back(TensorSpec{trial_.dtype, {count}}, device_).raw_data();
+  }
+
+  void* Signs(int64_t count) {
+    if (count == 0) return nullptr;
+    void* data = Allocate(count);
+    FillWithSigns(trial_.dtype, data, count, memory_.size(), stream_.get());
+    return data;
+  }
+
+  void Poison(void* data, int64_t count) {
+    Check(cudaMemsetAsync(data, kNanBytes, Bytes(trial_.dtype, count), stream_.get()), kTry);
+  }
+
+  // In a net, scratch memory holds whatever was there before.
+  void Reserve(int64_t bytes) {
+    if (!scratch_.defined() || scratch_.size() < bytes) {
+      scratch_ = Tensor({DType::kUInt8, {std::max(bytes, kWorkspaceBytes)}}, device_);
+    }
+    operands_.scratch = scratch_.raw_data();
+    Check(cudaMemsetAsync(operands_.scratch, kNanBytes, bytes, stream_.get()), kTry);
+  }
+
+  bool Agrees(const Method& method, const Operands& operands) {
+    static const PinnedMemory& flag = *new PinnedMemory(NewPinnedMemory(sizeof(int32_t)));
+    auto* differs = static_cast<int32_t*>(flag.get());
+    *differs = 0;
+    method.run(operands);
+    Compare(trial_.dtype, operands.y, expected_, trial_.y, differs, stream_.get());
+    Wait();
+    Check(cudaGetLastError(), kTry);
+    return *differs == 0;
+  }
+
+  const Trial& trial_;
+  Device device_ = {DeviceType::kCuda, CurrentGpu()};
+  OwnedStream stream_ = NewStream();
+  OwnedEvent start_ = NewEvent(true);
+  OwnedEvent end_ = NewEvent(true);
+  std::vector<Tensor> memory_;
+  Tensor scratch_;
+  void* expected_;
+  Operands operands_;
+};
+
+std::string FullName(const Family& family, const Candidate& candidate) {
+  return StrCat(family.name, ": ", candidate.name);
+}
+
+struct Outcome {
+  Method method{};
+  std::string record{};  // The winner's name on the first line, then how each candidate fared.
+};
+
+Outcome TryAll(const Trial& trial, const Families& families) {
+  // A method must be faster by this fraction for each byte of scratch memory: 3% for 32 MiB.
+  constexpr double kCostOfScratch = 1.0 / (1 << 30);
+  Bench bench(trial);
+  Outcome outcome;
+  std::string winner;
+  double best = INFINITY;
+  for (const Family& family : families) {
+    for (const Candidate& candidate : family.list()) {
+      const std::string name = FullName(family, candidate);
+      try {
+        const Method method = candidate.build();
+        bench.Verify(method);
+        const double time = bench.Time(method, best);
+        outcome.record +=
+            StrCat("\n", name, ": ", time, " us, ", method.scratch_bytes, " bytes of scratch");
+        const double cost = time * (1 + kCostOfScratch * method.scratch_bytes);
+        if (cost < best) std::tie(best, winner, outcome.method) = std::tie(cost, name, method);
+      } catch (const Error& error) {
+        outcome.record += StrCat("\n", name, ": ", error.what());
+        Ignore(cudaGetLastError());
+        bench.Wait();  // A fault on the GPU is the end of every candidate.
+      }
+    }
+  }
+  outcome.record = winner + outcome.record + "\n";
+  return outcome;
+}
+
+// The winner of an earlier trial, if its library still offers it.
+std::optional<Method> Rebuild(const std::string& record, const Families& families) {
+  const std::string winner = record.substr(0, record.find('\n'));
+  for (const Family& family : families) {
+    if (!winner.starts_with(family.name + ":")) continue;
+    for (const Candidate& candidate : family.list()) {
+      if (FullName(family, candidate) == winner) return candidate.build();
+    }
+  }
+  return std::nullopt;
+}
+
+std::string GpuModel() {
+  static std::map<int, std::string> models;
+  std::string& model = models[CurrentGpu()];
+  if (model.empty()) {
+    cudaDeviceProp properties{};
+    Check(cudaGetDeviceProperties(&properties, CurrentGpu()), "query the GPU");
+    model = StrCat(properties.name, ", ", properties.multiProcessorCount, " multiprocessors");
+  }
+  return model;
+}
+
+}  // namespace
+
+Method ChooseMethod(const Trial& trial, const Families& families) {
+  // One trial at a time, or they would disturb each other's timing.
+  static std::mutex mutex;
+  // Never destroyed, because the libraries may be gone by then.
+  static auto& chosen = *new std::map<std::pair<int, std::string>, Method>;
+  const std::lock_guard lock(mutex);
+  const std::pair id(CurrentGpu(), trial.problem);
+  if (const auto known = chosen.find(id); known != chosen.end()) return known->second;
+
+  std::string key = StrCat(trial.problem, "\non ", GpuModel(), "\namong");
+  for (const Family& family : families) key += StrCat(" (", family.name, ")");
+  key += "\n";
+  const DiskCache cache = DiskCache::FromEnvironment();
+  if (const std::optional<Method> method = Rebuild(cache.Find(key).value_or(""), families)) {
+    return chosen[id] = *method;
+  }
+  const Outcome outcome = TryAll(trial, families);
+  cache.Store(key, outcome.record);
+  return chosen[id] = outcome.method;
+}
+
+}  // namespace doppio::cuda

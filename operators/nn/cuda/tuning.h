@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "doppio/operators/nn/cuda/method.h"
+
+namespace doppio::cuda {
+
+// What it takes to try methods on made-up operands.
+struct Trial {
+  std::string problem{};  // Tells it from every other.
+  DType dtype = DType::kFloat32;
+  // The elements that each operand spans; 0 if there is no such operand.
+  int64_t x = 0;
+  int64_t w = 0;
+  int64_t bias = 0;
+  int64_t residual = 0;
+  int64_t y = 0;
+  // Computes some of the outputs, the first among them.
+  std::function<void(const Operands&)> reference{};
+};
+
+// The fastest candidate on the current GPU that agrees with the reference; if none does, a method
+// whose `run` is empty. The choice is remembered in the process and in the disk cache.
+Method ChooseMethod(const Trial& trial, const Families& families);
+
+}  // namespace doppio::cuda

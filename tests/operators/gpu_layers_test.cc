@@ -1,0 +1,167 @@
+// Layers that are large enough for the GPU's libraries, held to the CPU's results. The operands are
+// small integers, so every precision and every order of summing must give the same bits.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "doppio/runtime/predictor.h"
+#include "doppio/tests/operators/operator_test.h"
+
+namespace doppio::test {
+namespace {
+
+struct Case {
+  std::string type;
+  Shape x;
+  Shape w;
+  int64_t channels;  // Of the bias; 0 for none.
+  Arguments arguments{};
+};
+
+const Case kCases[] = {
+    {"Conv", {2, 32, 19, 23}, {48, 32, 3, 3}, 48, {{"pad", 1}}},
+    {"Conv", {3, 64, 14, 14}, {128, 64, 1, 1}, 128},
+    {"Conv", {2, 3, 65, 65}, {32, 3, 7, 7}, 32, {{"pad", 3}, {"stride", 2}}},
+    {"Conv", {2, 17, 30, 30}, {19, 17, 3, 3}, 19, {{"pads", Ints{0, 1, 2, 0}}, {"stride", 2}}},
+    {"Conv", {2, 32, 20, 20}, {48, 8, 3, 3}, 48, {{"group", 4}, {"dilation", 2}}},
+    {"Conv", {4, 40, 32, 32}, {40, 1, 3, 3}, 40, {{"group", 40}, {"pad", 1}}},
+    {"Conv", {2, 24, 300}, {32, 24, 5}, 32, {{"pads", Ints{4, 0}}}},
+    {"Conv", {1, 16, 8, 9, 10}, {16, 16, 3, 3, 3}, 16, {{"pad", 1}}},
+    {"ConvTranspose", {2, 32, 14, 15}, {32, 24, 4, 4}, 24, {{"stride", 2}, {"pad", 1}}},
+    {"ConvTranspose",
+     {2, 32, 14, 15},
+     {32, 8, 3, 3},
+     16,
+     {{"stride", 2}, {"adj", 1}, {"group", 2}}},
+    {"FC", {96, 256}, {128, 256}, 128},
+    {"FC", {1, 1031}, {1027, 1031}, 1027},
+    {"BatchMatMul", {6, 64, 48}, {6, 80, 48}, 0, {{"trans_b", 1}}},
+    {"BatchMatMul", {2, 3, 65, 67}, {3, 65, 69}, 0, {{"trans_a", 1}}},
+};
+
+// Mostly zeros, so that the sums are exact in bfloat16.
+Tensor SmallIntegers(const Shape& shape, DType dtype = kFloat32) {
+  thread_local std::minstd_rand random;
+  std::vector<float> values(NumElements(shape));
+  std::ranges::generate(values, [] { return random() % 2 ? 0.0F : random() % 3 - 1.0F; });
+  return Tensor::From(shape, values).Cast(dtype);
+}
+
+NamedTensors Operands(const Case& layer, DType dtype) {
+  NamedTensors feeds = {{"x", SmallIntegers(layer.x, dtype)}, {"w", SmallIntegers(layer.w, dtype)}};
+  if (layer.channels > 0) feeds["b"] = SmallIntegers({layer.channels}, dtype);
+  return feeds;
+}
+
+Operator Applied(const Case& layer, const std::string& input, const std::string& output) {
+  Operator op = {layer.type, {input, "w"}, {output}, layer.arguments};
+  if (layer.channels > 0) op.inputs.emplace_back("b");
+  return op;
+}
+
+Net Alone(const Case& layer) {
+  return {.operators = {Applied(layer, "x", "y")}, .external_outputs = {"y"}};
+}
+
+// The second layer overwrites its residual. The last two write into the Concat.
+Net WithEpilogues(const Case& layer) {
+  Net net = {.external_outputs = {"y"}};
+  // Each has an input of its own, or the layers would be merged.
+  net.Add("Negative", {"x"}, {"x2"});
+  net.Add("Abs", {"x"}, {"x3"});
+  net.Add("Negative", {"x3"}, {"x4"});
+  for (const auto& [input, output] :
+       {std::pair{"x", "first"}, {"x3", "second"}, {"x2", "third"}, {"x4", "fourth"}}) {
+    net.operators.push_back(Applied(layer, input, output));
+  }
+  net.Add("Add", {"first", "second"}, {"sum"});
+  net.Add("Relu", {"sum"}, {"rectified"});
+  net.Add("Clip", {"third"}, {"clipped"}, {{"min", 0.0F}, {"max", 6.0F}});
+  net.Add("Relu", {"fourth"}, {"fourth"});
+  net.Add("Concat", {"clipped", "fourth"}, {"both", "sizes"});
+  net.Add("Concat", {"rectified", "rectified"}, {"twice", "sizes"});
+  net.Add("Sub", {"both", "twice"}, {"y"});
+  return net;
+}
+
+// Runs until the net is replayed as a CUDA Graph.
+Tensor Result(const Net& net, const NamedTensors& feeds, const Options& options) {
+  Workspace workspace;
+  for (const auto& [name, tensor] : feeds) workspace.Feed(name, tensor);
+  Runner runner(net, options);
+  for (int run = 0; run < (options.device == kCpu ? 1 : 3); ++run) runner.Run(workspace);
+  return workspace.Fetch("y");
+}
+
+class GpuLayersTest : public TargetTest {
+ protected:
+  static void ExpectAsOnCpu(const Net& net, const NamedTensors& feeds,
+                            Precision precision = Precision::kFp32) {
+    EXPECT_TRUE(Same(Result(net, feeds, {.device = device(), .precision = precision}),
+                     Result(net, feeds, {.device = kCpu}), {}))
+        << net.operators[0].type << " of " << feeds.at("x").spec() << " and "
+        << feeds.at("w").spec();
+  }
+};
+
+TEST_P(GpuLayersTest, EveryDType) {
+  for (const Case& layer : kCases) {
+    for (const DType dtype : kFloatTypes.members())
+      ExpectAsOnCpu(Alone(layer), Operands(layer, dtype));
+  }
+}
+
+TEST_P(GpuLayersTest, LoweredPrecisions) {
+  for (const Case& layer : kCases) {
+    for (const Precision precision : {Precision::kTf32, Precision::kFp16, Precision::kBf16}) {
+      ExpectAsOnCpu(Alone(layer), Operands(layer, kFloat32), precision);
+    }
+  }
+}
+
+TEST_P(GpuLayersTest, EpiloguesPassNanOn) {
+  for (const Case& layer : kCases) {
+    NamedTensors feeds = Operands(layer, kFloat32);
+    if (layer.x[0] > 1) feeds["x"].data<float>()[77] = NAN;  // The other images stay finite.
+    for (const Precision precision : {Precision::kFp32, Precision::kTf32}) {
+      ExpectAsOnCpu(WithEpilogues(layer), feeds, precision);
+    }
+  }
+}
+
+// tf32 would lose the last bit of each factor.
+TEST_P(GpuLayersTest, Float32IsTrueByDefault) {
+  for (const Case& layer : kCases) {
+    NamedTensors feeds = Operands(layer, kFloat32);
+    float* x = feeds["x"].data<float>();
+    std::for_each(x, x + feeds["x"].size(), [](float& value) { value *= 4097; });
+    ExpectAsOnCpu(Alone(layer), feeds);
+  }
+}
+
+TEST_P(GpuLayersTest, ThreadsShareANet) {
+  const Net net = WithEpilogues(kCases[0]);
+  const NamedTensors weights = Operands(kCases[0], kFloat32);
+  Workspace workspace;
+  for (const char* name : {"w", "b"}) workspace.Feed(name, weights.at(name));
+  const Predictor predictor(std::move(workspace), net, options());
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < 4; ++i) {
+    NamedTensors feeds = weights;
+    feeds["x"] = SmallIntegers(kCases[0].x);
+    threads.emplace_back([&, x = feeds["x"], y = Result(net, feeds, {.device = kCpu})] {
+      for (int run = 0; run < 20; ++run)
+        EXPECT_TRUE(Same(predictor.Run({{"x", x}}).at("y"), y, {}));
+    });
+  }
+}
+
+DOPPIO_TEST_ON(std::vector{Target{kCuda}}, GpuLayersTest);
+
+}  // namespace
+}  // namespace doppio::test

@@ -25,6 +25,8 @@ set(operator_files
   pointwise/convert.cc
   pointwise/logic.cc
   pointwise/math.cc
+  quantized/cpu/int8_kernels.cc
+  quantized/int8_layers.cc
   quantized/quantized.cc
   reduce/reduce.cc
   shape/arrange.cc
@@ -33,6 +35,8 @@ set(operator_files
   shape/views.cc
   triangular/triangular.cc
   vision/stylizer.cc
+  # It copies schemas from the files above.
+  quantized/int8_forms.cc
 )
 
 # The same for the CUDA module: these register kernels for the schemas above.
@@ -65,6 +69,9 @@ target_sources(doppio_objects PRIVATE
   fill/random_bits.cc
   parts.cc
   nn/window.cc
+  quantized/cpu/filter.cc
+  quantized/cpu/tiles.cc
+  quantized/cpu/windows.cc
   quantized/parameters.cc
 )
 

@@ -42,8 +42,7 @@ Tensor BorrowValues(const OpContext& op, DType dtype, const Shape& shape) {
 Expr GivenValues(const OpContext& op, DType dtype) {
   const Shape shape = FillShape(op);
   switch (op.argument("values").kind()) {
-    case ArgumentKind::kString:
-      return Constant(BorrowValues<std::string>(op, DType::kUInt8, shape));
+    case ArgumentKind::kString: return Constant(BorrowValues<std::string>(op, dtype, shape));
     case ArgumentKind::kFloats:
       Require(kFloatTypes.contains(dtype), "give the `values` of ", dtype, " as ints, not floats");
       return Constant(BorrowValues<Floats>(op, DType::kFloat32, shape).Cast(dtype));
@@ -63,14 +62,17 @@ Schema GivenFill(std::string type, DType dtype, ArgumentKind kind) {
           [dtype](const OpContext& op, const Exprs&) { return Exprs{GivenValues(op, dtype)}; });
 }
 
-Schema QuantizedFill(std::string type, DType dtype, ArgumentKind kind) {
-  return WithOutputQuantization(
-             Filler(std::move(type), StrCat("A ", dtype, " tensor of the given stored integers.")))
-      .RequiredArg("values", {kind}, kValuesDoc)
-      .Expression([dtype](const OpContext& op, const Exprs&) {
-        return Exprs{
-            WithQuantization(GivenValues(op, StorageOf(dtype)), OutputQuantization(op, dtype, {}))};
-      });
+Exprs QuantizedValues(const OpContext& op, DType dtype) {
+  const Shape shape = FillShape(op);
+  const int axis = QuantizationAxis(op, shape);
+  return {WithQuantization(GivenValues(op, StorageOf(dtype)),
+                           OutputQuantization(op, dtype, shape, axis))};
+}
+
+Schema QuantizedFill(std::string type, const std::string& dtypes, ArgumentKind kind) {
+  return WithSlicedQuantization(
+             Filler(std::move(type), "A " + dtypes + " tensor of the given stored integers."))
+      .RequiredArg("values", {kind}, kValuesDoc);
 }
 
 Exprs ByteStringFill(const OpContext& op, const Exprs&) {
@@ -108,8 +110,16 @@ DOPPIO_OPERATORS(constant_fills, registry) {
                    .RequiredArg("values", {kStrings, kString}, "One string, a byte an element.")
                    .IgnoredArgs({"dtype"})
                    .Expression(ByteStringFill));
-  registry.Add(QuantizedFill("Int8GivenTensorFill", DType::kQUInt8, kString));
-  registry.Add(QuantizedFill("Int8GivenIntTensorFill", DType::kQInt32, kInts));
+  registry.Add(QuantizedFill("Int8GivenTensorFill", "quint8 or qint8", kString)
+                   .Arg("dtype", "quint8", "Or `qint8`, for signed bytes.")
+                   .Expression([](const OpContext& op, const Exprs&) {
+                     return QuantizedValues(op,
+                                            DTypeArg(op, "dtype", {DType::kQUInt8, DType::kQInt8}));
+                   }));
+  registry.Add(QuantizedFill("Int8GivenIntTensorFill", "qint32", kInts)
+                   .Expression([](const OpContext& op, const Exprs&) {
+                     return QuantizedValues(op, DType::kQInt32);
+                   }));
 }
 
 }  // namespace doppio

@@ -10,13 +10,6 @@
 namespace doppio {
 namespace {
 
-int64_t ParseGroup(const OpContext& op, int64_t filters) {
-  const int64_t group = op.arg<int>("group");
-  Require(group > 0 && filters % group == 0, "`group` is ", group,
-          ", and must divide the filter's first dimension, ", filters);
-  return group;
-}
-
 // A GPU's tensor cores read 16 bytes of channels at a time, and a picture has fewer.
 int64_t PaddedChannels(const Composer& op, const Part& x, int64_t group) {
   const int64_t channels = x.shape().back();
@@ -43,10 +36,7 @@ Part Convolve(Composer& op) {
   const Part w = AsImages(op, op.input_part(1));
   const Window window = ParseConvWindow(op, x.shape(), w.shape());
   const int64_t channels = w.shape()[0];
-  const int64_t group = ParseGroup(op, channels);
-  Require(x.shape().back() % group == 0 && x.shape().back() / group == w.shape().back(),
-          "the input has ", x.shape().back(), " channels, but the filter takes ", w.shape().back(),
-          " in each of ", group, " group(s); check `order` and `group`");
+  const int64_t group = ParseConvGroup(op, x.shape(), w.shape());
   const Part bias = PrepareBias(op, 2, channels);
   Part y;
   if (x.spec.size() == 0 || channels == 0) {

@@ -163,4 +163,19 @@ Part FromImages(Composer& op, const Part& part) {
   return IsChannelsLast(op) ? part : ToChannelsFirst(op, part);
 }
 
+int64_t ParseGroup(const OpContext& op, int64_t filters) {
+  const int64_t group = op.arg<int>("group");
+  Require(group > 0 && filters % group == 0, "`group` is ", group,
+          ", and must divide the filter's first dimension, ", filters);
+  return group;
+}
+
+int64_t ParseConvGroup(const OpContext& op, const Shape& input, const Shape& filter) {
+  const int64_t group = ParseGroup(op, filter[0]);
+  Require(input.back() % group == 0 && input.back() / group == filter.back(), "the input has ",
+          input.back(), " channels, but the filter takes ", filter.back(), " in each of ", group,
+          " group(s); check `order` and `group`");
+  return group;
+}
+
 }  // namespace doppio

@@ -67,6 +67,10 @@ Window ParseTransposedWindow(const OpContext& op, const Shape& filter);
 // One value a dimension, from `NAMEs`, `NAME`, or `NAME_h` and `NAME_w`.
 Ints ParsePerDimension(const OpContext& op, const std::string& name, int rank, int64_t fallback);
 
+// The argument `group`, which must divide the filters; and for a convolution, fit the input too.
+int64_t ParseGroup(const OpContext& op, int64_t filters);
+int64_t ParseConvGroup(const OpContext& op, const Shape& input, const Shape& filter);
+
 // Views between the operator's `order` and [N, spatial..., C], for one to three spatial dimensions.
 Part AsImages(Composer& op, const Part& part);
 Part FromImages(Composer& op, const Part& part);

@@ -32,6 +32,17 @@ Schema WithOutputQuantization(Schema schema) {
       .Arg("Y_zero_point", 0, "The output's zero point.");
 }
 
+Schema WithSlicedQuantization(Schema schema) {
+  using enum ArgumentKind;
+  return schema.OptionalArg("Y_scale", {kFloat, kFloats}, "One scale, or one a slice; 1 if absent.")
+      .OptionalArg("Y_zero_point", {kInt, kInts}, "One zero point, or one a slice; 0 if absent.")
+      .OptionalArg("axis", {kInt}, "Each slice along it has its own scale and zero point.");
+}
+
+int QuantizationAxis(const OpContext& op, const Shape& shape) {
+  return op.has_arg("axis") ? CanonicalAxis(op.arg<int64_t>("axis"), std::ssize(shape)) : -1;
+}
+
 Quantization OutputQuantization(const OpContext& op, DType dtype, const Shape& shape, int axis) {
   const int64_t slices = axis < 0 ? 1 : shape[axis];
   TensorSpec spec = {dtype, shape, {.scales = {1}, .axis = axis}};
@@ -46,6 +57,22 @@ Quantization OutputQuantization(const OpContext& op, DType dtype, const Shape& s
   spec.quantization.zero_points.resize(slices, 0);
   spec.Validate();
   return spec.quantization;
+}
+
+Schema WithOptionalQuantization(Schema schema) {
+  return schema
+      .OptionalArg("Y_scale", {ArgumentKind::kFloat},
+                   "The output's scale. Given neither this nor `Y_zero_point`, it has those of X.")
+      .OptionalArg("Y_zero_point", {ArgumentKind::kInt}, "The output's zero point.");
+}
+
+Part Requantized(Composer& op, const Part& part) {
+  const bool is_given = op.has_arg("Y_scale") || op.has_arg("Y_zero_point");
+  const Quantization wanted =
+      is_given ? OutputQuantization(op, part.dtype(), {}) : op.input(0).quantization;
+  if (wanted == part.spec.quantization || wanted.axis >= 0) return part;
+  return op.Compute(
+      {part}, [&](const Exprs& in) { return Quantize(Dequantize(in[0]), part.dtype(), wanted); });
 }
 
 Expr QuantizeLike(const Expr& x, float real) {

@@ -14,7 +14,7 @@ Expr ToOutput(const OpContext& op, const Expr& real, DType dtype, int axis = -1)
 }
 
 Expr QuantizeByArgs(const OpContext& op, const Expr& x) {
-  const int axis = op.has_arg("axis") ? CanonicalAxis(op.arg<int64_t>("axis"), x.rank()) : -1;
+  const int axis = QuantizationAxis(op, x.shape());
   return ToOutput(op, Cast(x, DType::kFloat32), DTypeArgOr(op, DType::kQUInt8, kQuantizedTypes),
                   axis);
 }
@@ -52,16 +52,12 @@ Schema Summing(Schema schema, bool relu) {
 }  // namespace
 
 DOPPIO_OPERATORS(quantized, registry) {
-  using enum ArgumentKind;
   registry.Add(
-      Unary("Quantize", kFloatTypes,
-            "round(X * (1 / scale)) + zero point, computed in float32 with ties to even, and "
-            "clamped to the dtype. Infinities saturate, and NaN gives the zero point.",
-            QuantizeByArgs)
-          .OptionalArg("Y_scale", {kFloat, kFloats}, "One scale, or one a slice; 1 if absent.")
-          .OptionalArg("Y_zero_point", {kInt, kInts},
-                       "One zero point, or one a slice; 0 if absent.")
-          .OptionalArg("axis", {kInt}, "Each slice along it has its own scale and zero point.")
+      WithSlicedQuantization(
+          Unary("Quantize", kFloatTypes,
+                "round(X * (1 / scale)) + zero point, computed in float32 with ties to even, and "
+                "clamped to the dtype. Infinities saturate, and NaN gives the zero point.",
+                QuantizeByArgs))
           .Arg("dtype", "quint8", "`quint8`, `qint8` or `qint32`."));
   registry.Add(WithOutputQuantization(Unary(
       "Int8Quantize", kFloatTypes, "Quantize, to quint8.", [](const OpContext& op, const Expr& x) {

@@ -4,6 +4,7 @@ doppio_test(operators_test SOURCES
   fill_test.cc
   gpu_layers_test.cc
   index_test.cc
+  int8_test.cc
   layout_test.cc
   normalization_test.cc
   pointwise_test.cc

@@ -31,6 +31,7 @@ set(operator_files
   reduce/reduce.cc
   shape/arrange.cc
   shape/images.cc
+  shape/interleave.cc
   shape/reshape.cc
   shape/views.cc
   triangular/triangular.cc

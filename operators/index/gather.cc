@@ -50,17 +50,17 @@ bool GatherLanes(const GatherPlan& plan, const std::byte* data, const void* indi
   const auto* index = static_cast<const Index*>(indices);
   const auto size = hn::Set(d, static_cast<Index>(plan.size));
   const auto wrap = hn::Set(d, static_cast<Index>(plan.wrap));
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) {
+  if (count < lanes) return CopySlices<Index, sizeof(Index)>(plan, data, index, count, out);
+  for (int64_t next = 0; next < count; next += lanes) {
+    const int64_t i = std::min(next, count - lanes);  // The last vector may overlap the one before.
     const auto given = hn::LoadU(d, index + i);
     const auto source = given + hn::IfThenElseZero(hn::Lt(given, hn::Zero(d)), wrap);
-    if (!hn::AllTrue(d, hn::AndNot(hn::Lt(source, hn::Zero(d)), hn::Lt(source, size))))
-      return false;
+    const auto is_in_range = hn::AndNot(hn::Lt(source, hn::Zero(d)), hn::Lt(source, size));
+    if (!hn::AllTrue(d, is_in_range)) return false;
     hn::StoreU(hn::GatherIndex(d, reinterpret_cast<const Index*>(data), source), d,
                reinterpret_cast<Index*>(out) + i);
   }
-  return CopySlices<Index, sizeof(Index)>(plan, data, index + i, count - i,
-                                          out + i * sizeof(Index));
+  return true;
 }
 
 template <class Index>
@@ -100,9 +100,8 @@ Kernel PrepareGather(KernelSetup& setup) {
   const WorkSplit slices(setup, plan.batches * plan.count, setup.output(0).size());
   return [=](const KernelCall& call) {
     slices.Run([&](int64_t slice, int64_t end, int) {
-      while (slice < end) {
-        const int64_t batch = slice / plan.count;
-        const int64_t first = slice % plan.count;
+      int64_t first = slice % plan.count;
+      for (int64_t batch = slice / plan.count; slice < end; ++batch, first = 0) {
         const int64_t count = std::min(plan.count - first, end - slice);
         if (!gather(
                 plan, call.input<std::byte>(0) + batch * plan.size * plan.slice_bytes,

@@ -3,6 +3,7 @@
 #include "doppio/operators/index/ranking.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -22,12 +23,22 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::cpu::HWY_NAMESPACE {
 namespace {
 
+// The first place from `i` on that is above `bar`, or NaN, or past the last whole vector.
+template <class T>
+HWY_INLINE int64_t NextCandidate(const T* x, int64_t i, int64_t columns, T bar) {
+  const hn::ScalableTag<T> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  for (; i + lanes <= columns; i += lanes) {
+    const auto loses = Compare<Primitive::kLe>(hn::LoadU(d, x + i), hn::Set(d, bar));
+    if (!hn::AllTrue(d, loses)) return i + hn::FindFirstTrue(d, hn::Not(loses));
+  }
+  return i;
+}
+
 // Collects the elements that beat the k-th best so far, and thins them to k whenever `capacity` is
 // reached. Soon, one comparison passes over most vectors.
 template <class T>
 void TopOfRow(const void* row, int64_t columns, int64_t k, Ranked* best, int64_t capacity) {
-  const hn::ScalableTag<T> d;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const auto is_above = [](const Ranked& a, const Ranked& b) { return a.IsAbove(b); };
   const T* x = static_cast<const T*>(row);
   int64_t count = 0;
@@ -35,16 +46,11 @@ void TopOfRow(const void* row, int64_t columns, int64_t k, Ranked* best, int64_t
   for (int64_t i = count; i < columns;) {
     std::nth_element(best, best + k - 1, best + count, is_above);
     const Ranked last = best[k - 1];
-    const auto bar = hn::Set(d, x[last.index]);
-    for (count = k; count < capacity && i < columns;) {
-      while (i + lanes <= columns &&
-             hn::AllTrue(d, Compare<Primitive::kLe>(hn::LoadU(d, x + i), bar))) {
-        i += lanes;
-      }
-      for (const int64_t stop = std::min(i + lanes, columns); i < stop && count < capacity; ++i) {
-        best[count] = {RankKey(x[i]), i};
-        count += best[count].key > last.key ? 1 : 0;
-      }
+    for (count = k; count < capacity; ++i) {
+      i = NextCandidate(x, i, columns, x[last.index]);
+      if (i >= columns) break;
+      best[count] = {RankKey(x[i]), i};
+      count += best[count].key > last.key ? 1 : 0;
     }
   }
   std::nth_element(best, best + k - 1, best + count, is_above);
@@ -92,6 +98,8 @@ namespace {
 
 constexpr DTypeSet kRankedTypes = {DType::kInt64, DType::kFloat32, DType::kFloat64};
 
+Expr IsNaN(const Expr& x) { return !(x <= std::numeric_limits<double>::infinity()); }
+
 // Each element's place along an axis, lined up with a tensor of this shape.
 Expr PlaceAlong(const Shape& shape, int axis) {
   Shape line(shape.size(), 1);
@@ -113,7 +121,7 @@ Schema ArgExtreme(std::string type, const std::string& what,
         const int axis = CanonicalAxis(op.arg<int64_t>("axis"), x.rank());
         const int64_t size = x.shape()[axis];
         Expr found = x == reduce(x, {axis});
-        if (kFloatTypes.contains(x.dtype())) found = found | (x != x);
+        if (kFloatTypes.contains(x.dtype())) found = found | IsNaN(x);
         const Expr place = Cast(PlaceAlong(x.shape(), axis),
                                 std::in_range<int32_t>(size) ? DType::kInt32 : DType::kInt64);
         const Expr first = Cast(ReduceMin(Where(found, place, size), {axis}), DType::kInt64);

@@ -16,7 +16,9 @@ constexpr int64_t RankKey(T value) {
     using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
     constexpr Bits kHighest = std::numeric_limits<Bits>::max();
     const auto bits = std::bit_cast<Bits>(value);
-    return value != value ? kHighest : bits < 0 ? -(bits & kHighest) : bits;
+    const Bits magnitude = bits & kHighest;
+    if (magnitude > std::bit_cast<Bits>(std::numeric_limits<T>::infinity())) return kHighest;
+    return bits < 0 ? -magnitude : magnitude;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -12,11 +13,40 @@
 namespace doppio {
 namespace {
 
+// Whether to rearrange along this axis with Gather. The CPU's engine is slow at interleaving single
+// elements, and a vector gather is not.
+bool PrefersGather(const Composer& op, const Part& x, int axis) {
+  return op.device().is_cpu() && axis == x.rank() - 1 && std::in_range<int32_t>(x.shape()[axis]);
+}
+
+// Place i of the result, of `size`, comes from place `source(i)`.
+Part Pick(Composer& op, const Part& x, int axis, int64_t size,
+          const std::function<int64_t(int64_t)>& source) {
+  Ints sources(size);
+  for (int64_t i = 0; i < size; ++i) sources[i] = source(i);
+  const DType dtype = std::in_range<int32_t>(x.shape()[axis]) ? DType::kInt32 : DType::kInt64;
+  return op.Add("Gather", {x, ConstantPart(op, Tensor::From({size}, sources).Cast(dtype))},
+                {{"axis", axis}});
+}
+
+bool CanInterleave(const Part& x, int64_t groups) {
+  const size_t width = SizeOf(x.dtype());
+  return (width == 1 || width == 4) && 2 <= groups && groups <= 4 &&
+         x.shape().back() >= 16 * groups;
+}
+
 Part ShuffleChannels(Composer& op, const Part& x, int axis) {
   const int64_t groups = op.arg<int64_t>("group");
   const int64_t channels = x.shape()[axis];
   Require(groups > 0 && channels % groups == 0, "`group` is ", groups, ", and must divide the ",
           channels, " channels");
+  Require(x.spec.quantization.axis != axis,
+          "the channels have scales of their own; Dequantize first");
+  if (PrefersGather(op, x, axis)) {
+    if (CanInterleave(x, groups)) return op.Add("_Interleave", {x}, {{"group", groups}});
+    return Pick(op, x, axis, channels,
+                [&](int64_t i) { return i % groups * (channels / groups) + i / groups; });
+  }
   const Part grouped = op.Reshape(
       x, {SizeBefore(x.shape(), axis), groups, channels / groups, SizeFrom(x.shape(), axis + 1)});
   return op.Reshape(op.Transpose(grouped, {0, 2, 1, 3}), x.shape());
@@ -95,10 +125,9 @@ Part Pad(Composer& op, const Part& x, int channel_axis) {
 Part PickNearest(Composer& op, const Part& x, int axis, float scale) {
   const int64_t extent = x.shape()[axis];
   const auto size = static_cast<int64_t>(static_cast<float>(extent) * scale);
-  const Part sources = op.Compute({}, [&](const Exprs&) {
-    return Min(Cast(Cast(Position({size}), DType::kFloat32) / scale, DType::kInt64), extent - 1);
+  return Pick(op, x, axis, size, [&](int64_t i) {
+    return std::min(static_cast<int64_t>(static_cast<float>(i) / scale), extent - 1);
   });
-  return op.Add("Gather", {x, sources}, {{"axis", axis}});
 }
 
 Part RepeatPixels(Composer& op, const Part& x, int height, int64_t down, int64_t across) {
@@ -119,10 +148,11 @@ Parts Resize(Composer& op, float down, float across) {
     const int height = HeightAxis(op, channel_axis);
     for (const auto& [axis, scale] : {std::pair{height, down}, std::pair{height + 1, across}}) {
       const auto extent = static_cast<float>(std::max<int64_t>(x.shape()[axis], 1));
-      Require(scale > 0 && extent * scale < 0x1p31F, "a scale is ", scale,
-              ", and must be positive and give a side below 2^31");
+      Require(scale > 0 && extent * scale <= 0x1p24F, "a scale is ", scale,
+              ", and must be positive and give a side of at most 2^24");
     }
-    if (down == std::floor(down) && across == std::floor(across)) {
+    if (down == std::floor(down) && across == std::floor(across) &&
+        (across == 1 || !PrefersGather(op, x, height + 1))) {
       return Parts{RepeatPixels(op, x, height, std::llround(down), std::llround(across))};
     }
     return Parts{PickNearest(op, PickNearest(op, x, height + 1, across), height, down)};

@@ -57,6 +57,20 @@ TEST_P(Index, GatherKeepsScalesAndTakesAnyShapeOfIndices) {
   EXPECT_EQ(Apply("Gather", {matrix, Make({kInt64, {0}}, {})}).shape(), (Shape{0, 2}));
 }
 
+TEST_P(Index, InterleavesChannels) {
+  for (const DType dtype : {kUInt8, kInt32}) {
+    for (const int64_t groups : {2, 3, 4, 5}) {
+      const Tensor x = Sample({dtype, {3, groups * 21}});
+      const Reals values = Values(x);
+      const Tensor expected = Generate(x.spec(), [&](int64_t i) {
+        const int64_t channel = i % (groups * 21);
+        return values[i - channel + channel % groups * 21 + channel / groups];
+      });
+      EXPECT_TRUE(Same(Apply("ChannelShuffle", {x}, {{"group", groups}}), expected)) << x.spec();
+    }
+  }
+}
+
 TEST_P(Index, AnIndexOutOfRangeIsAnError) {
   const Tensor data = Numbers({kFloat32, {5}}, 0, 9);
   const Tensor lengths = Make({kInt32, {1}}, {37});

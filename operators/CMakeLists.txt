@@ -17,6 +17,7 @@ set(operator_files
   nn/rows.cc
   nn/batch_norm.cc
   nn/conv.cc
+  nn/cpu/layer_kernels.cc
   nn/layers.cc
   nn/matmul.cc
   nn/pool.cc
@@ -69,6 +70,13 @@ target_sources(doppio_objects PRIVATE
   fill/filler.cc
   fill/random_bits.cc
   parts.cc
+  nn/cpu/direct.cc
+  nn/cpu/product.cc
+  nn/cpu/strips.cc
+  nn/cpu/windows.cc
+  nn/cpu/winograd.cc
+  nn/cpu/winograd_transforms.cc
+  nn/cpu/work.cc
   nn/window.cc
   quantized/cpu/filter.cc
   quantized/cpu/tiles.cc

@@ -45,8 +45,10 @@ Part Convolve(Composer& op) {
     Arguments arguments = window.ToArguments();
     arguments["group"] = group;
     const int64_t padded = PaddedChannels(op, x, group);
-    const Part filter =
-        op.Derive([&] { return PrepareFilter(op, PadChannels(op, w, padded / group), group); });
+    const Part filter = op.Derive([&] {
+      return PrepareFilter(op, PadChannels(op, w, padded / group), group,
+                           IsDepthwise(padded, channels, group));
+    });
     y = op.Add("_Conv", {CastPart(op, PadChannels(op, x, padded), bias.dtype()), filter, bias},
                std::move(arguments));
   }

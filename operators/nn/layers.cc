@@ -89,10 +89,10 @@ void RequireOneInputDType(const OpContext& op) {
   }
 }
 
-Part PrepareFilter(Composer& op, const Part& filter, int64_t group) {
+Part PrepareFilter(Composer& op, const Part& filter, int64_t group, bool depthwise) {
   Part dense = op.Contiguous(CastPart(op, filter, KernelDType(op, filter.dtype())));
   if (!op.device().is_cpu()) return dense;
-  return op.Add("_PackFilter", {dense}, {{"group", group}});
+  return op.Add("_PackFilter", {dense}, {{"group", group}, {"depthwise", depthwise}});
 }
 
 Part PrepareBias(Composer& op, int index, int64_t channels) {

@@ -25,7 +25,8 @@
 //
 // On the CPU each W is instead the result of
 // _PackFilter(W [O, ..., C / group]) -> an opaque vector
-//     `group`. The result depends on nothing else, so it serves every shape and instruction set.
+//     `group` and `depthwise`. The result depends on nothing else, so it serves every shape and
+//     instruction set.
 
 #include <cstdint>
 #include <optional>
@@ -49,6 +50,11 @@ inline std::optional<int64_t> RowPitch(const Shape& shape, const Strides& stride
   return pitch;
 }
 
+// Whether each output channel reads one input channel, its own.
+inline bool IsDepthwise(int64_t channels, int64_t output_channels, int64_t group) {
+  return group == channels && group == output_channels;
+}
+
 // The rest is for front ends.
 
 // The dtype in which the device's kernels work on operands of this one.
@@ -56,7 +62,7 @@ DType KernelDType(const Composer& op, DType dtype);
 // Fails unless the operator's inputs have one dtype.
 void RequireOneInputDType(const OpContext& op);
 // W for _Conv or _FC, from [O, ..., C / group] with any strides. Call it inside Composer::Derive.
-Part PrepareFilter(Composer& op, const Part& filter, int64_t group);
+Part PrepareFilter(Composer& op, const Part& filter, int64_t group, bool depthwise = false);
 // B for a layer: the operator's input `index` if it has one, else zeros.
 Part PrepareBias(Composer& op, int index, int64_t channels);
 // The result of a layer that sums no products.

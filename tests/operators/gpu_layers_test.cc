@@ -102,8 +102,11 @@ class GpuLayersTest : public TargetTest {
  protected:
   static void ExpectAsOnCpu(const Net& net, const NamedTensors& feeds,
                             Precision precision = Precision::kFp32) {
+    // In float64 the CPU sums directly, and so exactly.
+    NamedTensors wide;
+    for (const auto& [name, tensor] : feeds) wide[name] = tensor.Cast(kFloat64);
     EXPECT_TRUE(Same(Result(net, feeds, {.device = device(), .precision = precision}),
-                     Result(net, feeds, {.device = kCpu}), {}))
+                     Result(net, wide, {.device = kCpu}).Cast(feeds.at("x").dtype()), {}))
         << net.operators[0].type << " of " << feeds.at("x").spec() << " and "
         << feeds.at("w").spec();
   }

@@ -1,0 +1,169 @@
+#include "doppio/operators/nn/cpu/product.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace doppio::cpu {
+namespace {
+
+// A strip this deep stays in the second-level cache, beside a block of rows and the next strip.
+constexpr int64_t kChunkDepth = 512;
+constexpr int64_t kBlockRows = 240;
+// Each block reads all the weights again, which takes as long as this many more rows would.
+constexpr int64_t kBlockOverhead = 12;
+
+template <class T>
+void PackPanel(const std::byte* from, MatrixSteps steps, int64_t depth, int64_t columns,
+               std::byte* to) {
+  constexpr int64_t kWidth = kLineBytes / sizeof(T);
+  if (columns < kWidth) std::memset(to, 0, depth * kLineBytes);
+  for (int64_t k = 0; k < depth; ++k, from += steps.row, to += kLineBytes) {
+    if (columns >= kWidth && steps.column == sizeof(T)) {
+      std::memcpy(to, from, kLineBytes);
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int64_t c = 0, count = std::min(columns, kWidth); c < count; ++c)
+      std::memcpy(to + c * sizeof(T), from + c * steps.column, sizeof(T));
+  }
+}
+
+// The number of blocks of rows with which the busiest thread has the least to do.
+int64_t ChooseBlocks(int64_t rows, int64_t strips, int threads) {
+  const auto cost = [&](int64_t blocks) {
+    return DivideUp(blocks * strips, threads) * (DivideUp(rows, blocks) + kBlockOverhead);
+  };
+  const int64_t fewest = DivideUp(rows, kBlockRows);
+  int64_t best = fewest;
+  for (int64_t blocks = fewest + 1; blocks < std::min(fewest + threads, rows + 1); ++blocks) {
+    if (cost(blocks) < cost(best)) best = blocks;
+  }
+  return best;
+}
+
+}  // namespace
+
+void PackPanels(const std::byte* from, MatrixSteps steps, int64_t depth, int64_t columns,
+                int64_t element, std::byte* to, int64_t panel_bytes) {
+  const auto pack = element == sizeof(float) ? PackPanel<float> : PackPanel<double>;
+  for (int64_t c = 0; c < columns; c += kLineBytes / element, to += panel_bytes)
+    pack(from + c * steps.column, steps, depth, columns - c, to);
+}
+
+Product::Product(ProductShape shape, int threads)
+    : shape_(std::move(shape)),
+      kernel_(FindStripKernel(shape_.dtype)),
+      element_(static_cast<int64_t>(SizeOf(shape_.dtype))),
+      strips_(DivideUp(shape_.columns, kernel_.columns)) {
+  for (const ProductShape::Dimension& dimension : shape_.rows) rows_ *= dimension.size;
+  blocks_ = ChooseBlocks(rows_, shape_.groups * strips_, threads);
+  CutDepth();
+}
+
+// Joins the spans that touch, and deals them into chunks of about equal depth.
+void Product::CutDepth() {
+  int64_t total = 0;
+  for (const Span& span : shape_.spans) total += span.depth;
+  const int64_t limit = DivideUp(total, std::max<int64_t>(DivideUp(total, kChunkDepth), 1));
+  const auto advanced = [&](const Span& span, int64_t terms) {
+    return Span{span.a + terms * shape_.a_step, span.b + terms * kLineBytes, span.depth - terms};
+  };
+  chunks_.emplace_back();
+  int64_t filled = 0;
+  for (Span span : std::exchange(shape_.spans, {})) {
+    while (span.depth > 0) {
+      if (filled == limit) {
+        chunks_.emplace_back();
+        filled = 0;
+      }
+      std::vector<Span>& chunk = chunks_.back();
+      const Span end = chunk.empty() ? span : advanced(chunk.back(), chunk.back().depth);
+      if (chunk.empty() || end.a != span.a || end.b != span.b) chunk.push_back({span.a, span.b, 0});
+      const int64_t terms = std::min(span.depth, limit - filled);
+      chunk.back().depth += terms;
+      filled += terms;
+      span = advanced(span, terms);
+    }
+  }
+}
+
+int64_t Product::scratch_bytes() const {
+  return RoundUp(kernel_.columns * element_, kLineBytes) * std::min(shape_.depth, kChunkDepth);
+}
+
+void Product::ListRows(int64_t first, std::span<Row> rows) const {
+  const auto advance = [](Row& row, const Row& step, int64_t times) {
+    row = {row.a + times * step.a, row.y + times * step.y, row.residual + times * step.residual};
+  };
+  const ProductShape::Dimension& inner = shape_.rows.back();
+  for (auto next = rows.begin(); next != rows.end();) {
+    int64_t index = first + (next - rows.begin());
+    const int64_t run = std::min(inner.size - index % inner.size, rows.end() - next);
+    Row row;
+    for (size_t d = shape_.rows.size(); d-- > 0; index /= shape_.rows[d].size)
+      advance(row, shape_.rows[d].step, index % shape_.rows[d].size);
+    for (int64_t i = 0; i < run; ++i, advance(row, inner.step, 1)) *next++ = row;
+  }
+}
+
+int64_t Product::FilterOffset(int64_t index) const {
+  const int64_t group_bytes = RoundUp(shape_.columns * element_, kLineBytes);
+  return PanelOffset(index / strips_ * group_bytes + index % strips_ * kernel_.columns * element_,
+                     shape_.depth * kLineBytes);
+}
+
+void Product::RunStrip(const Operands& operands, std::span<const Row> rows, int64_t index) const {
+  const int64_t group = index / strips_;
+  const int64_t column = index % strips_ * kernel_.columns;
+  const int64_t offset = (group * shape_.columns + column) * element_;
+  Strip strip = {.rows = rows,
+                 .columns = std::min(kernel_.columns, shape_.columns - column),
+                 .a = operands.x + group * shape_.group_step,
+                 .a_step = shape_.a_step,
+                 .panel_bytes = shape_.depth * kLineBytes,
+                 .bias = operands.bias != nullptr ? operands.bias + offset : nullptr,
+                 .residual = operands.residual != nullptr ? operands.residual + offset : nullptr,
+                 .y = operands.y + offset};
+  for (size_t c = 0; c < chunks_.size(); ++c) {
+    const bool is_last = c + 1 == chunks_.size();
+    Span packed;
+    strip.spans = chunks_[c];
+    if (const std::optional<MatrixSteps>& steps = shape_.b_steps) {
+      const Span& span = chunks_[c][0];
+      packed = {span.a, 0, span.depth};
+      strip.spans = {&packed, 1};
+      strip.b = operands.scratch;
+      strip.panel_bytes = span.depth * kLineBytes;
+      PackPanels(operands.filter + span.b / kLineBytes * steps->row + column * steps->column,
+                 *steps, span.depth, strip.columns, element_, operands.scratch, strip.panel_bytes);
+    } else if (!strip.spans.empty()) {
+      const int64_t next = is_last ? (index + 1) % (shape_.groups * strips_) : index;
+      strip.b = operands.filter + FilterOffset(index);
+      strip.ahead = operands.filter + FilterOffset(next) +
+                    (chunks_[is_last ? 0 : c + 1][0].b - strip.spans[0].b);
+      strip.ahead_step = strip.panel_bytes;
+      strip.ahead_count = DivideUp(strip.columns * element_, kLineBytes);
+    }
+    if (is_last) strip.clamp = shape_.clamp;
+    kernel_.multiply(strip);
+    strip.bias = strip.residual = nullptr;
+    strip.continues = true;
+  }
+}
+
+void Product::Run(const Operands& operands, int64_t begin, int64_t end) const {
+  const int64_t strips = shape_.groups * strips_;
+  std::array<Row, kBlockRows> buffer;
+  std::span<Row> rows;
+  for (int64_t item = begin; item < end; ++item) {
+    if (item == begin || item % strips == 0) {
+      const int64_t first = rows_ * (item / strips) / blocks_;
+      rows = std::span(buffer).first(rows_ * (item / strips + 1) / blocks_ - first);
+      ListRows(first, rows);
+    }
+    RunStrip(operands, rows, item % strips);
+  }
+}
+
+}  // namespace doppio::cpu

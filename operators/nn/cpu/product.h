@@ -1,0 +1,75 @@
+#pragma once
+
+// A matrix product, cut into pieces that fit the caches and that threads can share. The rows of A
+// may overlap and have gaps, so a convolution is one such product on its padded input.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "doppio/operators/nn/cpu/strips.h"
+
+namespace doppio::cpu {
+
+struct MatrixSteps {
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
+// Writes a matrix of `depth` rows as panels, `panel_bytes` apart. The last is filled with zeros.
+void PackPanels(const std::byte* from, MatrixSteps steps, int64_t depth, int64_t columns,
+                int64_t element, std::byte* to, int64_t panel_bytes);
+
+// Where a column starts in packed panels.
+inline int64_t PanelOffset(int64_t column_bytes, int64_t panel_bytes) {
+  return column_bytes / kLineBytes * panel_bytes + column_bytes % kLineBytes;
+}
+
+struct ProductShape {
+  struct Dimension {
+    int64_t size = 1;
+    Row step{};
+  };
+
+  DType dtype = DType::kFloat32;
+  std::array<Dimension, 4> rows{};  // A nest, outermost first.
+  std::vector<Span> spans{};
+  int64_t a_step = 0;
+  int64_t depth = 0;    // Of a panel.
+  int64_t columns = 0;  // Of a group.
+  // Each group has its own panels and columns of Y, and starts `group_step` further along A's row.
+  int64_t groups = 1;
+  int64_t group_step = 0;
+  Clamp clamp{};
+  // Set if B is not packed. Each piece of it is then packed into Operands::scratch.
+  std::optional<MatrixSteps> b_steps{};
+};
+
+class Product {
+ public:
+  Product(ProductShape shape, int threads);
+
+  int64_t items() const { return blocks_ * shape_.groups * strips_; }
+  // For each thread, if B is not packed.
+  int64_t scratch_bytes() const;
+  void Run(const Operands& operands, int64_t begin, int64_t end) const;
+
+ private:
+  void CutDepth();
+  void ListRows(int64_t first, std::span<Row> rows) const;
+  void RunStrip(const Operands& operands, std::span<const Row> rows, int64_t index) const;
+  // Of a strip, counted through all the groups.
+  int64_t FilterOffset(int64_t index) const;
+
+  ProductShape shape_;
+  StripKernel kernel_;
+  int64_t element_;
+  int64_t strips_;  // Of a group.
+  int64_t rows_ = 1;
+  int64_t blocks_ = 1;
+  std::vector<std::vector<Span>> chunks_;
+};
+
+}  // namespace doppio::cpu

@@ -1,0 +1,159 @@
+#include "doppio/operators/nn/cpu/windows.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "doppio/core/cpu/instruction_sets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/windows.cc"
+#include <hwy/foreach_target.h>
+
+#include "doppio/core/cpu/vectors-inl.h"
+#include "doppio/operators/nn/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::cpu::HWY_NAMESPACE {
+namespace {
+
+// The taps of one window, along one axis, that fall inside the image.
+struct Taps {
+  int64_t first;
+  int64_t count;
+  int64_t position;  // Of the first, in the image.
+};
+
+HWY_INLINE Taps TapsAt(const Axis& axis, int64_t output) {
+  const int64_t start = output * axis.stride - axis.pad;
+  if (start >= 0 && start + (axis.kernel - 1) * axis.dilation < axis.input)
+    return {0, axis.kernel, start};
+  const int64_t first = start < 0 ? DivideUp(-start, axis.dilation) : 0;
+  const int64_t end = std::min(axis.kernel, DivideUp(axis.input - start, axis.dilation));
+  return {first, std::max<int64_t>(end - first, 0), start + first * axis.dilation};
+}
+
+// Computes the output a line at a time, with several vectors of channels side by side.
+template <class T, WindowFold kFold>
+class Slider {
+  using C = Channels<T>;
+  using Vector = typename C::Vector;
+  static constexpr int kSideBySide = 4;
+
+ public:
+  static void Run(const Geometry& g, Clamp clamp, const Operands& operands, int64_t begin,
+                  int64_t end) {
+    Slider slider(g, clamp, operands);
+    for (int64_t line = begin; line < end; ++line) slider.RunLine(line);
+  }
+
+ private:
+  HWY_INLINE Slider(const Geometry& g, Clamp clamp, const Operands& operands)
+      : g_(g), clamp_(clamp), operands_(operands) {}
+
+  HWY_INLINE void RunLine(int64_t line) {
+    const auto& [depth, height, width] = g_.axes;
+    const int64_t plane = line / height.output;
+    taps_[0] = TapsAt(depth, plane % depth.output);
+    taps_[1] = TapsAt(height, line % height.output);
+    first_plane_ = plane / depth.output * depth.input + taps_[0].position;
+    for (int64_t w = 0; w < width.output; ++w) {
+      taps_[2] = TapsAt(width, w);
+      const int64_t pixel = line * width.output + w;
+      int64_t c = 0;
+      for (; c + kSideBySide * C::kLanes <= g_.channels; c += kSideBySide * C::kLanes)
+        Fold<kSideBySide>(pixel, c * sizeof(T), C::kLanes);
+      for (; c < g_.channels; c += C::kLanes) Fold<1>(pixel, c * sizeof(T), g_.channels - c);
+    }
+  }
+
+  template <int kVectors>
+  HWY_INLINE void Fold(int64_t pixel, int64_t offset, int64_t count) const {
+    const auto& [depth, height, width] = g_.axes;
+    const int64_t tap_bytes = g_.channels * sizeof(T);
+    std::array<Vector, kVectors> folded;
+    folded.fill(C::Splat(kFold == WindowFold::kMaximum ? -std::numeric_limits<T>::infinity() : 0));
+    for (int64_t d = 0; d < taps_[0].count; ++d) {
+      for (int64_t h = 0; h < taps_[1].count; ++h) {
+        const int64_t line = (first_plane_ + d * depth.dilation) * height.input +
+                             taps_[1].position + h * height.dilation;
+        const int64_t tap_line = (taps_[0].first + d) * height.kernel + taps_[1].first + h;
+        int64_t x = (line * width.input + taps_[2].position) * g_.x_pitch + offset;
+        int64_t weight = (tap_line * width.kernel + taps_[2].first) * tap_bytes + offset;
+        for (int64_t w = 0; w < taps_[2].count; ++w) {
+#pragma GCC unroll 4
+          for (int v = 0; v < kVectors; ++v)
+            folded[v] = Take(folded[v], x + v * C::kBytes, weight + v * C::kBytes, count);
+          x += width.dilation * g_.x_pitch;
+          weight += tap_bytes;
+        }
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      const int64_t at = offset + v * C::kBytes;
+      C::Store(Finish(folded[v], pixel, at, count), operands_.y + pixel * g_.y_pitch + at, count);
+    }
+  }
+
+  HWY_INLINE Vector Take(Vector folded, int64_t x, int64_t weight, int64_t count) const {
+    const Vector value = C::Load(operands_.x + x, count);
+    if constexpr (kFold == WindowFold::kMaximum) return Binary<Primitive::kMax>(folded, value);
+    if constexpr (kFold == WindowFold::kFilter)
+      return hn::MulAdd(value, C::Load(operands_.filter + weight, count), folded);
+    return folded + value;
+  }
+
+  HWY_INLINE Vector Finish(Vector folded, int64_t pixel, int64_t at, int64_t count) const {
+    if constexpr (kFold == WindowFold::kMean) {
+      const int64_t inside = taps_[0].count * taps_[1].count * taps_[2].count;
+      folded /= C::Splat(static_cast<T>(std::max<int64_t>(inside, 1)));
+    } else if constexpr (kFold == WindowFold::kMeanWithPadding) {
+      folded /= C::Splat(static_cast<T>(g_.taps()));
+    } else if constexpr (kFold == WindowFold::kFilter) {
+      folded += C::Load(operands_.bias + at, count);
+      if (operands_.residual != nullptr)
+        folded += C::Load(operands_.residual + pixel * g_.residual_pitch + at, count);
+      if (clamp_.is_on) folded = C::Clamped(folded, C::Splat(clamp_.ceiling));
+    }
+    return folded;
+  }
+
+  // Copies, which the stores cannot alias.
+  const Geometry g_;
+  const Clamp clamp_;
+  const Operands operands_;
+  std::array<Taps, 3> taps_{};
+  int64_t first_plane_ = 0;
+};
+
+template <class T>
+constexpr std::array kSliders = {
+    &Slider<T, WindowFold::kMaximum>::Run, &Slider<T, WindowFold::kMean>::Run,
+    &Slider<T, WindowFold::kMeanWithPadding>::Run, &Slider<T, WindowFold::kFilter>::Run};
+
+}  // namespace
+
+auto* TargetSlider(DType dtype, WindowFold fold) {
+  return (dtype == DType::kFloat32 ? kSliders<float> : kSliders<double>)[static_cast<int>(fold)];
+}
+
+}  // namespace doppio::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::cpu {
+
+Kernel PrepareWindows(KernelSetup& setup, const Geometry& geometry, WindowFold fold, Clamp clamp) {
+  const auto slide = DOPPIO_DISPATCH(TargetSlider)(geometry.dtype, fold);
+  const int threads = ThreadsFor(
+      static_cast<double>(setup.output(0).size()) * static_cast<double>(geometry.taps()), setup);
+  return [=, inputs = setup.num_inputs()](const KernelCall& call) {
+    const Operands operands = Operands::Of(call, inputs);
+    Share(threads, geometry.output_pixels() / geometry.axes[2].output,
+          [&](int, int64_t begin, int64_t end) { slide(geometry, clamp, operands, begin, end); });
+  };
+}
+
+}  // namespace doppio::cpu
+#endif

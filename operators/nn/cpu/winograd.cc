@@ -1,0 +1,220 @@
+#include "doppio/operators/nn/cpu/winograd.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "doppio/operators/nn/cpu/strips.h"
+#include "doppio/operators/nn/cpu/winograd_transforms.h"
+
+namespace doppio::cpu {
+namespace {
+
+constexpr int64_t kTaps = 9;
+constexpr int64_t kPanelColumns = kLineBytes / sizeof(float);
+// The channels of the filter that are transformed at once, and the most tiles that share them.
+constexpr int64_t kChunkDepth = 32;
+constexpr int64_t kBlockTiles = 54;
+
+// The work is cut into blocks of tiles, and each block into parts of the output channels.
+struct Cut {
+  int64_t m = 0;
+  int64_t blocks = 1;
+  int64_t parts = 1;
+  int64_t part_columns = 0;
+
+  int64_t points() const { return (m + 2) * (m + 2); }
+};
+
+int64_t CountTiles(const Geometry& g, int64_t m) {
+  return g.images * DivideUp(g.axes[1].output, m) * DivideUp(g.axes[2].output, m);
+}
+
+// The time of the busiest thread, counted in multiply-adds of the direct method. Blocks each
+// transform the filter, and parts each transform the input.
+double Cost(const Geometry& g, const Cut& cut, int threads) {
+  constexpr double kProduct = 1.1;
+  constexpr double kFilter = 4.5;
+  constexpr double kInput = 6;
+  constexpr double kOutput = 5;
+  const auto tiles = static_cast<double>(DivideUp(CountTiles(g, cut.m), cut.blocks));
+  const auto depth = static_cast<double>(g.channels);
+  const auto columns = static_cast<double>(cut.part_columns);
+  const double point =
+      (tiles * kProduct + kFilter) * depth * columns +
+      tiles * (kInput * std::max<double>(depth, kPanelColumns) + kOutput * columns);
+  return point * static_cast<double>(cut.points() * DivideUp(cut.blocks * cut.parts, threads));
+}
+
+// Its `m` is 0 if the direct method is best.
+Cut Choose(const Geometry& g, int64_t strip_columns, int threads) {
+  const int64_t columns = RoundUp(g.output_channels, kPanelColumns);
+  const int64_t strips = DivideUp(columns, strip_columns);
+  Cut best;
+  double least = static_cast<double>(g.output_pixels()) *
+                 static_cast<double>(kTaps * g.channels * columns) / threads;
+  for (const int64_t m : {2, 4}) {
+    const int64_t tiles = CountTiles(g, m);
+    const int64_t fewest = DivideUp(tiles, kBlockTiles);
+    for (int64_t blocks = fewest; blocks < std::min(fewest + threads, tiles + 1); ++blocks) {
+      for (int64_t parts = 1; parts <= std::min<int64_t>(strips, threads); ++parts) {
+        const int64_t width = std::min(DivideUp(strips, parts) * strip_columns, columns);
+        const Cut cut = {m, blocks, DivideUp(columns, width), width};
+        if (const double cost = Cost(g, cut, threads); cost < least) {
+          least = cost;
+          best = cut;
+        }
+      }
+    }
+  }
+  return best;
+}
+
+// An odd number of cache lines, so that the points of a tile fall in different sets of the cache.
+int64_t Staggered(int64_t bytes) { return (DivideUp(bytes, kLineBytes) | 1) * kLineBytes; }
+
+class Winograd {
+ public:
+  Winograd(const Geometry& g, Clamp clamp, const Cut& cut, StripKernel kernel)
+      : g_(g),
+        clamp_(clamp),
+        cut_(cut),
+        kernel_(kernel),
+        transforms_(FindWinogradTransforms(cut.m)),
+        tiles_(CountTiles(g, cut.m)),
+        strip_columns_(std::min(RoundUp(kernel.columns, kPanelColumns), cut.part_columns)),
+        chunk_depth_(DivideUp(g.channels, std::max<int64_t>(g.channels / kChunkDepth, 1))) {
+    const int64_t input_pitch = Staggered(g.channels * g.element);
+    const int64_t sum_pitch = strip_columns_ * g.element;
+    for (int64_t t = 0; t < DivideUp(tiles_, cut.blocks); ++t)
+      rows_.push_back({t * input_pitch, t * sum_pitch});
+    input_step_ = Staggered(std::ssize(rows_) * input_pitch);
+    sum_step_ = Staggered(std::ssize(rows_) * sum_pitch);
+    filter_step_ = Staggered(chunk_depth_ * sum_pitch);
+  }
+
+  int64_t items() const { return cut_.blocks * cut_.parts; }
+  // For each thread.
+  int64_t scratch_bytes() const { return cut_.points() * (input_step_ + sum_step_ + filter_step_); }
+
+  void Run(const Operands& operands, int64_t item) const {
+    const int64_t block = item / cut_.parts;
+    const int64_t first = tiles_ * block / cut_.blocks;
+    const std::span rows = std::span(rows_).first(tiles_ * (block + 1) / cut_.blocks - first);
+    for (int64_t t = 0; t < std::ssize(rows); ++t)
+      transforms_.input(g_, operands.x, Corner(first + t),
+                        {inputs(operands) + rows[t].a, input_step_});
+
+    const int64_t begin = item % cut_.parts * cut_.part_columns;
+    const int64_t end = std::min(begin + cut_.part_columns, g_.output_channels);
+    for (int64_t column = begin; column < end; column += strip_columns_) {
+      const int64_t columns = std::min(strip_columns_, end - column);
+      for (int64_t channel = 0; channel < g_.channels; channel += chunk_depth_)
+        MultiplyChunk(operands, rows, column, DivideUp(columns, kPanelColumns), channel);
+      for (int64_t t = 0; t < std::ssize(rows); ++t) {
+        transforms_.output(g_, clamp_, operands, Corner(first + t), column, columns,
+                           {sums(operands) + rows[t].y, sum_step_});
+      }
+    }
+  }
+
+ private:
+  static std::byte* inputs(const Operands& operands) { return operands.scratch; }
+  std::byte* sums(const Operands& operands) const {
+    return inputs(operands) + cut_.points() * input_step_;
+  }
+  std::byte* filters(const Operands& operands) const {
+    return sums(operands) + cut_.points() * sum_step_;
+  }
+
+  TileCorner Corner(int64_t tile) const {
+    const int64_t across = DivideUp(g_.axes[2].output, cut_.m);
+    const int64_t down = DivideUp(g_.axes[1].output, cut_.m);
+    return {tile / across / down, tile / across % down * cut_.m, tile % across * cut_.m};
+  }
+
+  // Adds a chunk of the channels to the sums of some panels, at every point.
+  void MultiplyChunk(const Operands& operands, std::span<const Row> rows, int64_t column,
+                     int64_t panels, int64_t channel) const {
+    const Span span = {0, 0, std::min(chunk_depth_, g_.channels - channel)};
+    const int64_t tap_step = g_.channels * kLineBytes;
+    const int64_t panel_bytes = span.depth * kLineBytes;
+    const std::byte* strip = operands.filter + column / kPanelColumns * kTaps * tap_step;
+    for (int64_t p = 0; p < panels; ++p) {
+      transforms_.filter(strip + p * kTaps * tap_step + channel * kLineBytes, tap_step, span.depth,
+                         {filters(operands) + p * panel_bytes, filter_step_});
+    }
+
+    // The next chunk is a run for each tap of each panel, and each point fetches some of them.
+    const int64_t runs = panels * kTaps;
+    const int64_t runs_each = DivideUp(runs, cut_.points());
+    const bool is_last = channel + span.depth == g_.channels;
+    const std::byte* next =
+        strip + (is_last ? runs * tap_step : (channel + span.depth) * kLineBytes);
+    const bool has_next = !is_last || column + strip_columns_ < g_.output_channels;
+    for (int64_t point = 0; point < cut_.points(); ++point) {
+      for (int64_t c = 0; c < panels * kPanelColumns; c += kernel_.columns) {
+        kernel_.multiply(
+            {.rows = rows,
+             .spans = {&span, 1},
+             .columns = std::min(kernel_.columns, panels * kPanelColumns - c),
+             .a = inputs(operands) + point * input_step_ + channel * g_.element,
+             .a_step = g_.element,
+             .b = filters(operands) + point * filter_step_ + c * g_.element,
+             .panel_bytes = panel_bytes,
+             .y = sums(operands) + point * sum_step_ + c * g_.element,
+             .continues = channel > 0,
+             .ahead = next + point * runs_each * tap_step,
+             .ahead_step = tap_step,
+             .ahead_count = has_next ? std::min(runs_each, runs - point * runs_each) : 0});
+      }
+    }
+  }
+
+  Geometry g_;
+  Clamp clamp_;
+  Cut cut_;
+  StripKernel kernel_;
+  WinogradTransforms transforms_;
+  int64_t tiles_;
+  int64_t strip_columns_;  // Whole panels, of which the kernel may take a part at a time.
+  int64_t chunk_depth_;
+  std::vector<Row> rows_;
+  // From one point to the next in the scratch memory.
+  int64_t input_step_ = 0;
+  int64_t sum_step_ = 0;
+  int64_t filter_step_ = 0;
+};
+
+bool IsPlainThreeByThree(const Geometry& g) {
+  const auto is_plain = [](const Axis& a) {
+    return a.kernel == 3 && a.stride == 1 && a.dilation == 1;
+  };
+  const Axis& depth = g.axes[0];
+  return depth.input == 1 && depth.output == 1 && depth.kernel == 1 && depth.pad == 0 &&
+         is_plain(g.axes[1]) && is_plain(g.axes[2]);
+}
+
+}  // namespace
+
+Kernel PrepareWinograd(KernelSetup& setup, const Geometry& geometry, Clamp clamp) {
+  if (geometry.dtype != DType::kFloat32 || !IsPlainThreeByThree(geometry)) return nullptr;
+  const StripKernel kernel = FindStripKernel(geometry.dtype);
+  const int threads = ThreadsFor(
+      static_cast<double>(geometry.output_pixels()) * static_cast<double>(setup.input(1).size()),
+      setup);
+  const Cut cut = Choose(geometry, RoundUp(kernel.columns, kPanelColumns), threads);
+  if (cut.m == 0) return nullptr;
+  const Winograd winograd(geometry, clamp, cut, kernel);
+  const int busy = static_cast<int>(std::min<int64_t>(threads, winograd.items()));
+  setup.ReserveScratch(busy * winograd.scratch_bytes());
+  return [=, inputs = setup.num_inputs()](const KernelCall& call) {
+    Share(busy, winograd.items(), [&](int thread, int64_t begin, int64_t end) {
+      Operands operands = Operands::Of(call, inputs);
+      operands.scratch += thread * winograd.scratch_bytes();
+      for (int64_t item = begin; item < end; ++item) winograd.Run(operands, item);
+    });
+  };
+}
+
+}  // namespace doppio::cpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "doppio/operators/nn/cpu/work.h"
+
+namespace doppio::cpu {
+
+// A convolution of one group by Winograd's method, or nothing where that would not be faster.
+//
+// It reads the filter as the direct method does, and transforms a piece at a time in the cache. So
+// the choice can depend on the input's shape, and the filter takes no more memory or bandwidth.
+Kernel PrepareWinograd(KernelSetup& setup, const Geometry& geometry, Clamp clamp);
+
+}  // namespace doppio::cpu

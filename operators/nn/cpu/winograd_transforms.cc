@@ -1,0 +1,207 @@
+#include "doppio/operators/nn/cpu/winograd_transforms.h"
+
+#include <array>
+#include <numbers>
+
+#include "doppio/core/cpu/instruction_sets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/winograd_transforms.cc"
+#include <hwy/foreach_target.h>
+
+#include "doppio/operators/nn/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::cpu::HWY_NAMESPACE {
+namespace {
+
+using C = Channels<float>;
+using Vector = C::Vector;
+template <size_t kSize>
+using Line = std::array<Vector, kSize>;
+
+HWY_INLINE Vector Times(float a, Vector x) { return C::Splat(a) * x; }
+HWY_INLINE Vector PlusTimes(Vector y, float a, Vector x) { return hn::MulAdd(C::Splat(a), x, y); }
+HWY_INLINE Vector MinusTimes(Vector y, float a, Vector x) {
+  return hn::NegMulAdd(C::Splat(a), x, y);
+}
+
+// In one dimension. The filter is transformed on every run, so it is only evaluated at the points,
+// and the input's transform has the interpolation's divisors.
+//
+// F(2, 3) at 0, 1, -1 and infinity.
+struct Two {
+  static constexpr int kOutputs = 2;
+
+  static HWY_INLINE Line<4> Filter(const Line<3>& g) {
+    const Vector even = g[0] + g[2];
+    return {g[0], even + g[1], even - g[1], g[2]};
+  }
+  static HWY_INLINE Line<4> Input(const Line<4>& d) {
+    return {d[0] - d[2], Times(0.5F, d[2] + d[1]), Times(0.5F, d[2] - d[1]), d[3] - d[1]};
+  }
+  static HWY_INLINE Line<2> Output(const Line<4>& m) {
+    return {m[0] + m[1] + m[2], m[1] - m[2] + m[3]};
+  }
+};
+
+// F(4, 3) at 0, a, -a, b, -b and infinity. With ab = 1 the terms have like sizes, and round less.
+struct Four {
+  static constexpr int kOutputs = 4;
+  static constexpr float kB = std::numbers::sqrt2_v<float>;
+  static constexpr float kA = kB / 2;
+
+  static HWY_INLINE Line<6> Filter(const Line<3>& g) {
+    const Vector at_a = PlusTimes(g[0], 0.5F, g[2]);
+    const Vector at_b = PlusTimes(g[0], 2, g[2]);
+    return {g[0],
+            PlusTimes(at_a, kA, g[1]),
+            MinusTimes(at_a, kA, g[1]),
+            PlusTimes(at_b, kB, g[1]),
+            MinusTimes(at_b, kB, g[1]),
+            g[2]};
+  }
+  static HWY_INLINE Line<6> Input(const Line<6>& d) {
+    constexpr float kOverA = -2.0F / 3;
+    constexpr float kOverB = 1.0F / 6;
+    const Vector even_a = Times(kOverA, MinusTimes(d[4], 2, d[2]));
+    const Vector odd_a = MinusTimes(d[3], 2, d[1]);
+    const Vector even_b = Times(kOverB, MinusTimes(d[4], 0.5F, d[2]));
+    const Vector odd_b = MinusTimes(d[3], 0.5F, d[1]);
+    return {MinusTimes(d[0] + d[4], 2.5F, d[2]),    PlusTimes(even_a, kOverA * kA, odd_a),
+            MinusTimes(even_a, kOverA * kA, odd_a), PlusTimes(even_b, kOverB * kB, odd_b),
+            MinusTimes(even_b, kOverB * kB, odd_b), MinusTimes(d[1] + d[5], 2.5F, d[3])};
+  }
+  static HWY_INLINE Line<4> Output(const Line<6>& m) {
+    const Vector even_a = m[1] + m[2];
+    const Vector odd_a = m[1] - m[2];
+    const Vector even_b = m[3] + m[4];
+    const Vector odd_b = m[3] - m[4];
+    return {m[0] + even_a + even_b, PlusTimes(Times(kA, odd_a), kB, odd_b),
+            PlusTimes(Times(0.5F, even_a), 2, even_b),
+            PlusTimes(PlusTimes(m[5], kA / 2, odd_a), 2 * kB, odd_b)};
+  }
+};
+
+// Applies a transform to the columns of a square, and then to its rows.
+template <size_t kFrom, size_t kTo, class Load, class Store>
+HWY_INLINE void Transform(Line<kTo> (*transform)(const Line<kFrom>&), const Load& load,
+                          const Store& store) {
+  std::array<Line<kFrom>, kTo> rows;
+#pragma GCC unroll 8
+  for (size_t j = 0; j < kFrom; ++j) {
+    Line<kFrom> column;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kFrom; ++i) column[i] = load(i, j);
+    const Line<kTo> done = transform(column);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kTo; ++i) rows[i][j] = done[i];
+  }
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kTo; ++i) {
+    const Line<kTo> done = transform(rows[i]);
+#pragma GCC unroll 8
+    for (size_t j = 0; j < kTo; ++j) store(i, j, done[j]);
+  }
+}
+
+template <class F>
+struct Tiles {
+  static constexpr int64_t kSide = F::kOutputs + 2;
+
+  // Bit i is set if `first + i` is from 0 to `size`.
+  static HWY_INLINE unsigned Inside(int64_t first, int64_t size) {
+    unsigned bits = 0;
+    for (int i = 0; i < kSide; ++i) bits |= first + i >= 0 && first + i < size ? 1U << i : 0;
+    return bits;
+  }
+
+  static HWY_FLATTEN void Input(const Geometry& g, const std::byte* x, TileCorner corner,
+                                Points to) {
+    const int64_t top = corner.row - g.axes[1].pad;
+    const int64_t left = corner.column - g.axes[2].pad;
+    const unsigned rows = Inside(top, g.axes[1].input);
+    const unsigned columns = Inside(left, g.axes[2].input);
+    const int64_t pitch = g.x_pitch;
+    const int64_t line = g.axes[2].input * pitch;
+    int64_t at = (corner.image * g.axes[1].input + top) * line + left * pitch;
+    for (int64_t count = g.channels; count > 0; count -= C::kLanes) {
+      Transform(
+          F::Input,
+          [&](int64_t i, int64_t j) HWY_ATTR {
+            const bool is_inside = (rows >> i & columns >> j & 1) != 0;
+            return is_inside ? C::Load(x + (at + i * line + j * pitch), count) : C::Splat(0);
+          },
+          [&](int64_t i, int64_t j, Vector v)
+              HWY_ATTR { C::Store(v, to.data + (i * kSide + j) * to.step); });
+      at += C::kBytes;
+      to.data += C::kBytes;
+    }
+  }
+
+  static HWY_FLATTEN void Filter(const std::byte* panel, int64_t tap_step, int64_t depth,
+                                 Points to) {
+    for (int64_t at = 0; at < depth * kLineBytes; at += C::kBytes) {
+      std::byte* next = to.data + at;
+      Transform(
+          F::Filter,
+          [&](int64_t i, int64_t j)
+              HWY_ATTR { return C::Load(panel + (i * 3 + j) * tap_step + at); },
+          [&](int64_t, int64_t, Vector v) HWY_ATTR {
+            C::Store(v, next);
+            next += to.step;
+          });
+    }
+  }
+
+  static HWY_FLATTEN void Output(const Geometry& g, Clamp clamp, const Operands& operands,
+                                 TileCorner corner, int64_t first, int64_t columns, Points from) {
+    const Operands own = operands;  // The stores may alias anything else.
+    const int64_t width = g.axes[2].output;
+    const int64_t rows_left = g.axes[1].output - corner.row;
+    const int64_t columns_left = width - corner.column;
+    const int64_t origin = (corner.image * g.axes[1].output + corner.row) * width + corner.column;
+    const int64_t y_pitch = g.y_pitch;
+    const int64_t residual_pitch = g.residual_pitch;
+    const Vector ceiling = C::Splat(clamp.ceiling);
+    int64_t at = first * g.element;
+    for (int64_t count = columns; count > 0; count -= C::kLanes) {
+      const Vector bias = C::Load(own.bias + at, count);
+      Transform(
+          F::Output,
+          [&](int64_t i, int64_t j)
+              HWY_ATTR { return C::Load(from.data + (i * kSide + j) * from.step); },
+          [&](int64_t i, int64_t j, Vector v) HWY_ATTR {
+            if (i >= rows_left || j >= columns_left) return;
+            const int64_t pixel = origin + i * width + j;
+            v += bias;
+            if (own.residual != nullptr)
+              v += C::Load(own.residual + pixel * residual_pitch + at, count);
+            C::Store(clamp.is_on ? C::Clamped(v, ceiling) : v, own.y + pixel * y_pitch + at, count);
+          });
+      at += C::kBytes;
+      from.data += C::kBytes;
+    }
+  }
+
+  static constexpr WinogradTransforms kTransforms = {Input, Filter, Output};
+};
+
+}  // namespace
+
+WinogradTransforms TargetWinogradTransforms(int64_t m) {
+  return m == Two::kOutputs ? Tiles<Two>::kTransforms : Tiles<Four>::kTransforms;
+}
+
+}  // namespace doppio::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::cpu {
+
+WinogradTransforms FindWinogradTransforms(int64_t m) {
+  return DOPPIO_DISPATCH(TargetWinogradTransforms)(m);
+}
+
+}  // namespace doppio::cpu
+#endif

@@ -1,0 +1,100 @@
+#pragma once
+
+// What the layers' CPU kernels share. Their addresses and steps are in bytes, so that only the
+// innermost functions depend on the dtype.
+
+#include <omp.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "doppio/core/cpu/step.h"
+#include "doppio/core/kernel.h"
+#include "doppio/operators/nn/layers.h"
+#include "doppio/operators/nn/window.h"
+
+namespace doppio::cpu {
+
+inline constexpr int64_t kLineBytes = 64;
+
+// What is done to a sum of products before it is stored.
+struct Clamp {
+  bool is_on = false;
+  float ceiling = 0;
+
+  static Clamp Of(const OpContext& op) { return {op.arg<bool>("relu"), op.arg<float>("ceiling")}; }
+};
+
+// The addresses of one run of a layer.
+struct Operands {
+  const std::byte* x = nullptr;
+  const std::byte* filter = nullptr;
+  const std::byte* bias = nullptr;
+  const std::byte* residual = nullptr;
+  std::byte* y = nullptr;
+  std::byte* scratch = nullptr;
+
+  static Operands Of(const KernelCall& call, int inputs) {
+    const auto input = [&](int i) { return i < inputs ? call.input<std::byte>(i) : nullptr; };
+    return {input(0),
+            input(1),
+            input(2),
+            input(3),
+            call.output<std::byte>(0),
+            static_cast<std::byte*>(call.scratch)};
+  }
+};
+
+// One spatial dimension of a layer.
+struct Axis {
+  int64_t input = 1;
+  int64_t output = 1;
+  int64_t kernel = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad = 0;  // Before the input.
+};
+
+// A layer as one with three spatial dimensions, of which the first may have size 1.
+struct Geometry {
+  DType dtype;
+  int64_t element;  // Its size.
+  int64_t images;
+  int64_t channels;
+  int64_t output_channels;
+  int64_t x_pitch;
+  int64_t y_pitch;
+  int64_t residual_pitch = 0;
+  std::array<Axis, 3> axes{};
+
+  // Takes every dimension but the last for a count of images.
+  explicit Geometry(const KernelSetup& setup);
+  Geometry(const KernelSetup& setup, const Window& window);
+
+  int64_t taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
+  int64_t output_pixels() const {
+    return images * axes[0].output * axes[1].output * axes[2].output;
+  }
+};
+
+// How many threads are worth waking for this many operations on single elements.
+inline int ThreadsFor(double operations, const KernelSetup& setup) {
+  constexpr double kLeastShare = 1 << 17;
+  return static_cast<int>(std::clamp<double>(operations / kLeastShare, 1, setup.threads()));
+}
+
+// Calls `work(thread, begin, end)` on an even share of `count` items in each thread.
+template <class Work>
+void Share(int threads, int64_t count, const Work& work) {
+  if (threads == 1 || count == 1) return work(0, int64_t{0}, count);
+#pragma omp parallel num_threads(threads)
+  {
+    const int thread = omp_get_thread_num();
+    const int team = omp_get_num_threads();
+    work(thread, count * thread / team, count * (thread + 1) / team);
+  }
+}
+
+}  // namespace doppio::cpu

@@ -89,7 +89,8 @@ Shape LineUpForReduction(const OpContext& op) {
   const Shape& a = op.input(0).shape;
   const Shape& b = op.input(1).shape;
   if (!op.has_arg("align_axis")) return LineUpAsCaffe2(a, b, Caffe2Axis(op));
-  Shape placed = LineUpAsPaddle(op)[1];
+  // The input of higher rank was not moved.
+  Shape placed = a.size() == b.size() ? b : LineUpAsPaddle(op)[1];
   Require(Stretches(placed, a), "the shape ", b, " is not a part of ", a, " at align_axis ",
           op.arg<int64_t>("align_axis"));
   return placed;
@@ -98,7 +99,7 @@ Shape LineUpForReduction(const OpContext& op) {
 ExpressionFunction Broadcasting(ExpressionFunction function, bool has_broadcast_args) {
   return [function = std::move(function), has_broadcast_args](const OpContext& op, Exprs inputs) {
     if (has_broadcast_args && op.num_inputs() == 2) {
-      Require(!op.arg<bool>("broadcast") || !op.overwrites(1) || op.overwrites(0),
+      Require(!op.arg<bool>("broadcast") || !op.overwrites(1),
               "with `broadcast: 1` the output may not overwrite the second input; rename it");
       const std::array<Shape, 2> shapes = LineUp(op);
       for (int i = 0; i < 2; ++i) inputs[i] = Reshape(inputs[i], shapes[i]);

@@ -57,6 +57,8 @@ class BlobStore {
   // This store's own slot, which is created if need be. Call Touch after filling an empty one.
   Slot& Own(const std::string& name) { return slots_[name]; }
   bool Owns(std::string_view name, const Slot* slot) const;
+  // Whether a net was to write the blob here, and has not.
+  bool Awaits(std::string_view name) const { return slots_.contains(name); }
   void Remove(std::string_view name);
   std::vector<std::string> Names() const;
 

@@ -91,21 +91,29 @@ struct Predictor::Impl {
   }
 
   void Deliver(Session& session, NamedTensors& outputs) const {
-    for (const std::string& name : plans.net().options().outputs) {
-      const Blob& blob = session.blobs().Read(plans.net().FindBlob(name));
-      if (blob.empty()) Fail("the output ", Quoted(name), kNotWrittenOnThisPath);
-      if (!blob.is_tensor()) Fail("the output ", Quoted(name), " does not hold a tensor");
-      const Tensor& result = blob.tensor();
-      Tensor& output = outputs[name];
-      if (!output.defined()) {
-        output = result;
-      } else if (output.spec() != result.spec()) {
-        Fail("the output ", Quoted(name), " is ", result.spec(), ", but the tensor for it is ",
-             output.spec());
-      } else if (output.raw_data() != result.raw_data()) {
-        session.lanes().Copy(result, output);
+    // What the net only passes on goes first, since another output's memory may be its source.
+    for (const bool is_new : {false, true}) {
+      for (const std::string& name : plans.net().options().outputs) {
+        const BlobId id = plans.net().FindBlob(name);
+        if (session.blobs().WasWritten(id) != is_new) continue;
+        const Blob& blob = session.blobs().Read(id);
+        if (blob.empty()) Fail("the output ", Quoted(name), kNotWrittenOnThisPath);
+        if (!blob.is_tensor()) Fail("the output ", Quoted(name), " does not hold a tensor");
+        Deliver(session.lanes(), name, blob.tensor(), is_new, outputs[name]);
       }
     }
+  }
+
+  // The caller may write to what it gets, so it never gets a weight's or an input's memory.
+  static void Deliver(Lanes& lanes, const std::string& name, const Tensor& result, bool is_new,
+                      Tensor& output) {
+    if (!output.defined())
+      output = is_new && result.is_unique() ? result : Tensor(result.spec(), result.device());
+    if (output.spec() != result.spec()) {
+      Fail("the output ", Quoted(name), " is ", result.spec(), ", but the tensor for it is ",
+           output.spec());
+    }
+    if (output.raw_data() != result.raw_data()) lanes.Copy(result, output);
   }
 
   // Frees the filters that the session's last run only read in a derived form.

@@ -1,5 +1,6 @@
 #include "doppio/runtime/runner.h"
 
+#include <algorithm>
 #include <unordered_set>
 #include <utility>
 
@@ -46,14 +47,17 @@ void Runner::Launch(Workspace& workspace, std::optional<CudaStream> stream) {
 
 void Runner::Wait() { impl_->session.Wait(); }
 
-void Runner::Prepare(Workspace& workspace) {
+bool Runner::Prepare(Workspace& workspace) {
+  int end = 0;
   impl_->On(workspace, std::nullopt, [&] {
     if (LinkedPlan* first = impl_->session.FirstPlan()) {
       first->Bind(impl_->session.blobs());
       first->Record();
+      end = first->plan().graph.end;
     }
   });
   Wait();
+  return end == impl_->plans.net().size();
 }
 
 std::string Runner::Explain(Workspace& workspace) {
@@ -69,7 +73,13 @@ std::vector<StepTime> Runner::Profile(Workspace& workspace) {
   Profiler profiler;
   impl_->On(workspace, std::nullopt, [&] { impl_->session.Queue(&profiler); });
   Wait();
-  return profiler.Finish();
+  std::vector<StepTime> steps = profiler.Finish();
+  for (StepTime& step : steps) {
+    for (int& op : step.operators) op = std::stoi(impl_->plans.net().label(op));
+    step.operators.erase(std::unique(step.operators.begin(), step.operators.end()),
+                         step.operators.end());
+  }
+  return steps;
 }
 
 void RunInitNet(Net net, Workspace& workspace, Options options) {
@@ -89,7 +99,9 @@ std::vector<std::string> DefaultOutputs(const Net& net) {
     if (seen.insert(name).second) outputs.push_back(name);
   }
   if (!outputs.empty()) return outputs;
-  for (auto op = net.operators.rbegin(); op != net.operators.rend(); ++op) {
+  const FlatNet flat = Flatten(net);
+  seen.insert(flat.private_blobs.begin(), flat.private_blobs.end());
+  for (auto op = flat.net.operators.rbegin(); op != flat.net.operators.rend(); ++op) {
     for (auto name = op->outputs.rbegin(); name != op->outputs.rend(); ++name) {
       if (seen.insert(*name).second) outputs.push_back(*name);
     }

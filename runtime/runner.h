@@ -15,8 +15,8 @@ namespace doppio {
 
 // One step of a profiled run: a fused group, a kernel or a copy.
 struct StepTime {
-  std::string name{};  // Its operators' types, such as "Add+Relu".
-  std::vector<int> operators{};
+  std::string name{};            // Its operators' types, such as "Add+Relu".
+  std::vector<int> operators{};  // Those inside an If, a While or a Do count as that one.
   Device device{};
   double start_us = 0;  // Since the run began.
   double duration_us = 0;
@@ -44,8 +44,9 @@ class DOPPIO_API Runner {
   void Wait();
 
   // Checks the net against the workspace's blobs, compiles it and uploads the feeds, without
-  // running. Like Explain and Dot, it sees up to the first operator whose shapes depend on data.
-  void Prepare(Workspace& workspace);
+  // running. Like Dot, and Explain before a run, it sees up to the first branch, loop or shape that
+  // depends on data. Returns whether that is the whole net.
+  bool Prepare(Workspace& workspace);
   // The steps, what was removed, why neighbours did not fuse, and the arenas.
   std::string Explain(Workspace& workspace);
   // The net for Graphviz, with shapes and groups.

@@ -34,6 +34,8 @@ Tensor Workspace::Fetch(std::string_view name) const {
 
 Blob Workspace::Get(std::string_view name) const {
   if (const Slot* slot = store_->Find(name)) return slot->blob;
+  Require(!store_->Awaits(name), "the blob ", Quoted(name),
+          " has not been written: its net has not run to the end, or took a branch without it");
   Require(!store_->WasInANet(name), "the blob ", Quoted(name),
           " was not kept; to keep it, make it an external_output of the net, or name it in "
           "Options::outputs or --output");

@@ -35,6 +35,7 @@ class BlobTable final : public BlobReader {
   }
   Tensor ReadValues(BlobId blob) override { return On(blob, kCpu).Contiguous(); }
   Steadiness SteadinessOf(BlobId blob) const override;
+  bool WasWritten(BlobId blob) const { return entries_[blob].current == entries_[blob].target; }
   const Slot& slot(BlobId blob) const { return *entries_[blob].current; }
   // The blob's tensor on a device: as it is, or a contiguous copy that lasts until it changes.
   const Tensor& On(BlobId blob, Device device);

@@ -63,6 +63,8 @@ class Drawing {
       out_ << "  }\n";
     }
     for (int op = 0; op < net_.size(); ++op) {
+      const CheckedOperator& checked = net_.operators()[op];
+      if (checked.jump && checked.inputs.empty()) continue;
       if (!drawn[op]) DrawOperator(op, IsCompiled(op) ? ", style=\"rounded,dashed\"" : "");
     }
   }

@@ -90,7 +90,7 @@ void ExplainNotes(std::ostream& out, const CheckedNet& net, const Graph& graph) 
 
 std::string Explain(const CheckedNet& net, const std::vector<const Plan*>& plans) {
   std::ostringstream out;
-  if (plans.empty()) out << "0 operators in 0 steps\n";
+  if (net.size() == 0) out << "0 operators in 0 steps\n";
   int end = 0;
   for (const Plan* plan : plans) {
     const Graph& graph = plan->graph;

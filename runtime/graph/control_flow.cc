@@ -132,8 +132,11 @@ class Flattener {
     } catch (const Error& error) {
       FailAt(op, label, error.what());
     }
+    flat_.private_blobs.push_back(op.inputs.back());
     AddNet(op, "net", label, [&](const std::string& name) {
-      return shared.contains(name) ? shared.at(name) : op.inputs.back() + '/' + name;
+      return shared.contains(name)
+                 ? shared.at(name)
+                 : flat_.private_blobs.emplace_back(op.inputs.back() + '/' + name);
     });
   }
 

@@ -32,6 +32,8 @@ struct FlatNet {
   std::vector<Origin> origins{};  // By operator.
   // Blobs that an operator makes when they are absent, and that are then kept.
   std::vector<std::string> made_once{};
+  // The scopes of Do, and the blobs inside them.
+  std::vector<std::string> private_blobs{};
 };
 
 // Writes out If, While and Do. One that breaks its schema stays, for the checker to report.

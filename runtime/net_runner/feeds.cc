@@ -60,4 +60,29 @@ Workspace LoadFeeds(const Request& request) {
   return workspace;
 }
 
+void AddBlobNames(const Net& net, BlobNames& names) {
+  names.insert(net.external_inputs.begin(), net.external_inputs.end());
+  names.insert(net.external_outputs.begin(), net.external_outputs.end());
+  for (const Operator& op : net.operators) {
+    names.insert(op.inputs.begin(), op.inputs.end());
+    names.insert(op.outputs.begin(), op.outputs.end());
+    for (const auto& [name, value] : op.arguments) {
+      if (value.kind() == ArgumentKind::kNet)
+        AddBlobNames(*value.as<ArgumentValue::NetPointer>(), names);
+    }
+  }
+}
+
+void WarnOfUnusedFeeds(const Workspace& feeds, const BlobNames& used) {
+  Strings unused = feeds.Names();
+  // Operators read Caffe2's own blobs without naming them.
+  std::erase_if(unused, [&](const std::string& name) {
+    return used.contains(name) || name.starts_with("__CAFFE2_");
+  });
+  if (unused.empty()) return;
+  Warn(StrCat("no net uses the feed '", unused[0], "'",
+              DidYouMean(unused[0], {used.begin(), used.end()}),
+              unused.size() > 1 ? StrCat(", or ", unused.size() - 1, " more") : ""));
+}
+
 }  // namespace doppio::net_runner

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <string>
+#include <unordered_set>
+
+#include "doppio/core/net.h"
 #include "doppio/runtime/net_runner/flags.h"
 #include "doppio/runtime/workspace.h"
 
@@ -7,5 +11,12 @@ namespace doppio::net_runner {
 
 // A workspace with the request's npz files and inputs; a later one wins.
 Workspace LoadFeeds(const Request& request);
+
+using BlobNames = std::unordered_set<std::string>;
+
+// Adds every blob that the net, or a net inside it, names.
+void AddBlobNames(const Net& net, BlobNames& names);
+// A placeholder from the init net would otherwise hide a misspelt feed.
+void WarnOfUnusedFeeds(const Workspace& feeds, const BlobNames& used);
 
 }  // namespace doppio::net_runner

@@ -45,10 +45,12 @@ Net ReadNet(const std::string& file) {
   return net;
 }
 
-Workspace MakeWorkspace(const Request& request) {
+Workspace MakeWorkspace(const Request& request, BlobNames used) {
   std::optional<Net> init_net;
   if (!request.init_net.empty()) init_net = ReadNet(request.init_net);
   Workspace workspace = LoadFeeds(request);
+  if (init_net) AddBlobNames(*init_net, used);
+  WarnOfUnusedFeeds(workspace, used);
   if (init_net) RunInitNet(std::move(*init_net), workspace, request.options);
   return workspace;
 }
@@ -61,20 +63,28 @@ void ServeNet(const Request& request, Clock::time_point program_start) {
   Options options = request.options;
   if (!request.names_outputs()) options.outputs = DefaultOutputs(net);
 
+  BlobNames used(options.outputs.begin(), options.outputs.end());
+  AddBlobNames(net, used);
+
   // The quick refusals come before the feeds and the init net, which may take long.
   Runner runner(std::move(net), options);
   PrepareDestinations(request, options.outputs);
-  Workspace workspace = MakeWorkspace(request);
+  Workspace workspace = MakeWorkspace(request, std::move(used));
 
-  if (request.explain) std::cout << runner.Explain(workspace) << std::flush;
+  // After a run there is more to explain, if shapes depend on data.
+  if (request.explain && !request.runs_net()) std::cout << runner.Explain(workspace);
   if (!request.dot.empty()) SaveText(runner.Dot(workspace), request.dot);
   if (request.check) {
-    runner.Prepare(workspace);
-    std::cout << request.net << ": OK\n";
+    const bool is_whole = runner.Prepare(workspace);
+    std::cout << request.net
+              << (is_whole ? ": OK\n"
+                           : ": OK, but only a run can check the shapes after the first branch, "
+                             "loop or shape that depends on data\n");
   }
   if (!request.runs_net()) return;
 
   const Timing timing = RunNet(request, runner, workspace, program_start);
+  if (request.explain) std::cout << runner.Explain(workspace);
   if (request.timed) PrintTiming(request, timing, std::cout);
   if (!request.trace.empty()) SaveText(Trace(timing.traced_steps), request.trace);
   if (!request.report.empty()) SaveText(Report(request, device, timing), request.report);

@@ -14,19 +14,22 @@ double MillisecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-// Where control flow depends on data, runs differ in their steps; each counts as a share of a run.
+// A step in a loop or a branch runs any number of times; its mean is its total for a run.
 std::vector<StepTime> MeanSteps(Runner& runner, Workspace& workspace, int runs) {
-  std::map<std::pair<size_t, std::string>, StepTime> sums;
+  std::vector<StepTime> means;
+  std::map<std::pair<std::vector<int>, std::string>, size_t> places;
   for (int run = 0; run < runs; ++run) {
-    const std::vector<StepTime> steps = runner.Profile(workspace);
-    for (size_t i = 0; i < steps.size(); ++i) {
-      const auto [sum, is_new] = sums.try_emplace({i, steps[i].name}, steps[i]);
-      if (!is_new) sum->second.duration_us += steps[i].duration_us;
+    for (const StepTime& step : runner.Profile(workspace)) {
+      const auto [place, is_new] = places.try_emplace({step.operators, step.name}, means.size());
+      if (is_new) means.push_back({step.name, step.operators, step.device});
+      means[place->second].duration_us += step.duration_us;
+      means[place->second].bytes += step.bytes;
     }
   }
-  std::vector<StepTime> means;
-  means.reserve(sums.size());
-  for (const auto& sum : sums) means.emplace_back(sum.second).duration_us /= runs;
+  for (StepTime& mean : means) {
+    mean.duration_us /= runs;
+    mean.bytes /= runs;
+  }
   return means;
 }
 

@@ -121,6 +121,12 @@ TEST_P(Reduce, SumReduceLikeTakesEachFormOfAxisAndOverwritesA) {
   }
 }
 
+TEST_P(Reduce, UndoesAlignAxisForTheInputOfHigherRank) {
+  const Tensor x = Terms({kInt32, {2, 3, 4}});
+  const Tensor expected = Reduced(x, {2, 1, 4}, Sum);
+  EXPECT_TRUE(Same(Apply("SumReduceLike", {x, expected}, {{"align_axis", 1}}), expected));
+}
+
 TEST_P(Reduce, AxesMayBeNegativeRepeatedOrAbsent) {
   const Tensor x = Terms({kInt32, {3, 4, 5}});
   EXPECT_TRUE(Same(Apply("ReduceSum", {x}), Reduced(x, {1, 1, 1}, Sum)));

@@ -93,6 +93,34 @@ TEST_P(ControlFlow, DoSharesOnlyTheBlobsThatItNames) {
   EXPECT_THAT([&] { Runner(net, options()); }, ThrowsMessage<Error>(HasSubstr("operator 2, Do")));
 }
 
+TEST_P(ControlFlow, DefaultOutputsSeeInsideTheNets) {
+  Net net;
+  net.Add("Negative", {"x"}, {"t"});
+  net.Add("If", {"go"}, {}, {{"then_net", NetOf({{"Relu", {"t"}, {"y"}}})}});
+  net.Add("CreateScope", {}, {"scope"});
+  net.Add("Do", {"x", "scope"}, {"scope"},
+          {{"net", NetOf({{"Relu", {"in"}, {"local"}}})},
+           {"inner_blobs", Strings{"in"}},
+           {"outer_blobs_idx", Ints{0}}});
+  EXPECT_THAT(DefaultOutputs(net), ElementsAre("y"));
+
+  workspace_.Feed("go", Bool(false));
+  Runner runner(net, options());
+  EXPECT_FALSE(runner.Prepare(workspace_));
+  runner.Run(workspace_);
+  EXPECT_THAT([&] { Floats("y"); }, ThrowsMessage<Error>(HasSubstr("took a branch without it")));
+}
+
+TEST_P(ControlFlow, APredictorNeverHandsOutAWeight) {
+  Net net = {.external_outputs = {"x"}};
+  net.Add("If", {"go"}, {}, {{"then_net", NetOf({{"Negative", {"x"}, {"x"}}})}});
+  const Predictor predictor(std::move(workspace_), net, options());
+  NamedTensors outputs = predictor.Run({{"go", Bool(false)}});
+  predictor.Run({{"go", Bool(true)}}, outputs);
+  EXPECT_THAT(outputs["x"].ToVector<float>(), ElementsAre(-1, 2));
+  EXPECT_THAT(predictor.Run({{"go", Bool(false)}})["x"].ToVector<float>(), ElementsAre(1, -2));
+}
+
 TEST_P(ControlFlow, ErrorsNameThePlaceInsideTheBranch) {
   Net net;
   net.Add("If", {"go"}, {},

@@ -172,6 +172,14 @@ class TimingTest(NetRunnerTest):
         self.assertIn("digraph", Path("net.dot").read_text())
         self.assertIn("Div", self.error(flags[0], self.feeds(a=1, b=1.0), "--check"))
 
+    def test_a_misspelt_feed_draws_a_warning(self):
+        init = self.net('op { type: "ConstantFill" output: "weight" }', flag="init_net")
+        net = self.net('op { type: "Copy" input: "weight" output: "y" }')
+        done = self.launch(init, net, self.feeds(wieght=1.0), status=0)
+        self.assertIn(
+            """no net uses the feed 'wieght' (did you mean "weight"?)""", done.stderr.decode()
+        )
+
     def test_timing_prints_tensors_only_if_asked(self):
         self.assertRegex(self.output(*self.counter(), "--iter=2"), r"^[\d.]+ us a run[^\n]*\n$")
         self.assertIn("s: int64[]\n2\n", self.output(*self.counter(), "--iter=2", "--output=s"))

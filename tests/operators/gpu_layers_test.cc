@@ -1,5 +1,5 @@
-// Layers that are large enough for the GPU's libraries, held to the CPU's results. The operands are
-// small integers, so every precision and every order of summing must give the same bits.
+// Layers that are large enough for the GPU's libraries, held to the CPU's in float64. The operands
+// are small integers, so every precision and every order of summing must give the same bits.
 
 #include <gtest/gtest.h>
 
@@ -98,15 +98,18 @@ Tensor Result(const Net& net, const NamedTensors& feeds, const Options& options)
   return workspace.Fetch("y");
 }
 
+Tensor Expected(const Net& net, NamedTensors feeds) {
+  const DType dtype = feeds.at("x").dtype();
+  for (auto& [name, tensor] : feeds) tensor = tensor.Cast(kFloat64);
+  return Result(net, feeds, {.device = kCpu}).Cast(dtype);
+}
+
 class GpuLayersTest : public TargetTest {
  protected:
   static void ExpectAsOnCpu(const Net& net, const NamedTensors& feeds,
                             Precision precision = Precision::kFp32) {
-    // In float64 the CPU sums directly, and so exactly.
-    NamedTensors wide;
-    for (const auto& [name, tensor] : feeds) wide[name] = tensor.Cast(kFloat64);
     EXPECT_TRUE(Same(Result(net, feeds, {.device = device(), .precision = precision}),
-                     Result(net, wide, {.device = kCpu}).Cast(feeds.at("x").dtype()), {}))
+                     Expected(net, feeds), {}))
         << net.operators[0].type << " of " << feeds.at("x").spec() << " and "
         << feeds.at("w").spec();
   }
@@ -157,7 +160,7 @@ TEST_P(GpuLayersTest, ThreadsShareANet) {
   for (int i = 0; i < 4; ++i) {
     NamedTensors feeds = weights;
     feeds["x"] = SmallIntegers(kCases[0].x);
-    threads.emplace_back([&, x = feeds["x"], y = Result(net, feeds, {.device = kCpu})] {
+    threads.emplace_back([&, x = feeds["x"], y = Expected(net, feeds)] {
       for (int run = 0; run < 20; ++run)
         EXPECT_TRUE(Same(predictor.Run({{"x", x}}).at("y"), y, {}));
     });

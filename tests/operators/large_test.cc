@@ -1,4 +1,4 @@
-// Tensors past 2^31 and 2^32 elements. Each test holds one of them at a time, of a byte an element.
+// Tensors past 2^31 and 2^32 elements. On the CPU a test holds one at a time, of a byte an element.
 
 #include <cstring>
 
@@ -65,6 +65,30 @@ TEST_P(Large, SumsOfAllElementsAndOfColumns) {
     EXPECT_TRUE(Same(workspace.Fetch("columns"),
                      Generate({kUInt8, {n}}, [&](int64_t i) { return i == n - 1 ? n + 100 : n; })));
   }
+}
+
+// Each image is a multiple of one picture, and so must its result be.
+TEST_P(Large, ConvolutionAndPooling) {
+  if (device().is_cpu()) GTEST_SKIP() << "the CPU would take minutes";
+  const auto signs = [](int64_t i) { return i * i / 7 % 3 - 1; };
+  Workspace workspace;
+  workspace.Feed("factors", Generate({kFloat16, {2051, 1, 1, 1}}, [](int64_t i) { return i % 3; }));
+  workspace.Feed("picture", Generate({kFloat16, {1, 128, 128, 64}}, signs));
+  workspace.Feed("w", Generate({kFloat16, {64, 3, 3, 64}}, signs));
+  Net net = {.external_outputs = {"error", "largest"}};
+  const Arguments window = {{"order", "NHWC"}, {"kernel", 3}, {"pad", 1}};
+  net.Add("Mul", {"factors", "picture"}, {"batch"});
+  for (const std::string name : {"batch", "picture"}) {
+    net.Add("Conv", {name, "w"}, {name + "_sums"}, window);
+    net.Add("MaxPool", {name + "_sums"}, {name + "_peaks"}, window);
+  }
+  net.Add("Mul", {"factors", "picture_peaks"}, {"expected"});
+  net.Add("NE", {"batch_peaks", "expected"}, {"differs"});
+  net.Add("ReduceMax", {"differs"}, {"error"});
+  net.Add("ReduceMax", {"batch_peaks"}, {"largest"});
+  Runner(net, options()).Run(workspace);
+  EXPECT_EQ(Values(workspace.Fetch("error"))[0], 0);
+  EXPECT_GT(Values(workspace.Fetch("largest"))[0], 0);
 }
 
 }  // namespace

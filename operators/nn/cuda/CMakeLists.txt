@@ -2,6 +2,7 @@
 target_sources(doppio_cuda PRIVATE
   choose.cc
   cublas.cc
+  depthwise.cu
   direct.cu
   passes.cu
   pool.cu

@@ -54,18 +54,20 @@ std::string Describe(const Product& product) {
   return text;
 }
 
-// `libraries` is called only if the problem is worth loading them.
+Family OwnKernel(const std::string& name, const Method& method) {
+  return {"Doppio", [=] { return Candidates{{name, [=] { return method; }}}; }};
+}
+
+// `alternatives` may load libraries, so it is called only if the problem is worth that.
 template <class Problem>
 Method Choose(const Problem& problem, int64_t outputs, int64_t depth, Trial trial,
-              const std::function<Families()>& libraries) {
+              const std::function<Families()>& alternatives) {
   Method direct = {0, [problem](const Operands& operands) { ComputeDirectly(problem, operands); }};
   const double work = static_cast<double>(outputs) * depth;
   if (work <= kTinyWork && depth <= kTinyDepth) return direct;
 
-  Families families = libraries();
-  if (work <= kLittleWork) {
-    families.push_back({"Doppio", [&] { return Candidates{{"direct", [&] { return direct; }}}; }});
-  }
+  Families families = alternatives();
+  if (work <= kLittleWork) families.push_back(OwnKernel("direct", direct));
   // With no factor in common, the samples fall on every channel and every column.
   int64_t step = CeilDivide(outputs, kSamples);
   while (std::gcd(step, outputs) > 1) ++step;
@@ -76,13 +78,18 @@ Method Choose(const Problem& problem, int64_t outputs, int64_t depth, Trial tria
   return chosen.run ? chosen : direct;
 }
 
-Families LibrariesFor(const Layer& layer) {
+Families AlternativesFor(const Layer& layer) {
   const bool is_fully_connected =
       layer.is_pointwise() && layer.x_pixels() == 1 && !layer.transposed;
   const bool is_depthwise = layer.groups > 1 && layer.x_per_group() == 1;
   Families families = is_fully_connected ? Families() : CudnnFamilies(layer);
   if (!layer.transposed && !is_depthwise) {
     std::ranges::move(CublasFamilies(layer), std::back_inserter(families));
+  }
+  if (!layer.transposed && is_depthwise && layer.y_per_group() == 1) {
+    families.push_back(OwnKernel(
+        "depthwise", {Bytes(layer.arithmetic.dtype, layer.y_channels * layer.taps()),
+                      [layer](const Operands& operands) { ComputeDepthwise(layer, operands); }}));
   }
   return families;
 }
@@ -94,7 +101,7 @@ Method MethodForWhole(const Layer& layer) {
                        .residual = layer.y_rows() * layer.epilogue.residual_pitch,
                        .y = layer.y_rows() * layer.y_pitch};
   return Choose(layer, layer.y_rows() * layer.y_channels, layer.depth(), trial,
-                [&] { return LibrariesFor(layer); });
+                [&] { return AlternativesFor(layer); });
 }
 
 }  // namespace

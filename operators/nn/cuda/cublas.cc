@@ -156,11 +156,11 @@ Candidates Algorithms(Product product, DType factor_dtype) {
   const auto* bias = std::bit_cast<const void*>(alignment);
   Candidates candidates;
   for (const auto& choice : Gemm(product, factor_dtype, bias).Suggestions(handle)) {
-    const Method method = {
-        static_cast<int64_t>(choice.workspaceSize), [=](const Operands& operands) {
-          Gemm(product, factor_dtype, operands.bias).Run(handle, choice, operands);
-        }};
-    candidates.push_back({StrCat(version, " #", candidates.size()), [method] { return method; }});
+    const auto run = [=](const Operands& operands) {
+      Gemm(product, factor_dtype, operands.bias).Run(handle, choice, operands);
+    };
+    candidates.push_back({StrCat(version, " #", candidates.size()),
+                          [=] { return Method{static_cast<int64_t>(choice.workspaceSize), run}; }});
   }
   return candidates;
 }

@@ -41,11 +41,6 @@ struct alignas(sizeof(T) * kCount) Pack {
   T elements[kCount];
 };
 
-template <class T>
-__device__ Wide<T> LoadWide(const void* base, int64_t offset) {
-  return static_cast<const T*>(base)[offset];
-}
-
 // The bytes of the widest access that suits rows of all these lengths.
 inline int64_t AccessBytes(const Arithmetic& arithmetic, std::initializer_list<int64_t> lengths) {
   int64_t bytes = std::gcd(arithmetic.alignment, kWidestAccess);
@@ -124,11 +119,60 @@ __device__ inline bool IsInside(const Axis& axis, int64_t source) {
   return static_cast<uint64_t>(source) < static_cast<uint64_t>(axis.input);
 }
 
+// In a transposed convolution the window slides over the output.
+__device__ inline int64_t SourceOf(const Axis& axis, bool transposed, int64_t position,
+                                   int64_t tap) {
+  if (!transposed) return axis.Source(position, tap);
+  const int64_t distance = position + axis.pad_before - tap * axis.dilation;
+  return distance >= 0 && distance % axis.stride == 0 ? distance / axis.stride : -1;
+}
+
+// Calls `visit(tap, offset in X)` for each tap that does not read padding.
+template <class Visit>
+__device__ void ForEachTap(const Sweep& sweep, bool transposed, const Pixel& pixel, Visit visit) {
+  const auto& axes = sweep.axes;
+#pragma unroll 1
+  for (int64_t a = 0; a < axes[0].kernel; ++a) {
+    const int64_t i = SourceOf(axes[0], transposed, pixel.at[0], a);
+    if (!IsInside(axes[0], i)) continue;
+#pragma unroll 1
+    for (int64_t b = 0; b < axes[1].kernel; ++b) {
+      const int64_t j = SourceOf(axes[1], transposed, pixel.at[1], b);
+      if (!IsInside(axes[1], j)) continue;
+#pragma unroll 1
+      for (int64_t c = 0; c < axes[2].kernel; ++c) {
+        const int64_t k = SourceOf(axes[2], transposed, pixel.at[2], c);
+        if (!IsInside(axes[2], k)) continue;
+        visit((a * axes[1].kernel + b) * axes[2].kernel + c, pixel.OffsetInX(sweep, i, j, k));
+      }
+    }
+  }
+}
+
 // NaN fails both comparisons, and so passes.
 template <class T>
 __device__ T Activate(const Epilogue& epilogue, T value) {
   if (!epilogue.relu) return value;
   return value < 0 ? T{0} : value > epilogue.ceiling ? T{epilogue.ceiling} : value;
+}
+
+// Applies the epilogue to the sums of a pack of channels, and stores them in Y.
+template <class P, class Sum>
+__device__ void Finish(const Layer& layer, const Operands& operands, int64_t row, int64_t channel,
+                       const Sum* sums) {
+  using Value = Wide<typename P::Element>;
+  const Epilogue& epilogue = layer.epilogue;
+  const P bias = P::Load(operands.bias, channel);
+  const P residual = epilogue.has_residual()
+                         ? P::Load(operands.residual, row * epilogue.residual_pitch + channel)
+                         : P{};
+  P result;
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) {
+    result.elements[i] =
+        Activate(epilogue, Value(sums[i]) + Value(bias.elements[i]) + Value(residual.elements[i]));
+  }
+  result.Store(operands.y, row * layer.y_pitch + channel);
 }
 
 }  // namespace doppio::cuda

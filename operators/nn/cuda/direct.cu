@@ -54,35 +54,6 @@ struct Share {
   }
 };
 
-// In a transposed convolution the window slides over the output.
-__device__ int64_t SourceOf(const Axis& axis, bool transposed, int64_t position, int64_t tap) {
-  if (!transposed) return axis.Source(position, tap);
-  const int64_t distance = position + axis.pad_before - tap * axis.dilation;
-  return distance >= 0 && distance % axis.stride == 0 ? distance / axis.stride : -1;
-}
-
-// Calls `visit(tap, offset in X)` for each tap that does not read padding.
-template <class Visit>
-__device__ void ForEachTap(const Layer& layer, const Pixel& pixel, Visit visit) {
-  const auto& axes = layer.axes;
-#pragma unroll 1
-  for (int64_t a = 0; a < axes[0].kernel; ++a) {
-    const int64_t i = SourceOf(axes[0], layer.transposed, pixel.at[0], a);
-    if (!IsInside(axes[0], i)) continue;
-#pragma unroll 1
-    for (int64_t b = 0; b < axes[1].kernel; ++b) {
-      const int64_t j = SourceOf(axes[1], layer.transposed, pixel.at[1], b);
-      if (!IsInside(axes[1], j)) continue;
-#pragma unroll 1
-      for (int64_t c = 0; c < axes[2].kernel; ++c) {
-        const int64_t k = SourceOf(axes[2], layer.transposed, pixel.at[2], c);
-        if (!IsInside(axes[2], k)) continue;
-        visit((a * axes[1].kernel + b) * axes[2].kernel + c, pixel.OffsetInX(layer, i, j, k));
-      }
-    }
-  }
-}
-
 // The digits of an output's number, last first.
 struct OutputRadices {
   Radix per_group;
@@ -107,16 +78,11 @@ __global__ void DirectLayer(Layer layer, OutputRadices radices, int64_t y_per_gr
                (layer.transposed ? first_input * filter_stride + member : channel * filter_stride);
 
   Wide<T> sum = 0;
-  ForEachTap(layer, Pixel(radices.sizes, row), [&](int64_t tap, int64_t source) {
+  ForEachTap(layer, layer.transposed, Pixel(radices.sizes, row), [&](int64_t tap, int64_t source) {
     sum += share.Dot(x + source, 1, w + tap * tap_stride, input_stride);
   });
   sum = share.Total(sum);
-  if (!share.stores()) return;
-  sum += LoadWide<T>(operands.bias, channel);
-  if (layer.epilogue.has_residual()) {
-    sum += LoadWide<T>(operands.residual, row * layer.epilogue.residual_pitch + channel);
-  }
-  static_cast<T*>(operands.y)[row * layer.y_pitch + channel] = Activate(layer.epilogue, sum);
+  if (share.stores()) Finish<Pack<T, 1>>(layer, operands, row, channel, &sum);
 }
 
 template <class T>

@@ -13,6 +13,10 @@ namespace doppio::cuda {
 void ComputeDirectly(const Layer& layer, const Operands& operands, int64_t step = 1);
 void ComputeDirectly(const Product& product, const Operands& operands, int64_t step = 1);
 
+// depthwise.cu: a layer whose groups have one channel, in and out. Its scratch memory is as large
+// as the filter.
+void ComputeDepthwise(const Layer& layer, const Operands& operands);
+
 // passes.cu: what goes before and after a library's kernel.
 
 // Y = the epilogue of X, whose rows hold the layer's sums, `sums_pitch` apart. X may be Y.

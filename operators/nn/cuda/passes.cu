@@ -5,22 +5,11 @@ namespace {
 
 template <class P>
 __global__ void EpiloguePass(Layer layer, Radix packs, int64_t sums_pitch, Operands operands) {
-  using Sum = Wide<typename P::Element>;
-  const Epilogue& epilogue = layer.epilogue;
   int64_t row = ThreadNumber();
   const int64_t channel = packs.TakeDigit(row) * P::kSize;
   if (row >= layer.y_rows()) return;
-  P values = P::Load(operands.x, row * sums_pitch + channel);
-  const P bias = epilogue.bias ? P::Load(operands.bias, channel) : P{};
-  const P residual = epilogue.has_residual()
-                         ? P::Load(operands.residual, row * epilogue.residual_pitch + channel)
-                         : P{};
-#pragma unroll
-  for (int i = 0; i < P::kSize; ++i) {
-    values.elements[i] = Activate(
-        epilogue, Sum(values.elements[i]) + Sum(bias.elements[i]) + Sum(residual.elements[i]));
-  }
-  values.Store(operands.y, row * layer.y_pitch + channel);
+  const P sums = P::Load(operands.x, row * sums_pitch + channel);
+  Finish<P>(layer, operands, row, channel, sums.elements);
 }
 
 // The digits of a place in the patches, last first.

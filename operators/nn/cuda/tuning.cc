@@ -69,7 +69,7 @@ class Bench {
       float milliseconds = 0;
       Check(cudaEventElapsedTime(&milliseconds, start_.get(), end_.get()), kTry);
       least = std::min(least, 1000.0 * milliseconds / kRuns);
-      if (least > 2 * best + 20) break;
+      if (replay > 0 && least > 2 * best) break;
     }
     return least;
   }

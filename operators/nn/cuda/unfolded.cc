@@ -59,9 +59,10 @@ Families Products(const Layer& layer) {
   Families families = CublasFamilies(AsProduct(layer, at_once));
   if (layer.is_pointwise()) return families;
   const Families for_last = CublasFamilies(AsProduct(layer, (layer.y_rows() - 1) % at_once + 1));
-  for (size_t i = 0; i < families.size(); ++i) {
-    families[i].name = "unfolding, " + families[i].name;
-    families[i].list = [layer, full = families[i].list, last = for_last[i].list] {
+  auto twin = for_last.begin();
+  for (Family& family : families) {
+    family.name = "unfolding, " + family.name;
+    family.list = [layer, full = family.list, last = twin++->list] {
       const Candidates lasts = last();
       if (lasts.empty()) return Candidates();
       return Wrap(full(),

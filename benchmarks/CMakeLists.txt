@@ -5,4 +5,4 @@ add_executable(predictor_callers predictor_callers.cc)
 target_link_libraries(predictor_callers PRIVATE doppio_settings doppio Threads::Threads)
 
 # All that benchmarks/run needs.
-add_custom_target(benchmarks DEPENDS net_runner benchmark_plugin predictor_callers)
+add_custom_target(benchmarks DEPENDS net_runner quantize benchmark_plugin predictor_callers)

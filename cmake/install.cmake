@@ -4,9 +4,9 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(net_runner PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_target_properties(net_runner quantize PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 set_target_properties(doppio PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS doppio net_runner EXPORT doppio-targets
+install(TARGETS doppio net_runner quantize EXPORT doppio-targets
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 if(TARGET doppio_cuda)
@@ -32,7 +32,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR DEB)
   set(CPACK_PACKAGE_CONTACT Doppio CACHE STRING "The maintainer that the .deb names")
   set(CPACK_PACKAGE_DESCRIPTION
-      "net_runner, the C++ library and its headers. Only the GPU needs the CUDA Toolkit.")
+      "net_runner, quantize, the C++ library and its headers. Only the GPU needs the CUDA Toolkit.")
   set(CPACK_STRIP_FILES ON)
   set(CPACK_VERBATIM_VARIABLES ON)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

@@ -20,6 +20,7 @@ set(DOPPIO_PUBLIC_HEADERS
   runtime/files.h
   runtime/options.h
   runtime/predictor.h
+  runtime/quantize.h
   runtime/runner.h
   runtime/testing.h
   runtime/workspace.h)

@@ -1,6 +1,9 @@
-# It links the shared library, and so can use nothing but the public interface.
+# The commands link the shared library, and so can use nothing but the public interface.
+add_library(doppio_command_line STATIC command_line.cc)
+target_link_libraries(doppio_command_line PUBLIC doppio_settings doppio gflags)
+target_compile_definitions(doppio_command_line INTERFACE DOPPIO_VERSION="${PROJECT_VERSION}")
+
 add_executable(net_runner
-  command_line.cc
   feeds.cc
   flags.cc
   main.cc
@@ -8,8 +11,7 @@ add_executable(net_runner
   reports.cc
   timing.cc
 )
-target_link_libraries(net_runner PRIVATE doppio_settings doppio gflags nlohmann_json::nlohmann_json)
-target_compile_definitions(net_runner PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
+target_link_libraries(net_runner PRIVATE doppio_command_line nlohmann_json::nlohmann_json)
 if(TARGET doppio_cuda)
   # The module depends on the library, which loads it at run time; so the program asks for it.
   add_dependencies(net_runner doppio_cuda)

@@ -3,7 +3,13 @@
 #include <gflags/gflags.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <exception>
+#include <iostream>
 #include <map>
+#include <new>
 #include <optional>
 #include <string>
 #include <vector>
@@ -94,5 +100,29 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in) {
 }
 
 bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
+
+void FlushStandardOutput() {
+  if (!std::cout.flush()) Fail("cannot write to standard output: ", std::strerror(errno));
+}
+
+int RunCommand(const std::function<void()>& work) {
+  // A closed pipe or a limit on file size then fails the write, which is reported.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    SetWarningHandler(
+        [](const std::string& message) { std::cerr << "warning: " + message + '\n'; });
+    work();
+    FlushStandardOutput();
+    return 0;
+  } catch (const std::bad_alloc&) {
+    std::cerr << "error: out of memory\n";
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << '\n';
+  } catch (...) {
+    std::cerr << "error: a plug-in threw something that is not a std::exception\n";
+  }
+  return 1;
+}
 
 }  // namespace doppio::net_runner

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -10,5 +11,11 @@ namespace doppio::net_runner {
 void SetFlags(std::span<char* const> arguments, std::string_view defined_in);
 
 bool IsGiven(const char* flag);
+
+// Fails if anything that was printed was lost.
+void FlushStandardOutput();
+
+// Runs a command's work, reports its warnings and its failure, and returns the exit status.
+int RunCommand(const std::function<void()>& work);
 
 }  // namespace doppio::net_runner

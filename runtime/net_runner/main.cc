@@ -1,13 +1,11 @@
-#include <csignal>
-#include <exception>
 #include <iomanip>
 #include <iostream>
-#include <new>
 #include <optional>
 #include <utility>
 
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/files.h"
+#include "doppio/runtime/net_runner/command_line.h"
 #include "doppio/runtime/net_runner/feeds.h"
 #include "doppio/runtime/net_runner/flags.h"
 #include "doppio/runtime/net_runner/outputs.h"
@@ -104,7 +102,6 @@ void Serve(const Request& request, Clock::time_point program_start) {
   } else {
     ServeNet(request, program_start);
   }
-  FlushStandardOutput();
 }
 
 }  // namespace
@@ -113,20 +110,5 @@ void Serve(const Request& request, Clock::time_point program_start) {
 int main(int argc, char** argv) {
   using namespace doppio::net_runner;
   const Clock::time_point start = Clock::now();
-  // A closed pipe or a limit on file size then fails the write, which is reported.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    doppio::SetWarningHandler(
-        [](const std::string& message) { std::cerr << "warning: " + message + '\n'; });
-    Serve(ParseFlags({argv + 1, argv + argc}), start);
-    return 0;
-  } catch (const std::bad_alloc&) {
-    std::cerr << "error: out of memory\n";
-  } catch (const std::exception& error) {
-    std::cerr << "error: " << error.what() << '\n';
-  } catch (...) {
-    std::cerr << "error: a plug-in threw something that is not a std::exception\n";
-  }
-  return 1;
+  return RunCommand([&] { Serve(ParseFlags({argv + 1, argv + argc}), start); });
 }

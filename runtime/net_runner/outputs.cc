@@ -1,12 +1,11 @@
 #include "doppio/runtime/net_runner/outputs.h"
 
-#include <cerrno>
-#include <cstring>
 #include <filesystem>
 #include <iostream>
 #include <system_error>
 
 #include "doppio/runtime/files.h"
+#include "doppio/runtime/net_runner/command_line.h"
 
 namespace doppio::net_runner {
 namespace {
@@ -116,10 +115,6 @@ void DeliverOutputs(const Request& request, const std::vector<std::string>& outp
   // Last, so that any other failure leaves this file as it was.
   FlushStandardOutput();
   if (!request.output_file.empty()) SaveToFile(tensors, request.output_file);
-}
-
-void FlushStandardOutput() {
-  if (!std::cout.flush()) Fail("cannot write to standard output: ", std::strerror(errno));
 }
 
 }  // namespace doppio::net_runner

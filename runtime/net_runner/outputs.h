@@ -16,7 +16,4 @@ void PrepareDestinations(const Request& request, const std::vector<std::string>&
 void DeliverOutputs(const Request& request, const std::vector<std::string>& outputs,
                     const Workspace& workspace);
 
-// Fails if anything that was printed was lost.
-void FlushStandardOutput();
-
 }  // namespace doppio::net_runner

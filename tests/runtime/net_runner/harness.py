@@ -24,10 +24,10 @@ class NetRunnerTest(unittest.TestCase):
         self.addCleanup(os.chdir, Path.cwd())
         os.chdir(self.folder)
 
-    def launch(self, *flags, status, **options):
+    def launch(self, *flags, status, program=NET_RUNNER, **options):
         options.setdefault("stdout", subprocess.PIPE)
         done = subprocess.run(
-            [NET_RUNNER, *flags], stderr=subprocess.PIPE, timeout=120, check=False, **options
+            [program, *flags], stderr=subprocess.PIPE, timeout=120, check=False, **options
         )
         self.assertEqual(done.returncode, status, f"{flags}: {done.stderr}")
         return done

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "doppio/operators/common.h"
-#include "doppio/operators/nn/layers.h"
+#include "doppio/operators/nn/cpu/work.h"
 #include "doppio/operators/quantized/cpu/filter.h"
 #include "doppio/operators/quantized/cpu/tiles.h"
 #include "doppio/operators/quantized/cpu/windows.h"
@@ -26,9 +26,9 @@ using Starts = std::array<const uint8_t*, kMostWindows>;
 
 int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// A thread is worth waking for some microseconds of work.
-int ThreadsFor(const KernelSetup& setup, double steps, double steps_a_thread) {
-  return static_cast<int>(std::clamp<double>(steps / steps_a_thread, 1, setup.threads()));
+int ThreadsForSteps(const KernelSetup& setup, int64_t steps_an_output) {
+  return ThreadsFor(
+      static_cast<double>(setup.output(0).size()) * static_cast<double>(steps_an_output), setup);
 }
 
 int64_t OutputPitch(const KernelSetup& setup) {
@@ -51,10 +51,7 @@ class Convolution {
         output_pitch_(OutputPitch(setup)),
         relu_(setup.arg<bool>("relu")),
         has_float_bias_(setup.input(2).dtype == DType::kFloat32),
-        threads_(ThreadsFor(setup,
-                            static_cast<double>(setup.output(0).size()) *
-                                static_cast<double>(layout_.rows() + kPanelWidth),
-                            1 << 18)),
+        threads_(ThreadsForSteps(setup, layout_.rows() + kPanelWidth)),
         blocks_(CeilDiv(layout_.width, kTileColumns)) {
     const Ints taps = windows_.TapOffsets();
     for (size_t i = 0; i < taps.size(); i += taps.size() / layout_.runs) runs_.push_back(taps[i]);
@@ -84,7 +81,7 @@ class Convolution {
         .output_zero_point = static_cast<float>(output_.zero_points[0]),
         .lowest_output = static_cast<uint8_t>(relu_ ? output_.zero_points[0] : 0)};
     const int64_t tasks = CeilDiv(windows_.count(), batch_) * layout_.groups * blocks_;
-    ShareOut(threads_, tasks, [&](int64_t begin, int64_t end) {
+    Share(threads_, tasks, [&](int /*thread*/, int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; task = (task / blocks_ + 1) * blocks_)
         RunBlocks(task, end, image, filter, call.output<uint8_t>(0));
     });
@@ -174,14 +171,12 @@ Kernel PrepareMaxPool(KernelSetup& setup) {
   const int64_t channels = setup.input(0).shape.back();
   const ByteWindows windows(setup.input(0).shape, Window::Of(setup), channels % kWidestVector != 0);
   const Ints taps = windows.TapOffsets();
-  const int threads = ThreadsFor(
-      setup, static_cast<double>(setup.output(0).size()) * static_cast<double>(taps.size()),
-      1 << 19);
+  const int threads = ThreadsForSteps(setup, CeilDiv(std::ssize(taps), kBytesInWord));
   setup.ReserveScratch(windows.copy_bytes());
   return [=, pitch = OutputPitch(setup), loops = FindInt8Loops(false)](const KernelCall& call) {
     const uint8_t* image =
         windows.Pad(call.input<uint8_t>(0), 0, static_cast<uint8_t*>(call.scratch), threads);
-    ShareOut(threads, windows.count(), [&](int64_t begin, int64_t end) {
+    Share(threads, windows.count(), [&](int /*thread*/, int64_t begin, int64_t end) {
       Starts all_starts;
       for (int64_t first = begin; first < end; first += kMostWindows) {
         const std::span starts(all_starts.data(), std::min(kMostWindows, end - first));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "doppio/core/layout.h"
+#include "doppio/operators/nn/cpu/work.h"
 
 namespace doppio::cpu {
 
@@ -45,21 +46,22 @@ const uint8_t* ByteWindows::Pad(const uint8_t* image, uint8_t padding, uint8_t* 
   const Axis& height = axes_[2];
   const Axis& width = axes_[3];
   const int64_t line_bytes = width.size * channels_;
-  ShareOut(threads, axes_[0].size * depth.padded * height.padded, [&](int64_t begin, int64_t end) {
-    for (int64_t line = begin; line < end; ++line) {
-      const int64_t plane = line / height.padded;
-      const int64_t y = line % height.padded - height.before;
-      const int64_t z = plane % depth.padded - depth.before;
-      uint8_t* to = copy + line * width.padded * channels_;
-      uint8_t* const line_end = to + width.padded * channels_;
-      if (y >= 0 && y < height.size && z >= 0 && z < depth.size) {
-        const int64_t source = (plane / depth.padded * depth.size + z) * height.size + y;
-        to = std::fill_n(to, width.before * channels_, padding);
-        to = std::copy_n(image + source * line_bytes, line_bytes, to);
-      }
-      std::fill(to, line_end, padding);
-    }
-  });
+  Share(threads, axes_[0].size * depth.padded * height.padded,
+        [&](int /*thread*/, int64_t begin, int64_t end) {
+          for (int64_t line = begin; line < end; ++line) {
+            const int64_t plane = line / height.padded;
+            const int64_t y = line % height.padded - height.before;
+            const int64_t z = plane % depth.padded - depth.before;
+            uint8_t* to = copy + line * width.padded * channels_;
+            uint8_t* const line_end = to + width.padded * channels_;
+            if (y >= 0 && y < height.size && z >= 0 && z < depth.size) {
+              const int64_t source = (plane / depth.padded * depth.size + z) * height.size + y;
+              to = std::fill_n(to, width.before * channels_, padding);
+              to = std::copy_n(image + source * line_bytes, line_bytes, to);
+            }
+            std::fill(to, line_end, padding);
+          }
+        });
   return copy;
 }
 

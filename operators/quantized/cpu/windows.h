@@ -1,7 +1,5 @@
 #pragma once
 
-#include <omp.h>
-
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -10,18 +8,6 @@
 #include "doppio/operators/nn/window.h"
 
 namespace doppio::cpu {
-
-// Gives each thread one range of [0, count).
-template <class Function>
-void ShareOut(int threads, int64_t count, const Function& function) {
-  if (threads == 1 || count <= 1) return function(0, count);
-#pragma omp parallel num_threads(threads)
-  {
-    const int64_t index = omp_get_thread_num();
-    const int64_t team = omp_get_num_threads();
-    function(count * index / team, count * (index + 1) / team);
-  }
-}
 
 // Where the windows lie in a channels-last image of bytes. The padding is written out in a copy of
 // the image, so that a kernel treats every window alike.

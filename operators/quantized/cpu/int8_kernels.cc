@@ -78,7 +78,7 @@ class Convolution {
         .scales = scales_.data(),
         .biases = biases,
         .inverse_output_scale = 1 / output_.scales[0],
-        .output_zero_point = static_cast<float>(output_.zero_points[0]),
+        .output_zero_point = static_cast<uint8_t>(output_.zero_points[0]),
         .lowest_output = static_cast<uint8_t>(relu_ ? output_.zero_points[0] : 0)};
     const int64_t tasks = CeilDiv(windows_.count(), batch_) * layout_.groups * blocks_;
     Share(threads_, tasks, [&](int /*thread*/, int64_t begin, int64_t end) {

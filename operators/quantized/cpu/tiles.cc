@@ -125,29 +125,41 @@ HWY_INLINE void Accumulate(const WindowBatch& batch, const FilterGroup& group, i
   }
 }
 
-// It is apart from the products, so that they have all the registers.
+// It is apart from the products, so that they have all the registers. Each stage takes a whole row
+// before the next, as one vector's chain of operations is too long for the processor to look past.
 template <int kVectors>
 HWY_NOINLINE void Requantize(const std::array<Words, kVectors>* sums, int64_t rows,
                              const WindowBatch& batch, const FilterGroup& group, int64_t row,
                              int64_t column) {
-  const auto inverse_scale = hn::Set(kFloats, group.inverse_output_scale);
-  const auto zero_point = hn::Set(kFloats, group.output_zero_point);
-  const auto lowest = hn::Set(Like<uint8_t, Words>(), group.lowest_output);
-  const int32_t* const window_sums = group.window_sums;
+  const FilterGroup g = group;  // A store of bytes might change anything but a local.
+  const auto inverse_scale = hn::Set(kFloats, g.inverse_output_scale);
+  const auto lowest = hn::Set(kFloats, static_cast<float>(g.lowest_output - g.output_zero_point));
+  const auto highest = hn::Set(kFloats, static_cast<float>(UINT8_MAX - g.output_zero_point));
+  const auto zero_point = hn::Set(Like<uint8_t, Words>(), g.output_zero_point);
+  const int64_t count = g.layout->width - column;
   const int64_t pitch = batch.output_pitch;
-  for (int v = 0; v < kVectors; ++v, column += kLanes) {
-    const Words weight_zero_points = hn::LoadU(kWords, group.zero_points + column);
-    const auto scales = hn::LoadU(kFloats, group.scales + column);
-    const auto biases = hn::LoadU(kFloats, group.biases + column);
-    const int64_t count = group.layout->width - column;
-    uint8_t* const output = batch.output + row * pitch + column;
-    for (int64_t r = 0; r < rows; ++r) {
+  uint8_t* output = batch.output + row * pitch + column;
+  for (int64_t r = 0; r < rows; ++r, output += pitch) {
+    std::array<hn::Vec<hn::ScalableTag<float>>, kVectors> x;
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
       Words sum = sums[r][v];
-      if (window_sums != nullptr) sum -= weight_zero_points * hn::Set(kWords, window_sums[row + r]);
-      const auto real = hn::ConvertTo(kFloats, sum) * scales + biases;
-      StoreSome(hn::Max(Quantize<uint8_t>(real, inverse_scale, zero_point), lowest), count,
-                output + r * pitch);
+      if (g.window_sums != nullptr) {
+        sum -= hn::LoadU(kWords, g.zero_points + column + v * kLanes) *
+               hn::Set(kWords, g.window_sums[row + r]);
+      }
+      x[v] = hn::ConvertTo(kFloats, sum) * hn::LoadU(kFloats, g.scales + column + v * kLanes);
     }
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v)
+      x[v] = (x[v] + hn::LoadU(kFloats, g.biases + column + v * kLanes)) * inverse_scale;
+#pragma GCC unroll 8
+    for (auto& steps : x) steps = hn::IfThenElseZero(IsNumber(steps), hn::Max(steps, lowest));
+#pragma GCC unroll 8
+    for (auto& steps : x) steps = hn::Min(steps, highest) + hn::Set(kFloats, kRounder);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v)
+      StoreSome(Narrow<uint8_t>(x[v]) + zero_point, count - v * kLanes, output + v * kLanes);
   }
 }
 

@@ -27,7 +27,7 @@ struct FilterGroup {
   const float* scales = nullptr;
   const float* biases = nullptr;
   float inverse_output_scale = 1;
-  float output_zero_point = 0;
+  uint8_t output_zero_point = 0;
   uint8_t lowest_output = 0;
 };
 

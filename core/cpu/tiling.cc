@@ -17,6 +17,9 @@ constexpr int64_t kMaxTile = 4096;
 constexpr int64_t kMaxPlainRow = 16 << 10;
 // Rows this long get tiles of their own, so that they can be cut at a mask's edge.
 constexpr int64_t kMinMaskedRow = 1024;
+// Rows this long get tiles of their own if an input has one value a row, which is then not
+// gathered.
+constexpr int64_t kMinUniformRow = 512;
 // How far a tile reaches along a transposed tensor's own rows.
 constexpr int64_t kTransposedBlock = 32;
 
@@ -93,6 +96,13 @@ bool HasMask(const Program& program) {
          program.code.end();
 }
 
+bool HasOneValueARow(const LoopNest& nest) {
+  return nest.sizes.size() > 1 && nest.reduction == Reduction::kNone &&
+         std::ranges::any_of(nest.inputs, [](const Access& input) {
+           return input.strides.back() == 0 && input.strides.end()[-2] != 0;
+         });
+}
+
 // At most `limit`. It cuts `size` evenly and, if it can, makes `inner` elements whole granules.
 int64_t BlockFor(int64_t size, int64_t limit, int64_t inner) {
   if (limit <= 1) return 1;
@@ -135,8 +145,10 @@ Tiling::Tiling(const LoopNest& nest) : rank_(static_cast<int>(nest.sizes.size())
 void Tiling::ChooseBlocks(const LoopNest& nest) {
   const int64_t limit = TileLimit(nest);
   const int transposed = TransposedDimension(nest);
+  const bool has_row_values = transposed < 0 && HasOneValueARow(nest);
   const bool wants_rows =
-      transposed < 0 && nest.sizes.back() >= kMinMaskedRow && HasMask(nest.program);
+      (transposed < 0 && nest.sizes.back() >= kMinMaskedRow && HasMask(nest.program)) ||
+      (has_row_values && nest.sizes.back() >= kMinUniformRow);
   const int64_t reserved = transposed < 0 ? 1 : std::min(nest.sizes[transposed], kTransposedBlock);
   int64_t inner = 1;
   bool is_cut = false;
@@ -144,6 +156,8 @@ void Tiling::ChooseBlocks(const LoopNest& nest) {
     auto& [size, block, span, reduced] = dimensions_[d];
     if (is_cut && d != transposed) continue;
     block = BlockFor(size, limit / inner / (d > transposed ? reserved : 1), inner);
+    // Uncut, what was gathered for one plane may serve the next.
+    if (has_row_values && d == last() - 1 && size * inner <= 2 * limit) block = size;
     // A short tile must fill the start of the accumulator, with no gaps.
     if (reduced && d > transposed && transposed >= 0 && d != last() && size % block != 0) block = 1;
     span = block;

@@ -113,8 +113,8 @@ class Int8Test : public OperatorTest {
   // The output's scale is such that few results saturate.
   static void CheckConv(const Geometry& g, const Tensor& w, const Tensor& b, bool relu) {
     const Tensors inputs = {RandomBytes(g.image), w, b};
-    const auto terms = static_cast<float>(w.size() / g.filters + 1);
-    const Quantization to = {{std::sqrt(terms) * 1.7F}, {101}};
+    const int64_t terms = w.size() / g.filters + 1;
+    const Quantization to = {{std::sqrt(static_cast<float>(terms)) * 1.7F}, {101}};
     Arguments arguments = g.With(To(to));
     arguments["group"] = g.group;
     EXPECT_TRUE(Same(Apply(relu ? "Int8ConvRelu" : "Int8Conv", inputs, arguments),

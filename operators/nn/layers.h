@@ -23,7 +23,7 @@
 //     The window, `average` (else the maximum, which passes NaN on) and `count_include_pad` (divide
 //     by all the window's taps). A window that holds only padding gives 0, or -infinity.
 //
-// On the CPU each W is instead the result of
+// On the CPU each W is instead the result of this, for _ConvTranspose with O and C exchanged first:
 // _PackFilter(W [O, ..., C / group]) -> an opaque vector
 //     `group` and `depthwise`. The result depends on nothing else, so it serves every shape and
 //     instruction set.

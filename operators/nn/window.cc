@@ -141,6 +141,8 @@ Window ParsePoolWindow(const OpContext& op, const Shape& input) {
   }
   Require(std::ranges::min(window.kernels) > 0,
           "it needs the window's size: give `kernel`, `kernels` or `global_pooling`");
+  Require(window.taps() <= kLargestArgument, "the kernel ", window.kernels, " has more than ",
+          kLargestArgument, " taps");
   for (int d = 0; d < window.rank(); ++d) {
     Require(std::max(window.pad_before(d), window.pad_after(d)) < window.extent(d), "the pads ",
             window.pads, " must be smaller than the kernel ", window.kernels);

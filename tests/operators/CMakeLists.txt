@@ -5,6 +5,8 @@ doppio_test(operators_test SOURCES
   gpu_layers_test.cc
   index_test.cc
   int8_test.cc
+  layer_passes_test.cc
+  layers_test.cc
   layout_test.cc
   normalization_test.cc
   pointwise_test.cc

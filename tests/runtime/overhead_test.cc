@@ -61,6 +61,20 @@ TEST_P(SteadyState, AllocatesNothing) {
   EXPECT_EQ(allocations_in_ten_runs(), 0);
 }
 
+TEST_P(SteadyState, LayersAllocateNothing) {
+  if (!device().is_cpu()) GTEST_SKIP() << "the GPU's libraries allocate as they please";
+  workspace.Feed({{"X", Full({1, 32, 20, 20}, 1)}, {"W", Full({32, 32, 3, 3}, 1)}});
+  Runner runner = Load({{"Conv", {"X", "W"}, {"A"}, {{"pad", 1}}},
+                        {"ConvTranspose", {"A", "W"}, {"B"}, {{"stride", 2}}},
+                        {"MaxPool", {"B"}, {"C"}, {{"kernel", 2}}},
+                        {"BatchMatMul", {"C", "C"}, {"Y"}}},
+                       {"Y"});
+  for (int run = 0; run < 3; ++run) runner.Run(workspace);
+  const int64_t before = allocations;
+  runner.Run(workspace);
+  EXPECT_EQ(allocations - before, 0);
+}
+
 DOPPIO_TEST_ON(Devices(), SteadyState);
 
 TEST(PlanCache, CompilesAKnownShapeOnceAndStaysBounded) {

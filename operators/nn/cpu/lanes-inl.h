@@ -19,9 +19,8 @@ namespace doppio::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-template <class T>
+template <class T, class Tag = hn::ScalableTag<T>>
 struct Channels {
-  using Tag = hn::ScalableTag<T>;
   using Vector = hn::Vec<Tag>;
   static constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(Tag()));
   static constexpr auto kBytes = static_cast<int64_t>(kLanes * sizeof(T));

@@ -36,23 +36,23 @@ struct Packing {
 
 Kernel PreparePackFilter(KernelSetup& setup) {
   const Packing p(setup);
-  return [p, threads = ThreadsFor(static_cast<double>(p.size()), setup)](const KernelCall& call) {
-    const auto* from = call.input<std::byte>(0);
-    auto* to = call.output<std::byte>(0);
-    if (p.is_depthwise) {
-      for (int64_t i = 0; i < p.size(); ++i)
-        std::memcpy(to + (i % p.depth * p.groups + i / p.depth) * p.element, from + i * p.element,
-                    p.element);
-      return;
-    }
-    const int64_t width = kLineBytes / p.element;
+  if (p.is_depthwise) {
+    return [p](const KernelCall& call) {
+      for (int64_t i = 0; i < p.size(); ++i) {
+        std::memcpy(call.output<std::byte>(0) + (i % p.depth * p.groups + i / p.depth) * p.element,
+                    call.input<std::byte>(0) + i * p.element, p.element);
+      }
+    };
+  }
+  const int threads = ThreadsFor(static_cast<double>(p.size()), setup);
+  return [p, threads, pack = FindStripKernel(setup.input(0).dtype).pack](const KernelCall& call) {
     const MatrixSteps steps = {p.element, p.depth * p.element};
     Share(threads, p.groups * p.panels(), [&](int, int64_t begin, int64_t end) {
       for (int64_t panel = begin; panel < end; ++panel) {
-        const int64_t column = panel % p.panels() * width;
-        PackPanels(from + (panel / p.panels() * p.columns + column) * steps.column, steps, p.depth,
-                   std::min(width, p.columns - column), p.element,
-                   to + panel * p.depth * kLineBytes, 0);
+        const int64_t column = panel % p.panels() * kLineBytes / p.element;
+        pack(call.input<std::byte>(0) + (panel / p.panels() * p.columns + column) * steps.column,
+             steps, p.depth, p.columns - column,
+             call.output<std::byte>(0) + panel * p.depth * kLineBytes);
       }
     });
   };

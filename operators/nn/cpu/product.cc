@@ -1,7 +1,6 @@
 #include "doppio/operators/nn/cpu/product.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace doppio::cpu {
@@ -12,22 +11,6 @@ constexpr int64_t kChunkDepth = 512;
 constexpr int64_t kBlockRows = 240;
 // Each block reads all the weights again, which takes as long as this many more rows would.
 constexpr int64_t kBlockOverhead = 12;
-
-template <class T>
-void PackPanel(const std::byte* from, MatrixSteps steps, int64_t depth, int64_t columns,
-               std::byte* to) {
-  constexpr int64_t kWidth = kLineBytes / sizeof(T);
-  if (columns < kWidth) std::memset(to, 0, depth * kLineBytes);
-  for (int64_t k = 0; k < depth; ++k, from += steps.row, to += kLineBytes) {
-    if (columns >= kWidth && steps.column == sizeof(T)) {
-      std::memcpy(to, from, kLineBytes);
-      continue;
-    }
-#pragma GCC unroll 4
-    for (int64_t c = 0, count = std::min(columns, kWidth); c < count; ++c)
-      std::memcpy(to + c * sizeof(T), from + c * steps.column, sizeof(T));
-  }
-}
 
 // The number of blocks of rows with which the busiest thread has the least to do.
 int64_t ChooseBlocks(int64_t rows, int64_t strips, int threads) {
@@ -43,13 +26,6 @@ int64_t ChooseBlocks(int64_t rows, int64_t strips, int threads) {
 }
 
 }  // namespace
-
-void PackPanels(const std::byte* from, MatrixSteps steps, int64_t depth, int64_t columns,
-                int64_t element, std::byte* to, int64_t panel_bytes) {
-  const auto pack = element == sizeof(float) ? PackPanel<float> : PackPanel<double>;
-  for (int64_t c = 0; c < columns; c += kLineBytes / element, to += panel_bytes)
-    pack(from + c * steps.column, steps, depth, columns - c, to);
-}
 
 Product::Product(ProductShape shape, int threads)
     : shape_(std::move(shape)),
@@ -109,8 +85,8 @@ void Product::ListRows(int64_t first, std::span<Row> rows) const {
 
 int64_t Product::FilterOffset(int64_t index) const {
   const int64_t group_bytes = RoundUp(shape_.columns * element_, kLineBytes);
-  return PanelOffset(index / strips_ * group_bytes + index % strips_ * kernel_.columns * element_,
-                     shape_.depth * kLineBytes);
+  const int64_t at = index / strips_ * group_bytes + index % strips_ * kernel_.columns * element_;
+  return at / kLineBytes * shape_.depth * kLineBytes + at % kLineBytes;
 }
 
 void Product::RunStrip(const Operands& operands, std::span<const Row> rows, int64_t index) const {
@@ -135,8 +111,11 @@ void Product::RunStrip(const Operands& operands, std::span<const Row> rows, int6
       strip.spans = {&packed, 1};
       strip.b = operands.scratch;
       strip.panel_bytes = span.depth * kLineBytes;
-      PackPanels(operands.filter + span.b / kLineBytes * steps->row + column * steps->column,
-                 *steps, span.depth, strip.columns, element_, operands.scratch, strip.panel_bytes);
+      const std::byte* from = operands.filter + span.b / kLineBytes * steps->row;
+      for (int64_t i = 0; i < strip.columns; i += kLineBytes / element_) {
+        kernel_.pack(from + (column + i) * steps->column, *steps, span.depth, strip.columns - i,
+                     operands.scratch + i * element_ * span.depth);
+      }
     } else if (!strip.spans.empty()) {
       const int64_t next = is_last ? (index + 1) % (shape_.groups * strips_) : index;
       strip.b = operands.filter + FilterOffset(index);

@@ -13,20 +13,6 @@
 
 namespace doppio::cpu {
 
-struct MatrixSteps {
-  int64_t row = 0;
-  int64_t column = 0;
-};
-
-// Writes a matrix of `depth` rows as panels, `panel_bytes` apart. The last is filled with zeros.
-void PackPanels(const std::byte* from, MatrixSteps steps, int64_t depth, int64_t columns,
-                int64_t element, std::byte* to, int64_t panel_bytes);
-
-// Where a column starts in packed panels.
-inline int64_t PanelOffset(int64_t column_bytes, int64_t panel_bytes) {
-  return column_bytes / kLineBytes * panel_bytes + column_bytes % kLineBytes;
-}
-
 struct ProductShape {
   struct Dimension {
     int64_t size = 1;

@@ -1,6 +1,8 @@
 #include "doppio/operators/nn/cpu/strips.h"
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "doppio/core/cpu/instruction_sets.h"
@@ -21,9 +23,10 @@ template <class T>
 constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 && sizeof(T) == sizeof(float) ? 4 : 2;
 
 // Every loop over the sums is unrolled, so that they stay in registers.
-template <class T, int kRows, int kVectors>
+template <class Tag, int kRows, int kVectors>
 class Tile {
-  using C = Channels<T>;
+  using T = hn::TFromD<Tag>;
+  using C = Channels<T, Tag>;
   using Sums = std::array<std::array<typename C::Vector, kVectors>, kRows>;
 
  public:
@@ -100,16 +103,29 @@ class Tile {
   }
 };
 
-template <class T, int... kIndex>
+template <class Tag, int... kIndex>
 constexpr auto TileTable(std::integer_sequence<int, kIndex...> /*indices*/) {
-  return std::array{&Tile<T, kIndex % kTileRows + 1, kIndex / kTileRows + 1>::Multiply...};
+  return std::array{&Tile<Tag, kIndex % kTileRows + 1, kIndex / kTileRows + 1>::Multiply...};
+}
+
+// The tiles for so many columns, with one row, two rows and so on.
+template <class T>
+auto* TilesOfWidth(int64_t columns) {
+  using Whole = hn::ScalableTag<T>;
+#if HWY_TARGET == HWY_AVX3
+  // Many processors multiply two half vectors in the time of a whole one.
+  static constexpr auto kNarrow =
+      TileTable<hn::Half<Whole>>(std::make_integer_sequence<int, kTileRows>());
+  if (2 * columns <= Channels<T>::kLanes) return kNarrow.data();
+#endif
+  static constexpr auto kTiles =
+      TileTable<Whole>(std::make_integer_sequence<int, kTileRows * kTileVectors<T>>());
+  return &kTiles[(DivideUp(columns, Channels<T>::kLanes) - 1) * kTileRows];
 }
 
 template <class T>
 void MultiplyStrip(const Strip& strip) {
-  static constexpr auto kTiles =
-      TileTable<T>(std::make_integer_sequence<int, kTileRows * kTileVectors<T>>());
-  const auto* by_rows = &kTiles[(DivideUp(strip.columns, Channels<T>::kLanes) - 1) * kTileRows];
+  const auto* by_rows = TilesOfWidth<T>(strip.columns);
   // The rows are shared out evenly, since a tile of few rows is slow.
   const int64_t tiles = DivideUp(std::ssize(strip.rows), kTileRows);
   const int64_t least = std::ssize(strip.rows) / tiles;
@@ -123,8 +139,58 @@ void MultiplyStrip(const Strip& strip) {
   }
 }
 
+// Packs whole squares of a panel of a matrix whose columns are dense. Returns the rows it has done.
 template <class T>
-constexpr StripKernel kStripKernel = {kTileVectors<T> * Channels<T>::kLanes, MultiplyStrip<T>};
+int64_t TransposeSquares([[maybe_unused]] const std::byte* from,
+                         [[maybe_unused]] int64_t column_step, [[maybe_unused]] int64_t depth,
+                         [[maybe_unused]] std::byte* to) {
+  int64_t k = 0;
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (sizeof(T) == sizeof(float)) {
+    const hn::Full128<T> d;
+    using C = Channels<T, hn::Full128<T>>;
+    for (; k + C::kLanes <= depth; k += C::kLanes, to += C::kLanes * kLineBytes) {
+      const std::byte* column = from + k * sizeof(T);
+      for (int64_t at = 0; at < kLineBytes; at += C::kBytes, column += C::kLanes * column_step) {
+        const auto load = [&](int c) HWY_ATTR { return C::Load(column + c * column_step); };
+        const auto even_low = hn::InterleaveLower(d, load(0), load(2));
+        const auto even_high = hn::InterleaveUpper(d, load(0), load(2));
+        const auto odd_low = hn::InterleaveLower(d, load(1), load(3));
+        const auto odd_high = hn::InterleaveUpper(d, load(1), load(3));
+        C::Store(hn::InterleaveLower(d, even_low, odd_low), to + at);
+        C::Store(hn::InterleaveUpper(d, even_low, odd_low), to + at + kLineBytes);
+        C::Store(hn::InterleaveLower(d, even_high, odd_high), to + at + 2 * kLineBytes);
+        C::Store(hn::InterleaveUpper(d, even_high, odd_high), to + at + 3 * kLineBytes);
+      }
+    }
+  }
+#endif
+  return k;
+}
+
+template <class T>
+void PackPanel(const std::byte* from, MatrixSteps steps, int64_t depth, int64_t columns,
+               std::byte* to) {
+  constexpr int64_t kWidth = kLineBytes / sizeof(T);
+  int64_t k = 0;
+  if (columns < kWidth) {
+    std::memset(to, 0, depth * kLineBytes);
+  } else if (steps.column == sizeof(T)) {
+    for (; k < depth; ++k) std::memcpy(to + k * kLineBytes, from + k * steps.row, kLineBytes);
+  } else if (steps.row == sizeof(T)) {
+    k = TransposeSquares<T>(from, steps.column, depth, to);
+  }
+  for (; k < depth; ++k) {
+    for (int64_t c = 0; c < std::min(columns, kWidth); ++c) {
+      std::memcpy(to + k * kLineBytes + c * sizeof(T), from + k * steps.row + c * steps.column,
+                  sizeof(T));
+    }
+  }
+}
+
+template <class T>
+constexpr StripKernel kStripKernel = {kTileVectors<T> * Channels<T>::kLanes, MultiplyStrip<T>,
+                                      PackPanel<T>};
 
 }  // namespace
 

@@ -46,9 +46,16 @@ struct Strip {
   int64_t ahead_count = 0;
 };
 
+struct MatrixSteps {
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
 struct StripKernel {
   int64_t columns;  // The most that it takes. A strip starts at a multiple of this.
   void (*multiply)(const Strip&);
+  // Writes the first columns of a matrix as one panel. If they do not fill it, zeros do.
+  void (*pack)(const std::byte* from, MatrixSteps, int64_t depth, int64_t columns, std::byte* to);
 };
 
 // For float32 or float64, on the instruction set that is allowed now.

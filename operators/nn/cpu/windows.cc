@@ -33,12 +33,12 @@ HWY_INLINE Taps TapsAt(const Axis& axis, int64_t output) {
   return {first, std::max<int64_t>(end - first, 0), start + first * axis.dilation};
 }
 
-// Computes the output a line at a time, with several vectors of channels side by side.
+// Computes the output a line at a time, with several windows and vectors of channels side by side.
 template <class T, WindowFold kFold>
 class Slider {
   using C = Channels<T>;
   using Vector = typename C::Vector;
-  static constexpr int kSideBySide = 4;
+  static constexpr int kWindows = 4;
 
  public:
   static void Run(const Geometry& g, Clamp clamp, const Operands& operands, int64_t begin,
@@ -57,22 +57,36 @@ class Slider {
     taps_[0] = TapsAt(depth, plane % depth.output);
     taps_[1] = TapsAt(height, line % height.output);
     first_plane_ = plane / depth.output * depth.input + taps_[0].position;
-    for (int64_t w = 0; w < width.output; ++w) {
+    for (int64_t w = 0; w < width.output;) {
       taps_[2] = TapsAt(width, w);
-      const int64_t pixel = line * width.output + w;
-      int64_t c = 0;
-      for (; c + kSideBySide * C::kLanes <= g_.channels; c += kSideBySide * C::kLanes)
-        Fold<kSideBySide>(pixel, c * sizeof(T), C::kLanes);
-      for (; c < g_.channels; c += C::kLanes) Fold<1>(pixel, c * sizeof(T), g_.channels - c);
+      const bool are_whole = taps_[2].count == width.kernel && w + kWindows <= width.output &&
+                             TapsAt(width, w + kWindows - 1).count == width.kernel;
+      if (are_whole) {
+        FoldChannels<kWindows, 2>(line * width.output + w);
+      } else {
+        FoldChannels<1, 4>(line * width.output + w);
+      }
+      w += are_whole ? kWindows : 1;
     }
   }
 
-  template <int kVectors>
+  template <int kPixels, int kVectors>
+  HWY_INLINE void FoldChannels(int64_t pixel) const {
+    int64_t c = 0;
+    for (; c + kVectors * C::kLanes <= g_.channels; c += kVectors * C::kLanes)
+      Fold<kPixels, kVectors>(pixel, c * sizeof(T), C::kLanes);
+    for (; c < g_.channels; c += C::kLanes) Fold<kPixels, 1>(pixel, c * sizeof(T), g_.channels - c);
+  }
+
+  template <int kPixels, int kVectors>
   HWY_INLINE void Fold(int64_t pixel, int64_t offset, int64_t count) const {
     const auto& [depth, height, width] = g_.axes;
     const int64_t tap_bytes = g_.channels * sizeof(T);
-    std::array<Vector, kVectors> folded;
-    folded.fill(C::Splat(kFold == WindowFold::kMaximum ? -std::numeric_limits<T>::infinity() : 0));
+    const int64_t window_step = width.stride * g_.x_pitch;
+    std::array<Vector, size_t{kPixels} * kVectors> folded;
+#pragma GCC unroll 8
+    for (Vector& one : folded)
+      one = C::Splat(kFold == WindowFold::kMaximum ? -std::numeric_limits<T>::infinity() : 0);
     for (int64_t d = 0; d < taps_[0].count; ++d) {
       for (int64_t h = 0; h < taps_[1].count; ++h) {
         const int64_t line = (first_plane_ + d * depth.dilation) * height.input +
@@ -81,18 +95,21 @@ class Slider {
         int64_t x = (line * width.input + taps_[2].position) * g_.x_pitch + offset;
         int64_t weight = (tap_line * width.kernel + taps_[2].first) * tap_bytes + offset;
         for (int64_t w = 0; w < taps_[2].count; ++w) {
-#pragma GCC unroll 4
-          for (int v = 0; v < kVectors; ++v)
-            folded[v] = Take(folded[v], x + v * C::kBytes, weight + v * C::kBytes, count);
+#pragma GCC unroll 8
+          for (int i = 0; i < kPixels * kVectors; ++i) {
+            const int64_t at = i % kVectors * C::kBytes;
+            folded[i] = Take(folded[i], x + i / kVectors * window_step + at, weight + at, count);
+          }
           x += width.dilation * g_.x_pitch;
           weight += tap_bytes;
         }
       }
     }
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      const int64_t at = offset + v * C::kBytes;
-      C::Store(Finish(folded[v], pixel, at, count), operands_.y + pixel * g_.y_pitch + at, count);
+#pragma GCC unroll 8
+    for (int i = 0; i < kPixels * kVectors; ++i) {
+      const int64_t own = pixel + i / kVectors;
+      const int64_t at = offset + i % kVectors * C::kBytes;
+      C::Store(Finish(folded[i], own, at, count), operands_.y + own * g_.y_pitch + at, count);
     }
   }
 

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kTaps = 9;
 constexpr int64_t kPanelColumns = kLineBytes / sizeof(float);
 // The channels of the filter that are transformed at once, and the most tiles that share them.
-constexpr int64_t kChunkDepth = 32;
+constexpr int64_t kChunkDepth = 64;
 constexpr int64_t kBlockTiles = 54;
 
 // The work is cut into blocks of tiles, and each block into parts of the output channels.

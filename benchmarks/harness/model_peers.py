@@ -87,4 +87,5 @@ def as_cuda_graph(call: Callable[[], Any]) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
-    return graph.replay
+    replay: Callable[[], None] = graph.replay
+    return replay

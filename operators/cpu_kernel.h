@@ -16,7 +16,8 @@ class WorkSplit {
   WorkSplit(const KernelResources& setup, int64_t count, int64_t total_elements)
       : count_(count),
         shares_(static_cast<int>(std::clamp<int64_t>(
-            std::min(count, total_elements / kElementsPerThread), 1, setup.threads()))) {}
+            std::min(count, total_elements / kElementsPerThread), 1, setup.threads()))),
+        team_(setup.threads()) {}
 
   int shares() const { return shares_; }
 
@@ -24,7 +25,8 @@ class WorkSplit {
   template <class Function>
   void Run(const Function& function) const {
     if (shares_ == 1) return function(int64_t{0}, count_, 0);
-#pragma omp parallel for num_threads(shares_) schedule(static, 1)
+    // A team of another size would make OpenMP end and start threads.
+#pragma omp parallel for num_threads(team_) schedule(static, 1)
     for (int share = 0; share < shares_; ++share) {
       function(count_ * share / shares_, count_ * (share + 1) / shares_, share);
     }
@@ -35,6 +37,7 @@ class WorkSplit {
 
   int64_t count_;
   int shares_;
+  int team_;
 };
 
 // Several threads may report at once.

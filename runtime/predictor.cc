@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "doppio/core/text.h"
-#include "doppio/runtime/executor/session.h"
+#include "doppio/runtime/executor/session_pool.h"
 #include "doppio/runtime/runner.h"
 
 namespace doppio {
@@ -35,32 +34,12 @@ bool Overlap(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 struct Predictor::Impl {
-  // A session, with the thread in whose caches its memory last was.
-  struct Idle {
-    std::unique_ptr<Session> session;
-    std::thread::id thread;
-  };
-
   Impl(Workspace workspace, Net net, Options options)
       : weights(std::move(workspace)), plans(std::move(net), std::move(options), kFeedAlignment) {}
 
-  std::unique_ptr<Session> Take() {
-    std::unique_lock lock(mutex);
-    if (idle.empty()) {
-      lock.unlock();
-      return std::make_unique<Session>(plans);
-    }
-    const auto own = std::ranges::find(idle, std::this_thread::get_id(), &Idle::thread);
-    if (own != idle.end()) std::swap(*own, idle.back());
-    std::unique_ptr<Session> session = std::move(idle.back().session);
-    idle.pop_back();
-    return session;
-  }
-
   void Give(std::unique_ptr<Session> session) {
     session->blobs().Release();
-    const std::lock_guard lock(mutex);
-    idle.push_back({std::move(session), std::this_thread::get_id()});
+    idle.Give(std::move(session));
   }
 
   void Feed(BlobTable& blobs, const NamedTensors& inputs, const NamedTensors& outputs) const {
@@ -134,8 +113,7 @@ struct Predictor::Impl {
   // Calls wait for the first to succeed, since it changes what the workspace holds.
   std::mutex first_call;
   std::atomic<bool> is_warm = false;
-  std::mutex mutex;
-  std::vector<Idle> idle;
+  SessionPool idle{plans};
 };
 
 Predictor::Predictor(Net init_net, Net net, Options options)
@@ -163,7 +141,7 @@ void Predictor::Run(const NamedTensors& inputs, NamedTensors& outputs,
   std::unique_lock first(impl_->first_call, std::defer_lock);
   if (!impl_->is_warm) first.lock();
   if (first && impl_->is_warm) first.unlock();
-  std::unique_ptr<Session> session = impl_->Take();
+  std::unique_ptr<Session> session = impl_->idle.Take();
   try {
     session->blobs().AttachShared(impl_->weights.store());
     impl_->Feed(session->blobs(), inputs, outputs);

@@ -23,6 +23,11 @@ class Bench:
         return self.runner.device != "cpu"
 
     @property
+    def rounds(self) -> int:
+        """Each side is timed this many times, in turn, and its best time counts."""
+        return 1 if self.on_gpu else 5
+
+    @property
     def sizes(self) -> list[Size]:
         return [size_for(self.runner.device, name) for name in self.size_names]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from harness import peer
 from harness.bench import Bench
-from harness.net_runner import NetRunner
+from harness.net_runner import Job, NetRunner
 from harness.nets import init_net
 from harness.peer import Row
 
@@ -34,12 +34,13 @@ Target = Callable[[Row, Times], tuple[str, bool]]
 
 
 @functools.cache
-def copy_bandwidth(runner: NetRunner, seconds: float) -> float:
+def copy_bandwidth(runner: NetRunner, seconds: float, rounds: int) -> float:
     """In bytes a microsecond, counting both the read and the write."""
     workers = peer.workers(runner.threads)
     machine = [worker.submit(peer.describe, runner.device) for worker in workers]
     futures.wait(machine)
-    bandwidth = workers[0].submit(peer.copy_bytes_per_us, runner.device, seconds).result()
+    copy = (peer.copy_bytes_per_us, runner.device, seconds)
+    bandwidth = max(workers[0].submit(*copy).result() for _ in range(rounds))
     print(f"\n{machine[0].result()}, {runner.threads} threads. Copy: {bandwidth / 1e3:.1f} GB/s.")
     return bandwidth
 
@@ -47,14 +48,16 @@ def copy_bandwidth(runner: NetRunner, seconds: float) -> float:
 def measure_batch(bench: Bench, rows: list[Row], target: Target) -> list[tuple[Row, Times]]:
     """Prepares a row in each worker, all at once; then times one thing at a time."""
     runner = bench.runner
-    bandwidth = copy_bandwidth(runner, bench.seconds)
+    bandwidth = copy_bandwidth(runner, bench.seconds, bench.rounds)
     workers = peer.workers(runner.threads)
     workloads = [row.make(row.size) for row in rows]
     floors = [workload.floor_bytes / bandwidth for workload in workloads]
-    jobs = [
-        runner.start_timing(workload.net, max(int(1e6 * bench.seconds / (floor + 3)), 5))
-        for workload, floor in zip(workloads, floors, strict=True)
-    ]
+
+    def start(i: int) -> Job:
+        runs = max(int(1e6 * bench.seconds / (floors[i] + 3)), 5)
+        return runner.start_timing(workloads[i].net, runs)
+
+    jobs = [start(i) for i in range(len(rows))]
     ready = [workers[i].submit(peer.prepare, r, runner, bench.compiles) for i, r in enumerate(rows)]
     futures.wait(ready)
 
@@ -62,12 +65,18 @@ def measure_batch(bench: Bench, rows: list[Row], target: Target) -> list[tuple[R
     for i, row in enumerate(rows):
         with bench.report.attempt(f"{row.name} ({row.size})"):
             ready[i].result()
-            peers = workers[i].submit(peer.time_prepared, runner.device, bench.seconds).result()
+            rounds = []
+            for number in range(bench.rounds):
+                peers = workers[i].submit(peer.time_prepared, runner.device, bench.seconds).result()
+                job = start(i) if number else jobs[i]
+                rounds.append((job.finish(init_net(workloads[i].inputs)).figure("mean_us"), *peers))
+            workers[i].submit(peer.release_prepared, runner.device).result()
+            ours, eager, *compiled = map(min, zip(*rounds, strict=True))
             times = Times(
                 floor=None if row.size.in_cache else floors[i],
-                eager=peers[0],
-                compiled=peers[1] if bench.compiles else None,
-                ours=jobs[i].finish(init_net(workloads[i].inputs)).figure("mean_us"),
+                eager=eager,
+                compiled=compiled[0] if compiled else None,
+                ours=ours,
             )
             figures = (times.floor, times.eager, times.compiled, times.ours, times.speedup)
             bench.report.add(row.name, str(row.size), *figures, *target(row, times))

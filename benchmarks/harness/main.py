@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--suites", nargs="+", choices=suites.NAMES, default=suites.NAMES)
     add("--sizes", nargs="+", choices=SIZE_NAMES, default=SIZE_NAMES)
     add("--rows", type=re.compile, default="", metavar="REGEX", help="rows whose name matches")
-    add("--seconds", type=float, help="for one timing; default: 0.3 on a CPU, 0.02 on a GPU")
+    add("--seconds", type=float, help="for one timing; default: 0.1 on a CPU, 0.02 on a GPU")
     add("--no-compile", action="store_true", help="leave out torch.compile, for a quick look")
     add("--json", type=Path, metavar="FILE", help="also write the rows here")
     built = Path(__file__).resolve().parents[2] / "build/bin/net_runner"
@@ -46,7 +46,7 @@ def main() -> int:
             ),
             size_names=arguments.sizes,
             rows=arguments.rows,
-            seconds=arguments.seconds or (0.3 if arguments.device == "cpu" else 0.02),
+            seconds=arguments.seconds or (0.1 if arguments.device == "cpu" else 0.02),
             compiles=not arguments.no_compile,
         )
         for name in arguments.suites:

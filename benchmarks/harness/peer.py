@@ -139,8 +139,10 @@ def prepare(row: Row, runner: NetRunner, compiles: bool) -> None:
 
 def time_prepared(device: str, seconds: float) -> list[float]:
     """Microseconds: eager, then compiled."""
-    times = [mean_us(call, device, seconds) for call in prepared_calls]
+    return [mean_us(call, device, seconds) for call in prepared_calls]
+
+
+def release_prepared(device: str) -> None:
     prepared_calls.clear()
     if device != "cpu":
         torch.cuda.empty_cache()
-    return times

@@ -15,14 +15,18 @@ def measure(bench: Bench, size: Size) -> None:
     x = Input((size.side, size.side))
     bytes_per_second = 3e12 if bench.on_gpu else 3e10  # Only to choose the number of runs.
     runs = max(int(bench.seconds / (2 * x.bytes / bytes_per_second + 3e-6)), 5)
-    jobs = [runner.start_timing(net([one]), runs, plugin) for one in (built_in, custom)]
 
     small = Input((size.shrunk().side,) * 2)
     arrays = runner.fetch(net([custom]), init_net({"x": small}), ["x", "y"], plugin)
     expected = np.where(arrays["x"] >= 0, arrays["x"], arrays["x"] * np.float32(0.1))
     np.testing.assert_array_equal(arrays["y"], expected)
 
-    theirs, ours = (job.finish(init_net({"x": x})).figure("mean_us") for job in jobs)
+    def mean_us(one: str) -> float:
+        job = runner.start_timing(net([one]), runs, plugin)
+        return job.finish(init_net({"x": x})).figure("mean_us")
+
+    rounds = [(mean_us(built_in), mean_us(custom)) for _ in range(bench.rounds)]
+    theirs, ours = map(min, zip(*rounds, strict=True))
     bench.report.add(ROW, str(size), theirs, ours, "within 5%", ours <= 1.05 * theirs)
 
 

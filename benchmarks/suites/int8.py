@@ -11,7 +11,6 @@ from harness.bench import Bench
 NAME = "ResNet-50, int8"
 TARGET = 2.5  # With VNNI.
 LARGEST_ERROR = 0.15  # Root mean square, relative to the float net's output.
-ROUNDS = 3
 
 
 def quantize(bench: Bench, model: Model, folder: Path) -> str:
@@ -47,7 +46,7 @@ def measure(bench: Bench) -> None:
         job = runner.start_timing(net, max(int(30 * bench.seconds), 10), *sides[net])
         return job.finish().figure("mean_us") / 1e3
 
-    rounds = [[mean_ms(net) for net in sides] for _ in range(ROUNDS)]
+    rounds = [[mean_ms(net) for net in sides] for _ in range(bench.rounds)]
     real, int8 = map(min, zip(*rounds, strict=True))
     bench.report.add(NAME, error, real, int8, real / int8, f"{TARGET}x", real / int8 >= TARGET)
 

@@ -23,8 +23,6 @@ GPU_ROWS: list[Row] = [
     ("ResNet-50, tf32, batch 1", resnet50, 1, 1.4),
     ("ResNet-50, tf32, batch 64", resnet50, 64, 1.3),
 ]
-# Each side is timed this many times, in turn, and its best time counts.
-ROUNDS = 3
 
 
 class Ours:
@@ -68,7 +66,7 @@ def measure_on_cpu(bench: Bench, row: Row) -> None:
         return result, first, steady / 1e3
 
     rounds = []
-    for _ in range(ROUNDS):
+    for _ in range(bench.rounds):
         expected, peer_first, peer = time_peer()
         rounds.append((peer_first, ours.check(expected, 1e-4), peer, ours.mean_ms(peer)))
     *firsts, peer, own = map(min, zip(*rounds, strict=True))
@@ -88,7 +86,7 @@ def measure_on_gpu(bench: Bench, row: Row) -> None:
 
     def replayed_ms(function: Callable[[torch.Tensor], torch.Tensor]) -> float:
         replay = model_peers.as_cuda_graph(lambda: function(images))
-        return min(mean_us(replay, "cuda", bench.seconds) for _ in range(ROUNDS)) / 1e3
+        return min(mean_us(replay, "cuda", bench.seconds) for _ in range(3)) / 1e3
 
     peer = replayed_ms(forward)
     compiled = replayed_ms(torch.compile(forward, dynamic=False)) if bench.compiles else None

@@ -139,8 +139,16 @@ INLINE T DivideIntegers(T a, T b) {
 
 template <int kLowest>
 INLINE i32 Quantize(float x, float inverse_scale, i32 zero_point) {
-  const i32 steps = __float2int_rn(x * inverse_scale);
-  return Min(Max(steps, kLowest - zero_point), kLowest + 255 - zero_point) + zero_point;
+  i32 steps;  // Saturated to 16 bits, so that the sum cannot overflow.
+  asm("cvt.rni.s16.f32 %0, %1;" : "=r"(steps) : "f"(x * inverse_scale));
+  return max(min(steps + zero_point, kLowest + 255), kLowest);
+}
+
+// The integer units would be the limit, so the floating-point ones take the difference: next to
+// 1.5 * 2^23, a float's bits count whole numbers.
+INLINE float Dequantize(i32 q, float scale, i32 zero_point) {
+  constexpr i32 kBias = 0x4B400000;
+  return (Bits<float>(kBias + q) - Bits<float>(kBias + zero_point)) * scale;
 }
 
 // Reductions.

@@ -79,7 +79,7 @@ std::string Expression(const Program& program, const Instruction& instruction) {
       return StrCat("(", UnsignedTypeName(dtype), ")", a, " >> ", instruction.immediate);
     case Primitive::kQuantize:
       return StrCat("Quantize<", dtype == DType::kInt8 ? -128 : 0, ">(", operands, ", ", c, ")");
-    case Primitive::kDequantize: return StrCat("float(", a, " - ", c, ") * ", b);
+    case Primitive::kDequantize: return StrCat("Dequantize(", operands, ", ", c, ")");
     case Primitive::kSqrt: return math("sqrt");
     case Primitive::kFloor: return math("floor");
     case Primitive::kCeil: return math("ceil");

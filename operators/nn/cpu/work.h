@@ -79,10 +79,11 @@ struct Geometry {
   }
 };
 
-// How many threads are worth waking for this many operations on single elements.
+// The threads for this many operations on single elements: one or all, since a team of another size
+// would make OpenMP end and start threads.
 inline int ThreadsFor(double operations, const KernelSetup& setup) {
-  constexpr double kLeastShare = 1 << 17;
-  return static_cast<int>(std::clamp<double>(operations / kLeastShare, 1, setup.threads()));
+  constexpr double kLeastToShare = 1 << 18;
+  return operations >= kLeastToShare ? setup.threads() : 1;
 }
 
 // Calls `work(thread, begin, end)` on an even share of `count` items in each thread.

@@ -3,10 +3,12 @@
 import functools
 import multiprocessing
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,6 +46,9 @@ def workers(threads: int) -> list[ProcessPoolExecutor]:
     context = multiprocessing.get_context("spawn")
     own_environment = dict(os.environ)
     os.environ.update(ENVIRONMENT)
+    # Compiled code has its number of threads built in, and the cache does not tell them apart.
+    cache = Path(tempfile.gettempdir(), f"doppio-inductor-{os.getuid()}-{threads}")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
     pools = [
         ProcessPoolExecutor(1, context, start_worker, (threads,))
         for _ in range(min(len(os.sched_getaffinity(0)), 16))

@@ -67,6 +67,20 @@ StepFunction FindEitherChain(Primitive inner, bool inner_is_second) {
                          : FindBasic<Chain<kOuter, false>>(inner);
 }
 
+struct SumOfProductsOp {
+  template <class D, class V>
+  HWY_INLINE V operator()(D /*d*/, V a, V b, V c, V e) const {
+    return a * b + c * e;
+  }
+};
+
+struct OverRootOp {
+  template <class D, class V>
+  HWY_INLINE V operator()(D /*d*/, V a, V b, V c) const {
+    return a / (hn::Sqrt(b) + c);
+  }
+};
+
 template <Primitive kComparison>
 struct CompareAndSelectOp {
   template <class D, class V>
@@ -188,6 +202,10 @@ StepFunction ChainStep(Primitive inner, Primitive outer, bool inner_is_second) {
   }
 }
 
+StepFunction SumOfProductsStep() { return Map<SumOfProductsOp, float, float, float, float, float>; }
+
+StepFunction OverRootStep() { return Map<OverRootOp, float, float, float, float>; }
+
 StepFunction HornerStep(size_t degree) {
   static constexpr std::array<StepFunction, kMaxStepArgs - 1> kByDegree = {
       nullptr,   nullptr,   Horner<2>, Horner<3>, Horner<4>,
@@ -225,6 +243,10 @@ StepFunction FindHalfArithmetic(Primitive primitive, DType half) {
 StepFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second) {
   return DOPPIO_DISPATCH(ChainStep)(inner, outer, inner_is_second);
 }
+
+StepFunction FindSumOfProducts() { return DOPPIO_DISPATCH(SumOfProductsStep)(); }
+
+StepFunction FindOverRoot() { return DOPPIO_DISPATCH(OverRootStep)(); }
 
 StepFunction FindHorner(size_t degree) { return DOPPIO_DISPATCH(HornerStep)(degree); }
 

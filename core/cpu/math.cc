@@ -108,6 +108,13 @@ struct MathOp {
   }
 };
 
+struct GeluOp {
+  template <class D, class V>
+  HWY_INLINE V operator()(D /*d*/, V x, V floor) const {
+    return Binary<kMax>(x, floor) * float_math::NormalCdf(x);
+  }
+};
+
 template <class T, Primitive... kUnary>
 StepFunction FindAmong(Primitive primitive) {
   StepFunction found = nullptr;
@@ -124,6 +131,8 @@ StepFunction FindForFloat(Primitive primitive) {
 
 }  // namespace
 
+StepFunction GeluStep() { return Map<GeluOp, float, float, float>; }
+
 StepFunction MathStep(Primitive primitive, DType dtype) {
   if (primitive == kNormalCdf) return Map<MathOp<kNormalCdf>, float, float>;
   if (dtype == DType::kFloat32) return FindForFloat<float>(primitive);
@@ -135,6 +144,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace doppio::cpu {
+
+StepFunction FindGelu() { return DOPPIO_DISPATCH(GeluStep)(); }
 
 StepFunction FindMath(Primitive primitive, DType dtype) {
   return DOPPIO_DISPATCH(MathStep)(primitive, dtype);

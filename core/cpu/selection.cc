@@ -39,7 +39,9 @@ class Selector {
       case kCast: compound = HalfArithmetic(root); break;
       case kQuantize: compound = QuantizedAdd(root); break;
       case kSelect: compound = CompareAndSelect(root); break;
-      case kAdd: compound = Horner(root); break;
+      case kAdd: compound = IsSumOfProducts(root) ? SumOfProducts(root) : Horner(root); break;
+      case kMul: compound = Gelu(root); break;
+      case kDiv: compound = OverRoot(root); break;
       default: break;
     }
     if (!compound) compound = Chain(root);
@@ -56,6 +58,10 @@ class Selector {
 
   bool Absorbs(int32_t value, Primitive primitive) const {
     return code_[value].primitive == primitive && CanAbsorb(value);
+  }
+
+  bool AbsorbsUnary(int32_t value, Primitive primitive) const {
+    return code_[value].primitive == primitive && uses_[value] == 1 && Varies(value);
   }
 
   DType OperandType(const Instruction& instruction) const {
@@ -94,12 +100,43 @@ class Selector {
     for (const int side : {0, 1}) {
       if (!CanAbsorb(outer.args[side])) continue;
       const Instruction& inner = code_[outer.args[side]];
+      if (Gelu(inner) || OverRoot(inner) || IsSumOfProducts(inner)) continue;  // Those save more.
       if (auto chain = Compound(FindChain(inner.primitive, outer.primitive, side == 1),
                                 {inner.args[0], inner.args[1], outer.args[1 - side]})) {
         return chain;
       }
     }
     return std::nullopt;
+  }
+
+  bool IsSumOfProducts(const Instruction& sum) const {
+    return sum.primitive == kAdd && sum.dtype == DType::kFloat32 && Absorbs(sum.args[0], kMul) &&
+           Absorbs(sum.args[1], kMul);
+  }
+
+  std::optional<Operation> SumOfProducts(const Instruction& sum) const {
+    const Instruction& a = code_[sum.args[0]];
+    const Instruction& b = code_[sum.args[1]];
+    return Compound(FindSumOfProducts(), {a.args[0], a.args[1], b.args[0], b.args[1]});
+  }
+
+  // The step of Adam and its kin.
+  std::optional<Operation> OverRoot(const Instruction& quotient) const {
+    if (quotient.primitive != kDiv || quotient.dtype != DType::kFloat32 ||
+        !Absorbs(quotient.args[1], kAdd))
+      return std::nullopt;
+    const Instruction& sum = code_[quotient.args[1]];
+    if (!AbsorbsUnary(sum.args[0], kSqrt)) return std::nullopt;
+    return Compound(FindOverRoot(), {quotient.args[0], code_[sum.args[0]].args[0], sum.args[1]});
+  }
+
+  std::optional<Operation> Gelu(const Instruction& product) const {
+    if (product.primitive != kMul || !Absorbs(product.args[0], kMax) ||
+        !AbsorbsUnary(product.args[1], kNormalCdf))
+      return std::nullopt;
+    const Instruction& floored = code_[product.args[0]];
+    if (floored.args[0] != code_[product.args[1]].args[0]) return std::nullopt;
+    return Compound(FindGelu(), {floored.args[0], floored.args[1]});
   }
 
   std::optional<Operation> Horner(const Instruction& root) const {

@@ -66,5 +66,9 @@ StepFunction FindCompareAndSelect(Primitive comparison);
 // (a, its scale and zero point, the same of b, 1 / scale, zero point, and `floor` if `has_floor`):
 // Quantize(Max(Dequantize(a) + Dequantize(b), floor)). All but a and b must be uniform.
 StepFunction FindQuantizedAdd(DType dtype, bool has_floor);
+// In float32: a * b + c * d; a / (sqrt(b) + c); and max(x, floor) * NormalCdf(x).
+StepFunction FindSumOfProducts();
+StepFunction FindOverRoot();
+StepFunction FindGelu();
 
 }  // namespace doppio::cpu

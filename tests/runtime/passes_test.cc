@@ -178,6 +178,27 @@ TEST_P(Passes, AreOffWhenNotOptimizing) {
 }
 
 // Tensors of many sizes, each of which is read again at a random later step.
+// The CPU runs each of these sequences in one pass.
+TEST_P(Passes, LeaveTheBitsOfAnOptimizersStepAndOfGelu) {
+  const std::vector<Operator> operators = {{"Mul", {"A", "B"}, {"P"}}, {"Mul", {"C", "C"}, {"Q"}},
+                                           {"Add", {"P", "Q"}, {"M"}}, {"Sqrt", {"B"}, {"R"}},
+                                           {"Add", {"R", "C"}, {"R"}}, {"Div", {"M", "R"}, {"S"}},
+                                           {"Gelu", {"S"}, {"G"}},     {"Add", {"G", "A"}, {"Y"}}};
+  Floats a, b, c;
+  for (int i = 0; i < 1001; ++i) {
+    a.push_back(static_cast<float>(i - 500) / 37);
+    b.push_back(static_cast<float>(i % 97) / 13);
+    c.push_back(static_cast<float>(i % 11 + 1) / 7);
+  }
+  workspace.Feed({{"A", Tensor::From({1001}, a)},
+                  {"B", Tensor::From({1001}, b)},
+                  {"C", Tensor::From({1001}, c)}});
+  Load(operators, {"Y"}).Run(workspace);
+  const Floats fused = workspace.Fetch("Y").ToVector<float>();
+  for (const Operator& op : operators) Load({op}, op.outputs).Run(workspace);
+  EXPECT_EQ(fused, workspace.Fetch("Y").ToVector<float>());
+}
+
 TEST_P(Passes, PackTheArenaNearWhatIsAlive) {
   std::mt19937 random(1);
   for (int i = 0; i < 4; ++i) workspace.Feed(StrCat('X', i), Full({65536 << i}, 1));

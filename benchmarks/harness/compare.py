@@ -39,8 +39,10 @@ def copy_bandwidth(runner: NetRunner, seconds: float, rounds: int) -> float:
     workers = peer.workers(runner.threads)
     machine = [worker.submit(peer.describe, runner.device) for worker in workers]
     futures.wait(machine)
-    copy = (peer.copy_bytes_per_us, runner.device, seconds)
-    bandwidth = max(workers[0].submit(*copy).result() for _ in range(rounds))
+    bandwidth = max(
+        workers[0].submit(peer.copy_bytes_per_us, runner.device, seconds).result()
+        for _ in range(rounds)
+    )
     print(f"\n{machine[0].result()}, {runner.threads} threads. Copy: {bandwidth / 1e3:.1f} GB/s.")
     return bandwidth
 

@@ -116,7 +116,7 @@ struct Predictor::Impl {
   SessionPool idle{plans};
 };
 
-Predictor::Predictor(Net init_net, Net net, Options options)
+Predictor::Predictor(Net init_net, Net net, const Options& options)
     : Predictor(Initialized(std::move(init_net), options), std::move(net), options) {}
 
 Predictor::Predictor(Workspace weights, Net net, Options options) {

@@ -16,7 +16,7 @@ namespace doppio {
 class DOPPIO_API Predictor {
  public:
   // Its outputs are Options::outputs, else DefaultOutputs(net).
-  Predictor(Net init_net, Net net, Options options = {});
+  Predictor(Net init_net, Net net, const Options& options = {});
   Predictor(Workspace weights, Net net, Options options = {});
   Predictor(Predictor&&) noexcept;
   Predictor& operator=(Predictor&&) noexcept;

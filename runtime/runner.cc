@@ -1,6 +1,7 @@
 #include "doppio/runtime/runner.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 #include <utility>
 
@@ -101,11 +102,11 @@ std::vector<std::string> DefaultOutputs(const Net& net) {
   if (!outputs.empty()) return outputs;
   const FlatNet flat = Flatten(net);
   seen.insert(flat.private_blobs.begin(), flat.private_blobs.end());
-  for (auto op = flat.net.operators.rbegin(); op != flat.net.operators.rend(); ++op) {
-    for (auto name = op->outputs.rbegin(); name != op->outputs.rend(); ++name) {
-      if (seen.insert(*name).second) outputs.push_back(*name);
+  for (const Operator& op : std::views::reverse(flat.net.operators)) {
+    for (const std::string& name : std::views::reverse(op.outputs)) {
+      if (seen.insert(name).second) outputs.push_back(name);
     }
-    seen.insert(op->inputs.begin(), op->inputs.end());
+    seen.insert(op.inputs.begin(), op.inputs.end());
   }
   return {outputs.rbegin(), outputs.rend()};
 }

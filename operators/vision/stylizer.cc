@@ -55,7 +55,7 @@ Parts Deprocess(Composer& op) {
 }  // namespace
 
 Operator StylizerNoiseFill(const Operator& preprocess) {
-  const auto given = [&](const char* name, ArgumentValue fallback) {
+  const auto given = [&](const char* name, const ArgumentValue& fallback) {
     const auto found = preprocess.arguments.find(name);
     const bool is_usable =
         found != preprocess.arguments.end() && found->second.kind() == fallback.kind();

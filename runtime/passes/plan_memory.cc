@@ -40,7 +40,8 @@ std::vector<Interval> WithSmallOnesApart(std::vector<Interval> intervals, size_t
   std::ranges::stable_sort(by_size, {}, &Interval::bytes);
   size_t spent = 0;
   for (Interval* interval : by_size) {
-    if ((spent += interval->bytes) > budget) break;
+    spent += interval->bytes;
+    if (spent > budget) break;
     interval->first = 0;
     interval->last = steps;
   }

@@ -27,6 +27,7 @@ class Detection : public TargetTest {
     for (int i = 0; i < outputs; ++i) op.outputs.push_back(StrCat('y', i));
     Runner({.operators = {op}}, options()).Run(workspace_);
     std::vector<Floats> results;
+    results.reserve(outputs);
     for (const auto& name : op.outputs)
       results.push_back(workspace_.Fetch(name).Cast(DType::kFloat32).ToVector<float>());
     return results;

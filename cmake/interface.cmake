@@ -3,6 +3,7 @@
 set(DOPPIO_PUBLIC_HEADERS
   core/api.h
   core/arguments.h
+  core/backward.h
   core/blob.h
   core/composer.h
   core/device.h

@@ -39,8 +39,4 @@ inline size_t AlignmentOf(const void* address) {
   return AlignmentOf(reinterpret_cast<uintptr_t>(address));
 }
 
-inline size_t RoundUp(size_t bytes, size_t multiple) {
-  return (bytes + multiple - 1) / multiple * multiple;
-}
-
 }  // namespace doppio

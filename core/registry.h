@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "doppio/core/api.h"
+#include "doppio/core/backward.h"
 #include "doppio/core/kernel.h"
 #include "doppio/core/schema.h"
 

@@ -15,6 +15,7 @@
 
 namespace doppio {
 
+class Backward;
 struct SchemaInfo;
 
 // An output that shares the memory of input 0, from `offset` elements on.
@@ -30,6 +31,7 @@ using ShapeFunction = std::function<std::vector<TensorSpec>(const OpContext&)>;
 using ViewFunction = std::function<std::vector<TensorView>(const OpContext&, const Strides&)>;
 
 using CompositeFunction = std::function<Parts(Composer&)>;
+using GradientFunction = std::function<void(Backward&)>;
 
 // One operand of a kernel, as the runtime would like to lay it out.
 struct LayoutQuery {
@@ -78,6 +80,10 @@ class DOPPIO_API Schema {
   Schema& Shapes(ShapeFunction function);
   // Dynamic kernels size the outputs. Memory planning and CUDA Graphs split around the operator.
   Schema& Dynamic();
+
+  // Writes the operators that compute the inputs' gradients. Without it, an expression or a view is
+  // differentiated, and any other operator has no gradient.
+  Schema& Gradient(GradientFunction function);
 
   // The expression gets one more input, after the net's: an int64 scalar that is a hash of the
   // seed, the operator and the number of the run.

@@ -41,6 +41,7 @@ struct SchemaInfo {
   CompositeFunction composite;
   ShapeFunction shapes;
   bool dynamic = false;
+  GradientFunction gradient;
 
   bool random = false;
   bool stateful = false;

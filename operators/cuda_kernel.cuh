@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "doppio/core/cuda/runtime.h"
+#include "doppio/core/integers.h"
 #include "doppio/operators/builtin.h"
 
 namespace doppio::cuda {
@@ -19,8 +20,6 @@ inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 inline constexpr int kBlock = 256;
 inline constexpr int kLargestBlock = 1024;
 
-constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // The least power of two that covers `count`, up to `most`.
 inline unsigned ThreadsFor(int64_t count, int most) {
   return std::bit_ceil(static_cast<unsigned>(std::clamp<int64_t>(count, 1, most)));
@@ -28,7 +27,7 @@ inline unsigned ThreadsFor(int64_t count, int most) {
 
 // The size of a grid's first dimension. Kernels loop over what it does not cover.
 inline unsigned BlocksFor(int64_t count, int64_t per_block) {
-  return static_cast<unsigned>(std::clamp<int64_t>(CeilDiv(count, per_block), 1, 1 << 30));
+  return static_cast<unsigned>(std::clamp<int64_t>(DivideUp(count, per_block), 1, 1 << 30));
 }
 
 // For `for (i = FirstItem(); i < count; i += ItemsPerGrid())`, with one item a thread.

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "doppio/core/integers.h"
+
 namespace doppio::cpu {
 namespace {
 

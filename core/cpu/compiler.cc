@@ -6,6 +6,7 @@
 
 #include "doppio/core/cpu/selection.h"
 #include "doppio/core/cpu/traffic.h"
+#include "doppio/core/integers.h"
 
 namespace doppio::cpu {
 namespace {

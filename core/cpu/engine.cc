@@ -9,6 +9,7 @@
 #include "doppio/core/cpu/accumulator.h"
 #include "doppio/core/cpu/compiler.h"
 #include "doppio/core/cpu/worker.h"
+#include "doppio/core/integers.h"
 
 namespace doppio::cpu {
 namespace {

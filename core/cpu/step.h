@@ -13,9 +13,6 @@ namespace doppio::cpu {
 // an operand's last element. A value that is uniform over a tile takes just one granule.
 inline constexpr int64_t kGranule = 64;
 
-constexpr int64_t DivideUp(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
-constexpr int64_t RoundUp(int64_t n, int64_t unit) { return DivideUp(n, unit) * unit; }
-
 // Memory to prefetch bit by bit during a pass, so that it arrives while the core computes.
 struct Lookahead {
   const std::byte* address = nullptr;  // Null for none.

@@ -6,6 +6,7 @@
 
 #include "doppio/core/cpu/step.h"
 #include "doppio/core/error.h"
+#include "doppio/core/integers.h"
 
 namespace doppio::cpu {
 namespace {

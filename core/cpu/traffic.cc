@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "doppio/core/integers.h"
+
 namespace doppio::cpu {
 namespace {
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "doppio/core/integers.h"
+
 namespace doppio::cpu {
 namespace {
 

@@ -2,6 +2,7 @@
 
 #include "doppio/core/backend.h"
 #include "doppio/core/expr/lower.h"
+#include "doppio/core/integers.h"
 #include "doppio/core/layout.h"
 
 namespace doppio {
@@ -29,7 +30,7 @@ int32_t RunKernel(const Kernel& kernel, const Reservations& reserved,
                   const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
   const Device device = reserved.device();
   // One block holds the scratch memory, then the counters, then the status word.
-  const size_t scratch_bytes = RoundUp(reserved.scratch_bytes(), kAlignment);
+  const int64_t scratch_bytes = RoundUp(static_cast<int64_t>(reserved.scratch_bytes()), kAlignment);
   const size_t word_bytes = (reserved.counters() + 1) * sizeof(int32_t);
   const std::shared_ptr<void> block = Allocate(device, scratch_bytes + word_bytes);
   auto* counters =

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/cuda_kernel.cuh"
 #include "doppio/operators/index/gather.h"
 
@@ -35,7 +36,7 @@ Kernel GatherIn(const GatherPlan& plan) {
   constexpr int64_t kWordsPerThread = 2;
   constexpr unsigned kTallestGrid = 65535;
   const int64_t threads =
-      CeilDiv(plan.slice_bytes / static_cast<int64_t>(sizeof(Word)), kWordsPerThread);
+      DivideUp(plan.slice_bytes / static_cast<int64_t>(sizeof(Word)), kWordsPerThread);
   const unsigned across = ThreadsFor(threads, kBlock);
   const dim3 block(across, kBlock / across);
   const dim3 grid(BlocksFor(plan.batches * plan.count, block.y),

@@ -4,6 +4,7 @@
 #include <cub/block/block_scan.cuh>
 #include <type_traits>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/cuda_kernel.cuh"
 #include "doppio/operators/index/ranges.h"
 #include "doppio/operators/index/segments.h"
@@ -114,7 +115,7 @@ Kernel PrepareOffsets(KernelSetup& setup) {
 template <class T, class Sum>
 Kernel SumSegmentsOf(const SegmentPlan& plan) {
   const auto width = static_cast<int>(ThreadsFor(plan.columns, kWarp));
-  const int64_t strips = CeilDiv(plan.columns, width);
+  const int64_t strips = DivideUp(plan.columns, width);
   const unsigned grid = BlocksFor(plan.segments * strips, kBlock / kWarp);
   return [=](const KernelCall& call) {
     SumSegments<<<grid, kBlock, 0, call.stream>>>(plan, SegmentOperands<T, Sum>(plan, call), width,

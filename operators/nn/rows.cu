@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/cuda_kernel.cuh"
 
 namespace doppio {
@@ -149,7 +150,7 @@ struct Launch {
   Launch(const TensorSpec& x, int pack_size) : rows(x.shape[0]), packs(x.shape[1] / pack_size) {
     // Enough neighbours to fill a memory transaction, even where fewer could hold the row.
     constexpr int kFewestThreads = 8;
-    const unsigned across = std::max(ThreadsFor(CeilDiv(x.shape[1], kHeldElements), kLargestBlock),
+    const unsigned across = std::max(ThreadsFor(DivideUp(x.shape[1], kHeldElements), kLargestBlock),
                                      ThreadsFor(packs, kFewestThreads));
     block = dim3(across, across > kWarp ? 1 : kBlock / across);
     grid = BlocksFor(rows, block.y);

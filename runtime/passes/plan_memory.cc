@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "doppio/core/integers.h"
 #include "doppio/runtime/passes/pack_intervals.h"
 
 namespace doppio {
@@ -145,7 +146,8 @@ class Planner {
         continue;
       buffers.push_back(&buffer);
       intervals.emplace_back(buffer.interval).bytes =
-          RoundUp(buffer.interval.bytes, device.is_cpu() ? kAlignment : kGpuAlignment);
+          RoundUp(static_cast<int64_t>(buffer.interval.bytes),
+                  device.is_cpu() ? kAlignment : kGpuAlignment);
     }
     const size_t most_alive = MostAlive(intervals);
     const Packing packing =

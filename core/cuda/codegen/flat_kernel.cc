@@ -3,6 +3,7 @@
 
 #include "doppio/core/cuda/codegen/chunks.h"
 #include "doppio/core/cuda/codegen/kernels.h"
+#include "doppio/core/integers.h"
 
 namespace doppio::cuda {
 namespace {

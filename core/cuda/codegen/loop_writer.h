@@ -12,8 +12,6 @@
 
 namespace doppio::cuda {
 
-inline int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // A variable of the generated code that counts from 0 to `size`.
 struct Coordinate {
   std::string name;

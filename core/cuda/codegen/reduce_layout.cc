@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "doppio/core/integers.h"
+
 namespace doppio::cuda {
 namespace {
 

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/builtin.h"
 #include "doppio/operators/nn/cpu/direct.h"
 #include "doppio/operators/nn/cpu/product.h"

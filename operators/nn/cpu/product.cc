@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "doppio/core/integers.h"
+
 namespace doppio::cpu {
 namespace {
 

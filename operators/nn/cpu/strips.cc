@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "doppio/core/cpu/instruction_sets.h"
+#include "doppio/core/integers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/strips.cc"

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "doppio/core/cpu/instruction_sets.h"
+#include "doppio/core/integers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/windows.cc"

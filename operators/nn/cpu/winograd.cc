@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cpu/strips.h"
 #include "doppio/operators/nn/cpu/winograd_transforms.h"
 

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "doppio/core/error.h"
+#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cuda/cublas.h"
 #include "doppio/operators/nn/cuda/cudnn.h"
 #include "doppio/operators/nn/cuda/kernels.h"
@@ -69,7 +70,7 @@ Method Choose(const Problem& problem, int64_t outputs, int64_t depth, Trial tria
   Families families = alternatives();
   if (work <= kLittleWork) families.push_back(OwnKernel("direct", direct));
   // With no factor in common, the samples fall on every channel and every column.
-  int64_t step = CeilDivide(outputs, kSamples);
+  int64_t step = DivideUp(outputs, kSamples);
   while (std::gcd(step, outputs) > 1) ++step;
   trial.problem = Describe(problem);
   trial.dtype = problem.arithmetic.dtype;

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <type_traits>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cuda/kernels.h"
 
 namespace doppio::cuda {
@@ -16,7 +17,7 @@ namespace doppio::cuda {
 inline constexpr int kBlockThreads = 256;
 inline constexpr int kWidestAccess = 16;
 
-inline unsigned BlocksFor(int64_t threads) { return CeilDivide(threads, kBlockThreads); }
+inline unsigned BlocksFor(int64_t threads) { return DivideUp(threads, kBlockThreads); }
 __device__ inline int64_t ThreadNumber() {
   return int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cuda/device.cuh"
 
 namespace doppio::cuda {
@@ -17,7 +18,7 @@ struct Share {
   int lanes;  // A power of two, up to a warp.
 
   Share(int64_t all_outputs, int64_t step, int64_t terms)
-      : outputs(CeilDivide(all_outputs, step)),
+      : outputs(DivideUp(all_outputs, step)),
         step(step),
         terms(terms),
         lanes(std::bit_floor<uint64_t>(std::clamp<int64_t>(terms / kTermsPerLane, 1, 32))) {}

@@ -1,3 +1,4 @@
+#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cuda/device.cuh"
 
 namespace doppio::cuda {
@@ -74,7 +75,7 @@ __global__ void NarrowPass(const float* from, int64_t count, Half* to) {
 
 template <class Half>
 void NarrowTo(const void* from, int64_t count, void* to, CudaStream stream) {
-  NarrowPass<<<BlocksFor(CeilDivide(count, kNarrowedAtOnce)), kBlockThreads, 0, stream>>>(
+  NarrowPass<<<BlocksFor(DivideUp(count, kNarrowedAtOnce)), kBlockThreads, 0, stream>>>(
       static_cast<const float*>(from), count, static_cast<Half*>(to));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cuda/device.cuh"
 
 namespace doppio::cuda {
@@ -14,7 +15,7 @@ struct Span {
       : begin(axis.Source(position, 0)),
         end(std::min(axis.Source(position, axis.kernel), axis.input)) {
     if (begin >= 0) return;
-    begin = axis.dilation == 1 ? 0 : begin + CeilDivide(-begin, axis.dilation) * axis.dilation;
+    begin = axis.dilation == 1 ? 0 : begin + DivideUp(-begin, axis.dilation) * axis.dilation;
   }
 
   int64_t begin;

@@ -8,6 +8,7 @@
 
 #include "doppio/core/device.h"
 #include "doppio/core/dtype.h"
+#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cuda/matrices.h"
 
 namespace doppio::cuda {
@@ -111,10 +112,7 @@ struct Operands {
 // The libraries want their workspace on such a boundary, and the scratch memory starts on one.
 inline constexpr int64_t kScratchAlignment = 256;
 
-constexpr int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t AlignScratch(int64_t bytes) {
-  return CeilDivide(bytes, kScratchAlignment) * kScratchAlignment;
-}
+constexpr int64_t AlignScratch(int64_t bytes) { return RoundUp(bytes, kScratchAlignment); }
 inline int64_t Bytes(DType dtype, int64_t count) {
   return count * static_cast<int64_t>(SizeOf(dtype));
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cuda/cublas.h"
 #include "doppio/operators/nn/cuda/kernels.h"
 
@@ -33,8 +34,8 @@ int64_t PatchBytes(const Layer& layer, int64_t rows) {
 // How many rows to unfold at a time. A multiple of 64 keeps every operand's alignment.
 int64_t RowsAtOnce(const Layer& layer) {
   if (layer.is_pointwise()) return layer.y_rows();
-  const int64_t rounds = CeilDivide(PatchBytes(layer, layer.y_rows()), kWorkspaceBytes);
-  return std::min(layer.y_rows(), CeilDivide(layer.y_rows(), rounds * 64) * 64);
+  const int64_t rounds = DivideUp(PatchBytes(layer, layer.y_rows()), kWorkspaceBytes);
+  return std::min(layer.y_rows(), DivideUp(layer.y_rows(), rounds * 64) * 64);
 }
 
 // `full` multiplies the rows of one round, and `last` those of the last.

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/common.h"
 #include "doppio/operators/nn/cpu/work.h"
 #include "doppio/operators/quantized/cpu/filter.h"
@@ -23,8 +24,6 @@ constexpr int64_t kMostWindows = 20 * kTileRows;
 constexpr int64_t kWidestVector = 64;  // In bytes.
 
 using Starts = std::array<const uint8_t*, kMostWindows>;
-
-int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int ThreadsForSteps(const KernelSetup& setup, int64_t steps_an_output) {
   return ThreadsFor(
@@ -52,13 +51,13 @@ class Convolution {
         relu_(setup.arg<bool>("relu")),
         has_float_bias_(setup.input(2).dtype == DType::kFloat32),
         threads_(ThreadsForSteps(setup, layout_.rows() + kPanelWidth)),
-        blocks_(CeilDiv(layout_.width, kTileColumns)) {
+        blocks_(DivideUp(layout_.width, kTileColumns)) {
     const Ints taps = windows_.TapOffsets();
     for (size_t i = 0; i < taps.size(); i += taps.size() / layout_.runs) runs_.push_back(taps[i]);
     ReadFilterParameters(setup);
     // Several tasks a thread even out the last ones.
-    const int64_t cuts = threads_ == 1 ? 1 : CeilDiv(4L * threads_, layout_.groups * blocks_);
-    batch_ = std::min(CeilDiv(windows_.count(), cuts * kTileRows) * kTileRows, kMostWindows);
+    const int64_t cuts = threads_ == 1 ? 1 : DivideUp(4L * threads_, layout_.groups * blocks_);
+    batch_ = std::min(DivideUp(windows_.count(), cuts * kTileRows) * kTileRows, kMostWindows);
     setup.ReserveScratch(windows_.copy_bytes() +
                          layout_.columns() * (sizeof(int32_t) + sizeof(float)));
   }
@@ -80,7 +79,7 @@ class Convolution {
         .inverse_output_scale = 1 / output_.scales[0],
         .output_zero_point = static_cast<uint8_t>(output_.zero_points[0]),
         .lowest_output = static_cast<uint8_t>(relu_ ? output_.zero_points[0] : 0)};
-    const int64_t tasks = CeilDiv(windows_.count(), batch_) * layout_.groups * blocks_;
+    const int64_t tasks = DivideUp(windows_.count(), batch_) * layout_.groups * blocks_;
     Share(threads_, tasks, [&](int /*thread*/, int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; task = (task / blocks_ + 1) * blocks_)
         RunBlocks(task, end, image, filter, call.output<uint8_t>(0));
@@ -171,7 +170,7 @@ Kernel PrepareMaxPool(KernelSetup& setup) {
   const int64_t channels = setup.input(0).shape.back();
   const ByteWindows windows(setup.input(0).shape, Window::Of(setup), channels % kWidestVector != 0);
   const Ints taps = windows.TapOffsets();
-  const int threads = ThreadsForSteps(setup, CeilDiv(std::ssize(taps), kBytesInWord));
+  const int threads = ThreadsForSteps(setup, DivideUp(std::ssize(taps), kBytesInWord));
   setup.ReserveScratch(windows.copy_bytes());
   return [=, pitch = OutputPitch(setup), loops = FindInt8Loops(false)](const KernelCall& call) {
     const uint8_t* image =

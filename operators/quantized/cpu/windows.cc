@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "doppio/core/integers.h"
 #include "doppio/core/layout.h"
 #include "doppio/operators/nn/cpu/work.h"
 

@@ -71,6 +71,19 @@ Specs MatMulShapes(const OpContext& op) {
   return {y};
 }
 
+Specs FilterGradientShapes(const OpContext& op) {
+  Shape shape = op.arg<Ints>("kernels");
+  shape.insert(shape.begin(), op.input(1).shape.back());
+  shape.push_back(op.input(0).shape.back() / op.arg<int64_t>("group"));
+  return {{op.input(0).dtype, shape}};
+}
+
+Schema WithPoolArgs(Schema schema) {
+  return WithCanonicalWindowArgs(std::move(schema))
+      .Arg("average", 0, "Whether to take the mean.")
+      .Arg("count_include_pad", 0, "As in AveragePool.");
+}
+
 Specs PoolShapes(const OpContext& op) {
   const TensorSpec& x = op.input(0);
   return {{x.dtype, Window::Of(op).OutputShape(x.shape, x.shape.back())}};
@@ -125,14 +138,25 @@ DOPPIO_OPERATORS(layers, registry) {
                    .Output("Y")
                    .Layouts(IsMatrixOperand)
                    .Shapes(MatMulShapes));
-  registry.Add(WithCanonicalWindowArgs(Schema("_Pool"))
+  registry.Add(WithPoolArgs(Schema("_Pool"))
                    .Doc("The maximum or the mean of each window.")
                    .Input("X", kFloatTypes)
                    .Output("Y")
-                   .Arg("average", 0, "Whether to take the mean.")
-                   .Arg("count_include_pad", 0, "As in AveragePool.")
                    .Layouts(IsPitchedActivation)
                    .Shapes(PoolShapes));
+  registry.Add(WithGroupedWindow(Schema("_ConvFilterGradient"))
+                   .Doc("The gradient of a convolution's filter.")
+                   .Input("X", kFloatTypes)
+                   .Input("dY", kFloatTypes)
+                   .Output("dW")
+                   .Shapes(FilterGradientShapes));
+  registry.Add(WithPoolArgs(Schema("_PoolGradient"))
+                   .Doc("The gradient of _Pool.")
+                   .Input("X", kFloatTypes)
+                   .Input("Y", kFloatTypes)
+                   .Input("dY", kFloatTypes)
+                   .Output("dX")
+                   .Shapes([](const OpContext& op) { return Specs{op.input(0)}; }));
 }
 
 }  // namespace doppio

@@ -23,6 +23,15 @@
 //     The window, `average` (else the maximum, which passes NaN on) and `count_include_pad` (divide
 //     by all the window's taps). A window that holds only padding gives 0, or -infinity.
 //
+// The operands of these two are dense, and dY has the shape that the forward operator gives X.
+// Their results are the same from run to run.
+// _ConvFilterGradient(X [N, spatial..., C], dY [N, positions..., O]) -> dW
+//     The window and `group`. dW is [O, kernels..., C / group], and is never packed.
+// _PoolGradient(X, Y, dY) -> dX
+//     The arguments of _Pool. Every element that equals its window's maximum gets the window's
+//     whole gradient, as in Caffe2; NaN equals nothing. With `average` it reads neither X nor Y.
+// A convolution's dX is a _ConvTranspose, or with strides of 1 a _Conv with the filter flipped.
+//
 // On the CPU each W is instead the result of this, for _ConvTranspose with O and C exchanged first:
 // _PackFilter(W [O, ..., C / group]) -> an opaque vector
 //     `group` and `depthwise`. The result depends on nothing else, so it serves every shape and

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,9 @@ struct Options {
   Precision precision = Precision::kFp32;
   // False runs the operators one by one, in file order.
   bool optimize = true;
+  // Called on the caller's thread before each step on the CPU and each turn of a loop. To stop the
+  // run, throw: the exception passes through as it is, and leaves the blobs as a fault does.
+  std::function<void()> poll{};
 };
 
 }  // namespace doppio

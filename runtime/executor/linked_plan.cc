@@ -187,15 +187,16 @@ void LinkedPlan::Queue(Profiler* profiler) {
 }
 
 void LinkedPlan::QueueOnCpu(const Plan::Batch& batch, Profiler* profiler) {
-  int step = batch.begin;
-  try {
-    for (; step < batch.end && !lanes_.has_fault(); ++step) {
+  const auto& poll = net_.options().poll;
+  for (int step = batch.begin; step < batch.end && !lanes_.has_fault(); ++step) {
+    if (poll && step > 0) poll();  // The session has polled before the first.
+    try {
       if (profiler != nullptr) profiler->Start(lanes_[kCpu]);
       plan_->steps[step].kernel(calls_[step]);
       if (profiler != nullptr) profiler->Stop(lanes_[kCpu], *plan_, step);
+    } catch (...) {
+      RethrowFor(net_, plan_->graph, plan_->graph.nodes[step]);
     }
-  } catch (...) {
-    RethrowFor(net_, plan_->graph, plan_->graph.nodes[step]);
   }
 }
 

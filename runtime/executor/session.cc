@@ -46,6 +46,7 @@ void Session::Queue(Profiler* profiler) {
   for (int next = 0; next < net_.size();) {
     // What follows the first plan acts on data, which a fault would have spoilt.
     if (next > 0 && net_.can_fault()) Wait();
+    if (net_.options().poll) net_.options().poll();
     const CheckedOperator& op = net_.operators()[next];
     next = op.is_dynamic() ? QueueDynamic(op, profiler) : QueuePlan(next, profiler);
     if (next <= op.index) has_run_number_ = false;

@@ -77,6 +77,30 @@ TEST_P(ControlFlow, WhileCarriesValuesFromRoundToRound) {
   }
 }
 
+TEST_P(ControlFlow, APollThatThrowsStopsTheRun) {
+  struct Stop {};
+  int polls_left = 0;
+  Options polled = options();
+  polled.optimize = false;
+  polled.poll = [&] {
+    if (--polls_left == 0) throw Stop();
+  };
+  Net loop;
+  loop.Add("While", {"go"}, {}, {{"loop_net", NetOf({{"Relu", {"x"}, {"y"}}})}});
+  Runner endless(loop, polled);
+  workspace_.Feed("go", Bool(true));
+  polls_left = 20;
+  EXPECT_THROW(endless.Run(workspace_), Stop);
+
+  polled.device = kCpu;
+  Runner straight({.operators = std::vector(30, Operator{"Add", {"x", "x"}, {"x"}})}, polled);
+  polls_left = 20;
+  EXPECT_THROW(straight.Run(workspace_), Stop);
+  workspace_.Feed("x", Tensor::From<float>({1}, {1}));
+  straight.Run(workspace_);
+  EXPECT_THAT(Floats("x"), ElementsAre(1 << 30));
+}
+
 TEST_P(ControlFlow, DoSharesOnlyTheBlobsThatItNames) {
   Net net = {.external_outputs = {"y", "t"}};
   net.Add("Copy", {"x"}, {"t"});

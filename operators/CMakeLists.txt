@@ -70,11 +70,16 @@ target_sources(doppio_objects PRIVATE
   fill/filler.cc
   fill/random_bits.cc
   parts.cc
+  nn/conv_parts.cc
   nn/cpu/direct.cc
+  nn/cpu/direct_filter_sum.cc
+  nn/cpu/filter_gradient.cc
   nn/cpu/product.cc
   nn/cpu/strips.cc
+  nn/cpu/window_gradients.cc
   nn/cpu/windows.cc
   nn/cpu/winograd.cc
+  nn/cpu/winograd_filter_sum.cc
   nn/cpu/winograd_transforms.cc
   nn/cpu/work.cc
   nn/window.cc

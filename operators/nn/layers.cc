@@ -26,6 +26,10 @@ bool IsMatrixOperand(const LayoutQuery& query) {
          (query.device == DeviceType::kCpu || cuda::MatricesOf(query.spec.shape, query.strides));
 }
 
+bool IsOnlyAShape(const LayoutQuery& query) {
+  return !query.is_output && query.index == kData && query.strides == Strides(query.spec.rank(), 0);
+}
+
 Schema Layer(std::string type, std::string doc) {
   return Schema(std::move(type))
       .Doc(std::move(doc))
@@ -108,11 +112,14 @@ Part PrepareFilter(Composer& op, const Part& filter, int64_t group, bool depthwi
   return op.Add("_PackFilter", {dense}, {{"group", group}, {"depthwise", depthwise}});
 }
 
+Part ZerosPart(Composer& op, const TensorSpec& spec) {
+  return op.Compute({}, [&](const Exprs&) { return BroadcastTo(Cast(0, spec.dtype), spec.shape); });
+}
+
 Part PrepareBias(Composer& op, int index, int64_t channels) {
   const DType dtype = KernelDType(op, op.input(0).dtype);
   return op.Derive([&] {
-    if (index >= op.num_inputs())
-      return op.Compute({}, [&](const Exprs&) { return BroadcastTo(Cast(0, dtype), {channels}); });
+    if (index >= op.num_inputs()) return ZerosPart(op, {dtype, {channels}});
     const Part bias = op.input_part(index);
     Require(bias.spec.size() == channels, "the bias has the shape ", bias.shape(),
             ", and needs one element for each of the ", channels, " output channels");
@@ -156,6 +163,7 @@ DOPPIO_OPERATORS(layers, registry) {
                    .Input("Y", kFloatTypes)
                    .Input("dY", kFloatTypes)
                    .Output("dX")
+                   .Layouts(IsOnlyAShape)
                    .Shapes([](const OpContext& op) { return Specs{op.input(0)}; }));
 }
 

@@ -29,7 +29,8 @@
 //     The window and `group`. dW is [O, kernels..., C / group], and is never packed.
 // _PoolGradient(X, Y, dY) -> dX
 //     The arguments of _Pool. Every element that equals its window's maximum gets the window's
-//     whole gradient, as in Caffe2; NaN equals nothing. With `average` it reads neither X nor Y.
+//     whole gradient, as in Caffe2; NaN equals nothing. With `average` it reads neither X nor Y,
+//     and X may have strides of 0.
 // A convolution's dX is a _ConvTranspose, or with strides of 1 a _Conv with the filter flipped.
 //
 // On the CPU each W is instead the result of this, for _ConvTranspose with O and C exchanged first:
@@ -74,6 +75,7 @@ void RequireOneInputDType(const OpContext& op);
 Part PrepareFilter(Composer& op, const Part& filter, int64_t group, bool depthwise = false);
 // B for a layer: the operator's input `index` if it has one, else zeros.
 Part PrepareBias(Composer& op, int index, int64_t channels);
+Part ZerosPart(Composer& op, const TensorSpec& spec);
 // The result of a layer that sums no products.
 Part BiasAlone(Composer& op, const Part& bias, const Shape& shape);
 

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "doppio/core/backward.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"
 #include "doppio/operators/parts.h"
@@ -11,6 +12,11 @@ namespace doppio {
 namespace {
 
 // One window over the whole image is a reduction, which reads any layout and fuses.
+bool IsWhole(const Window& window, const Part& x) {
+  return std::ranges::max(window.pads) == 0 &&
+         std::equal(window.kernels.begin(), window.kernels.end(), x.shape().begin() + 1);
+}
+
 Part PoolWhole(Composer& op, const Part& x, const Window& window, bool average) {
   Ints axes(window.rank());
   std::iota(axes.begin(), axes.end(), 1);
@@ -20,44 +26,84 @@ Part PoolWhole(Composer& op, const Part& x, const Window& window, bool average) 
   });
 }
 
-Part Pool(Composer& op, const Part& x, bool average) {
-  const Window window = ParsePoolWindow(op, x.shape());
-  if (x.spec.size() == 0) {
-    return op.Compute({}, [&](const Exprs&) {
-      return BroadcastTo(Cast(0, x.dtype()), window.OutputShape(x.shape(), x.shape().back()));
-    });
-  }
-  if (std::ranges::max(window.pads) == 0 &&
-      std::equal(window.kernels.begin(), window.kernels.end(), x.shape().begin() + 1)) {
-    return PoolWhole(op, x, window, average);
-  }
+Arguments KernelArguments(const Composer& op, const Window& window, bool average) {
   Arguments arguments = window.ToArguments();
   arguments["average"] = average;
   arguments["count_include_pad"] = average && op.arg<bool>("count_include_pad");
-  const Part y = op.Add("_Pool", {CastPart(op, x, KernelDType(op, x.dtype()))}, arguments);
+  return arguments;
+}
+
+Part Pool(Composer& op, const Part& x, bool average) {
+  const Window window = ParsePoolWindow(op, x.shape());
+  if (x.spec.size() == 0)
+    return ZerosPart(op, {x.dtype(), window.OutputShape(x.shape(), x.shape().back())});
+  if (IsWhole(window, x)) return PoolWhole(op, x, window, average);
+  const Part y = op.Add("_Pool", {CastPart(op, x, KernelDType(op, x.dtype()))},
+                        KernelArguments(op, window, average));
   return CastPart(op, y, x.dtype());
 }
 
-Schema Pooling(std::string type, std::string doc, bool average) {
+Part PoolGradient(Composer& op, const Part& x, bool average) {
+  RequireOneInputDType(op);
+  const Window window = ParsePoolWindow(op, x.shape());
+  const Shape shape = window.OutputShape(x.shape(), x.shape().back());
+  const Part y = AsOutputImages(op, 1, shape);
+  const Part dy = AsOutputImages(op, 2, shape);
+  if (x.spec.size() == 0) return ZerosPart(op, x.spec);
+  if (IsWhole(window, x)) {
+    if (!average)
+      return op.Compute({x, y, dy},
+                        [](const Exprs& in) { return Where(in[0] == in[1], in[2], 0); });
+    const Part share = op.Compute(
+        {dy}, [&](const Exprs& in) { return Cast(Widen(in[0]) / window.taps(), x.dtype()); });
+    return op.Expand(share, x.shape());
+  }
+  const DType dtype = KernelDType(op, x.dtype());
+  Parts inputs(3, CastPart(op, dy, dtype));
+  if (average) {  // Only X's shape matters, so nothing keeps or copies its elements.
+    inputs[0] = op.View(inputs[2], {dtype, x.shape()}, Strides(x.rank(), 0), 0);
+  } else {
+    inputs[0] = op.Contiguous(CastPart(op, x, dtype));
+    inputs[1] = CastPart(op, y, dtype);
+  }
+  const Part dx = op.Add("_PoolGradient", inputs, KernelArguments(op, window, average));
+  return CastPart(op, dx, x.dtype());
+}
+
+void AddPoolGradient(Backward& b) {
+  b.Add(b.forward().type + "Gradient", {b.input(0), b.output(0), b.output_gradient(0)},
+        {b.input_gradient(0)});
+}
+
+Schema Pooling(std::string type, bool average, Part (*compose)(Composer&, const Part&, bool)) {
   Schema schema = WithWindowArgs(Schema(std::move(type)));
   if (average) schema.Arg("count_include_pad", 0, "Whether padding counts, as zeros.");
-  return schema.Doc(std::move(doc))
-      .Input("X", kFloatTypes, "[N, C, spatial...], with one to three spatial dimensions.")
-      .Output("Y")
+  return schema.Input("X", kFloatTypes, "[N, C, spatial...], with one to three spatial dimensions.")
       .Arg("global_pooling", 0, "Whether the window is the whole image.")
-      .Composite([average](Composer& op) {
-        return Parts{FromImages(op, Pool(op, AsImages(op, op.input_part(0)), average))};
+      .Composite([=](Composer& op) {
+        return Parts{FromImages(op, compose(op, AsImages(op, op.input_part(0)), average))};
       });
+}
+
+void AddPooling(Registry& registry, const std::string& type, std::string doc, bool average) {
+  registry.Add(
+      Pooling(type, average, Pool).Doc(std::move(doc)).Output("Y").Gradient(AddPoolGradient));
+  registry.Add(Pooling(type + "Gradient", average, PoolGradient)
+                   .Doc("The gradient of " + type + "." +
+                        (average ? "" : " Each of a window's equal maxima gets all of it."))
+                   .Input("Y", kFloatTypes)
+                   .Input("dY", kFloatTypes)
+                   .Output("dX"));
 }
 
 }  // namespace
 
 DOPPIO_OPERATORS(pool, registry) {
-  registry.Add(Pooling("MaxPool", "The largest element of each window. NaN is passed on.", false));
-  registry.Add(Pooling("AveragePool", "The mean of each window.", true));
+  AddPooling(registry, "MaxPool", "The largest element of each window. NaN is passed on.", false);
+  AddPooling(registry, "AveragePool", "The mean of each window.", true);
   for (const std::string suffix : {"1D", "2D", "3D"}) {
-    registry.Add(Pooling("MaxPool" + suffix, "Another name for MaxPool.", false));
-    registry.Add(Pooling("AveragePool" + suffix, "Another name for AveragePool.", true));
+    AddPooling(registry, "MaxPool" + suffix, "Another name for MaxPool.", false);
+    AddPooling(registry, "AveragePool" + suffix, "Another name for AveragePool.", true);
   }
 }
 

@@ -166,6 +166,14 @@ Part FromImages(Composer& op, const Part& part) {
   return IsChannelsLast(op) ? part : ToChannelsFirst(op, part);
 }
 
+Part AsOutputImages(Composer& op, int index, const Shape& shape) {
+  Shape own = shape;
+  if (!IsChannelsLast(op)) std::rotate(own.begin() + 1, own.end() - 1, own.end());
+  Require(op.input(index).shape == own, "input ", index, " has the shape ", op.input(index).shape,
+          ", but the layer's output has ", own, "; give it the forward operator's arguments");
+  return AsImages(op, op.input_part(index));
+}
+
 int64_t ParseGroup(const OpContext& op, int64_t filters) {
   const int64_t group = op.arg<int>("group");
   Require(group > 0 && filters % group == 0, "`group` is ", group,

@@ -74,5 +74,7 @@ int64_t ParseConvGroup(const OpContext& op, const Shape& input, const Shape& fil
 // Views between the operator's `order` and [N, spatial..., C], for one to three spatial dimensions.
 Part AsImages(Composer& op, const Part& part);
 Part FromImages(Composer& op, const Part& part);
+// AsImages for a gradient operator's input, which must have the shape of the layer's output.
+Part AsOutputImages(Composer& op, int index, const Shape& shape);
 
 }  // namespace doppio

@@ -21,6 +21,8 @@ doppio_test(operators_test SOURCES
   views_test.cc
 )
 
+doppio_test(layer_gradients_test SOURCES layer_gradients_test.cc)
+
 doppio_test(large_test SOURCES large_test.cc LABELS large)
 set_tests_properties(large_test PROPERTIES RUN_SERIAL ON)
 

@@ -7,7 +7,9 @@
 #include "doppio/core/integers.h"
 #include "doppio/operators/builtin.h"
 #include "doppio/operators/nn/cpu/direct.h"
+#include "doppio/operators/nn/cpu/filter_gradient.h"
 #include "doppio/operators/nn/cpu/product.h"
+#include "doppio/operators/nn/cpu/window_gradients.h"
 #include "doppio/operators/nn/cpu/windows.h"
 #include "doppio/operators/nn/cpu/winograd.h"
 
@@ -74,15 +76,23 @@ Kernel PrepareFC(KernelSetup& setup) {
 }
 
 Kernel PrepareConvTranspose(KernelSetup& setup) {
-  return PrepareTransposed(setup, Geometry(setup, Window::Of(setup)), setup.arg<int64_t>("group"));
+  const Geometry g(setup, Window::Of(setup));
+  const auto groups = setup.arg<int64_t>("group");
+  if (IsDepthwise(g.channels, g.output_channels, groups))
+    return PrepareSpread(setup, WindowFold::kFilter);
+  return PrepareTransposed(setup, g, groups);
+}
+
+WindowFold PoolFold(const OpContext& op) {
+  if (!op.arg<bool>("average")) return WindowFold::kMaximum;
+  return op.arg<bool>("count_include_pad") ? WindowFold::kMeanWithPadding : WindowFold::kMean;
 }
 
 Kernel PreparePool(KernelSetup& setup) {
-  const WindowFold mean =
-      setup.arg<bool>("count_include_pad") ? WindowFold::kMeanWithPadding : WindowFold::kMean;
-  return PrepareWindows(setup, Geometry(setup, Window::Of(setup)),
-                        setup.arg<bool>("average") ? mean : WindowFold::kMaximum);
+  return PrepareWindows(setup, Geometry(setup, Window::Of(setup)), PoolFold(setup));
 }
+
+Kernel PreparePoolGradient(KernelSetup& setup) { return PrepareSpread(setup, PoolFold(setup)); }
 
 // Where matrix number `index` starts, in elements.
 int64_t MatrixOffset(const Shape& batch, const Strides& strides, int64_t index) {
@@ -138,7 +148,7 @@ DOPPIO_OPERATORS(layer_kernels, registry) {
                    .Input("W", {DType::kFloat32, DType::kFloat64})
                    .Output("packed")
                    .Arg("group", 1, "As in Conv.")
-                   .Arg("depthwise", 0, "Whether it is for a _Conv that IsDepthwise.")
+                   .Arg("depthwise", 0, "Whether it is for a layer that IsDepthwise.")
                    .Shapes([](const OpContext& op) {
                      return std::vector<TensorSpec>{{op.input(0).dtype, {cpu::Packing(op).size()}}};
                    }));
@@ -148,6 +158,8 @@ DOPPIO_OPERATORS(layer_kernels, registry) {
   registry.AddKernel("_ConvTranspose", DeviceType::kCpu, cpu::PrepareConvTranspose);
   registry.AddKernel("_MatMul", DeviceType::kCpu, cpu::PrepareMatMul);
   registry.AddKernel("_Pool", DeviceType::kCpu, cpu::PreparePool);
+  registry.AddKernel("_ConvFilterGradient", DeviceType::kCpu, cpu::PrepareFilterGradient);
+  registry.AddKernel("_PoolGradient", DeviceType::kCpu, cpu::PreparePoolGradient);
 }
 
 }  // namespace doppio

@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/core/integers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/windows.cc"
@@ -17,22 +16,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::cpu::HWY_NAMESPACE {
 namespace {
-
-// The taps of one window, along one axis, that fall inside the image.
-struct Taps {
-  int64_t first;
-  int64_t count;
-  int64_t position;  // Of the first, in the image.
-};
-
-HWY_INLINE Taps TapsAt(const Axis& axis, int64_t output) {
-  const int64_t start = output * axis.stride - axis.pad;
-  if (start >= 0 && start + (axis.kernel - 1) * axis.dilation < axis.input)
-    return {0, axis.kernel, start};
-  const int64_t first = start < 0 ? DivideUp(-start, axis.dilation) : 0;
-  const int64_t end = std::min(axis.kernel, DivideUp(axis.input - start, axis.dilation));
-  return {first, std::max<int64_t>(end - first, 0), start + first * axis.dilation};
-}
 
 // Computes the output a line at a time, with several windows and vectors of channels side by side.
 template <class T, WindowFold kFold>

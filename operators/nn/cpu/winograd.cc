@@ -27,10 +27,6 @@ struct Cut {
   int64_t points() const { return (m + 2) * (m + 2); }
 };
 
-int64_t CountTiles(const Geometry& g, int64_t m) {
-  return g.images * DivideUp(g.axes[1].output, m) * DivideUp(g.axes[2].output, m);
-}
-
 // The time of the busiest thread, counted in multiply-adds of the direct method. Blocks each
 // transform the filter, and parts each transform the input.
 double Cost(const Geometry& g, const Cut& cut, int threads) {
@@ -71,9 +67,6 @@ Cut Choose(const Geometry& g, int64_t strip_columns, int threads) {
   return best;
 }
 
-// An odd number of cache lines, so that the points of a tile fall in different sets of the cache.
-int64_t Staggered(int64_t bytes) { return (DivideUp(bytes, kLineBytes) | 1) * kLineBytes; }
-
 class Winograd {
  public:
   Winograd(const Geometry& g, Clamp clamp, const Cut& cut, StripKernel kernel)
@@ -103,7 +96,7 @@ class Winograd {
     const int64_t first = tiles_ * block / cut_.blocks;
     const std::span rows = std::span(rows_).first(tiles_ * (block + 1) / cut_.blocks - first);
     for (int64_t t = 0; t < std::ssize(rows); ++t)
-      transforms_.input(g_, operands.x, Corner(first + t),
+      transforms_.input(g_, operands.x, CornerOf(g_, cut_.m, first + t),
                         {inputs(operands) + rows[t].a, input_step_});
 
     const int64_t begin = item % cut_.parts * cut_.part_columns;
@@ -113,7 +106,7 @@ class Winograd {
       for (int64_t channel = 0; channel < g_.channels; channel += chunk_depth_)
         MultiplyChunk(operands, rows, column, DivideUp(columns, kPanelColumns), channel);
       for (int64_t t = 0; t < std::ssize(rows); ++t) {
-        transforms_.output(g_, clamp_, operands, Corner(first + t), column, columns,
+        transforms_.output(g_, clamp_, operands, CornerOf(g_, cut_.m, first + t), column, columns,
                            {sums(operands) + rows[t].y, sum_step_});
       }
     }
@@ -126,12 +119,6 @@ class Winograd {
   }
   std::byte* filters(const Operands& operands) const {
     return sums(operands) + cut_.points() * sum_step_;
-  }
-
-  TileCorner Corner(int64_t tile) const {
-    const int64_t across = DivideUp(g_.axes[2].output, cut_.m);
-    const int64_t down = DivideUp(g_.axes[1].output, cut_.m);
-    return {tile / across / down, tile / across % down * cut_.m, tile % across * cut_.m};
   }
 
   // Adds a chunk of the channels to the sums of some panels, at every point.
@@ -187,19 +174,19 @@ class Winograd {
   int64_t filter_step_ = 0;
 };
 
-bool IsPlainThreeByThree(const Geometry& g) {
+}  // namespace
+
+bool FitsWinograd(const Geometry& g) {
   const auto is_plain = [](const Axis& a) {
     return a.kernel == 3 && a.stride == 1 && a.dilation == 1;
   };
   const Axis& depth = g.axes[0];
-  return depth.input == 1 && depth.output == 1 && depth.kernel == 1 && depth.pad == 0 &&
-         is_plain(g.axes[1]) && is_plain(g.axes[2]);
+  return g.dtype == DType::kFloat32 && depth.input == 1 && depth.output == 1 && depth.kernel == 1 &&
+         depth.pad == 0 && is_plain(g.axes[1]) && is_plain(g.axes[2]);
 }
 
-}  // namespace
-
 Kernel PrepareWinograd(KernelSetup& setup, const Geometry& geometry, Clamp clamp) {
-  if (geometry.dtype != DType::kFloat32 || !IsPlainThreeByThree(geometry)) return nullptr;
+  if (!FitsWinograd(geometry)) return nullptr;
   const StripKernel kernel = FindStripKernel(geometry.dtype);
   const int threads = ThreadsFor(
       static_cast<double>(geometry.output_pixels()) * static_cast<double>(setup.input(1).size()),

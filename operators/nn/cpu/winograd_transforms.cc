@@ -43,6 +43,13 @@ struct Two {
   static HWY_INLINE Line<2> Output(const Line<4>& m) {
     return {m[0] + m[1] + m[2], m[1] - m[2] + m[3]};
   }
+  static HWY_INLINE Line<4> OutputGradient(const Line<2>& y) {
+    return {y[0], y[0] + y[1], y[0] - y[1], y[1]};
+  }
+  static HWY_INLINE Line<3> FilterGradient(const Line<4>& m) {
+    const Vector even = m[1] + m[2];
+    return {m[0] + even, m[1] - m[2], even + m[3]};
+  }
 };
 
 // F(4, 3) at 0, a, -a, b, -b and infinity. With ab = 1 the terms have like sizes, and round less.
@@ -81,6 +88,24 @@ struct Four {
             PlusTimes(Times(0.5F, even_a), 2, even_b),
             PlusTimes(PlusTimes(m[5], kA / 2, odd_a), 2 * kB, odd_b)};
   }
+  static HWY_INLINE Line<6> OutputGradient(const Line<4>& y) {
+    const Vector even_a = PlusTimes(y[0], 0.5F, y[2]);
+    const Vector odd_a = PlusTimes(y[1], 0.5F, y[3]);
+    const Vector even_b = PlusTimes(y[0], 2, y[2]);
+    const Vector odd_b = PlusTimes(y[1], 2, y[3]);
+    return {y[0],
+            PlusTimes(even_a, kA, odd_a),
+            MinusTimes(even_a, kA, odd_a),
+            PlusTimes(even_b, kB, odd_b),
+            MinusTimes(even_b, kB, odd_b),
+            y[3]};
+  }
+  static HWY_INLINE Line<3> FilterGradient(const Line<6>& m) {
+    const Vector even_a = m[1] + m[2];
+    const Vector even_b = m[3] + m[4];
+    return {m[0] + even_a + even_b, PlusTimes(Times(kA, m[1] - m[2]), kB, m[3] - m[4]),
+            PlusTimes(PlusTimes(m[5], 0.5F, even_a), 2, even_b)};
+  }
 };
 
 // Applies a transform to the columns of a square, and then to its rows.
@@ -116,26 +141,52 @@ struct Tiles {
     return bits;
   }
 
-  static HWY_FLATTEN void Input(const Geometry& g, const std::byte* x, TileCorner corner,
-                                Points to) {
-    const int64_t top = corner.row - g.axes[1].pad;
-    const int64_t left = corner.column - g.axes[2].pad;
-    const unsigned rows = Inside(top, g.axes[1].input);
-    const unsigned columns = Inside(left, g.axes[2].input);
-    const int64_t pitch = g.x_pitch;
-    const int64_t line = g.axes[2].input * pitch;
-    int64_t at = (corner.image * g.axes[1].input + top) * line + left * pitch;
-    for (int64_t count = g.channels; count > 0; count -= C::kLanes) {
+  // Transforms a square of images of `height` x `width`, with zeros outside them.
+  template <size_t kFrom>
+  static HWY_INLINE void Square(Line<kSide> (*transform)(const Line<kFrom>&),
+                                const std::byte* images, int64_t height, int64_t width,
+                                int64_t channels, int64_t pitch, TileCorner corner, Points to) {
+    const unsigned rows = Inside(corner.row, height);
+    const unsigned columns = Inside(corner.column, width);
+    const int64_t line = width * pitch;
+    const int64_t first = (corner.image * height + corner.row) * line + corner.column * pitch;
+    for (int64_t at = 0, count = channels; count > 0; count -= C::kLanes, at += C::kBytes) {
+      std::byte* const points = to.data + InPanels(at, to.panel_bytes);
       Transform(
-          F::Input,
+          transform,
           [&](int64_t i, int64_t j) HWY_ATTR {
             const bool is_inside = (rows >> i & columns >> j & 1) != 0;
-            return is_inside ? C::Load(x + (at + i * line + j * pitch), count) : C::Splat(0);
+            return is_inside ? C::Load(images + (first + at + i * line + j * pitch), count)
+                             : C::Splat(0);
           },
           [&](int64_t i, int64_t j, Vector v)
-              HWY_ATTR { C::Store(v, to.data + (i * kSide + j) * to.step); });
-      at += C::kBytes;
-      to.data += C::kBytes;
+              HWY_ATTR { C::Store(v, points + (i * kSide + j) * to.step); });
+    }
+  }
+
+  static HWY_FLATTEN void Input(const Geometry& g, const std::byte* x, TileCorner corner,
+                                Points to) {
+    Square(F::Input, x, g.axes[1].input, g.axes[2].input, g.channels, g.x_pitch,
+           {corner.image, corner.row - g.axes[1].pad, corner.column - g.axes[2].pad}, to);
+  }
+
+  static HWY_FLATTEN void OutputGradient(const Geometry& g, const std::byte* dy, TileCorner corner,
+                                         Points to) {
+    Square(F::OutputGradient, dy, g.axes[1].output, g.axes[2].output, g.output_channels, g.y_pitch,
+           corner, to);
+  }
+
+  static HWY_FLATTEN void FilterGradient(Points from, int64_t columns, std::byte* taps,
+                                         int64_t tap_step, bool continues) {
+    for (int64_t at = 0, count = columns; count > 0; count -= C::kLanes, at += C::kBytes) {
+      Transform(
+          F::FilterGradient,
+          [&](int64_t i, int64_t j)
+              HWY_ATTR { return C::Load(from.data + at + (i * kSide + j) * from.step); },
+          [&](int64_t i, int64_t j, Vector v) HWY_ATTR {
+            std::byte* const tap = taps + at + (i * 3 + j) * tap_step;
+            C::Store(continues ? v + C::Load(tap, count) : v, tap, count);
+          });
     }
   }
 
@@ -184,7 +235,8 @@ struct Tiles {
     }
   }
 
-  static constexpr WinogradTransforms kTransforms = {Input, Filter, Output};
+  static constexpr WinogradTransforms kTransforms = {Input, Filter, Output, OutputGradient,
+                                                     FilterGradient};
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ namespace doppio::cpu {
 struct Points {
   std::byte* data;
   int64_t step;
+  int64_t panel_bytes = kLineBytes;  // For a tile of X or dY: from a line of channels to the next.
 };
 
 // The first output of a tile.
@@ -23,6 +24,16 @@ struct TileCorner {
   int64_t column;
 };
 
+inline int64_t CountTiles(const Geometry& g, int64_t m) {
+  return g.images * DivideUp(g.axes[1].output, m) * DivideUp(g.axes[2].output, m);
+}
+
+inline TileCorner CornerOf(const Geometry& g, int64_t m, int64_t tile) {
+  const int64_t across = DivideUp(g.axes[2].output, m);
+  const int64_t down = DivideUp(g.axes[1].output, m);
+  return {tile / across / down, tile / across % down * m, tile % across * m};
+}
+
 struct WinogradTransforms {
   void (*input)(const Geometry&, const std::byte* x, TileCorner, Points to);
   // `depth` rows of a panel, whose nine taps are `tap_step` apart.
@@ -30,6 +41,11 @@ struct WinogradTransforms {
   // `columns` channels from `first` on, with the bias, the residual and the clamp.
   void (*output)(const Geometry&, Clamp, const Operands&, TileCorner, int64_t first,
                  int64_t columns, Points from);
+
+  // The transposes of the last two. With `continues`, the taps are added to.
+  void (*output_gradient)(const Geometry&, const std::byte* dy, TileCorner, Points to);
+  void (*filter_gradient)(Points from, int64_t columns, std::byte* taps, int64_t tap_step,
+                          bool continues);
 };
 
 // `m` is 2 or 4.

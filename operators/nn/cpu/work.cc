@@ -7,6 +7,19 @@ int64_t PitchBytes(const TensorSpec& spec, const Strides& strides) {
   return RowPitch(spec.shape, strides).value_or(0) * static_cast<int64_t>(SizeOf(spec.dtype));
 }
 
+std::array<Axis, 3> AxesOf(const Shape& x, const Shape& y, const Window& window) {
+  std::array<Axis, 3> axes{};
+  for (int d = 0; d < window.rank(); ++d) {
+    axes[axes.size() - window.rank() + d] = {x[d + 1],
+                                             y[d + 1],
+                                             window.kernels[d],
+                                             window.strides[d],
+                                             window.dilations[d],
+                                             window.pad_before(d)};
+  }
+  return axes;
+}
+
 }  // namespace
 
 Geometry::Geometry(const KernelSetup& setup)
@@ -22,11 +35,17 @@ Geometry::Geometry(const KernelSetup& setup)
 
 Geometry::Geometry(const KernelSetup& setup, const Window& window) : Geometry(setup) {
   images = setup.input(0).shape[0];
-  for (int d = 0; d < window.rank(); ++d) {
-    axes[axes.size() - window.rank() + d] = {
-        setup.input(0).shape[d + 1], setup.output(0).shape[d + 1], window.kernels[d],
-        window.strides[d],           window.dilations[d],          window.pad_before(d)};
-  }
+  axes = AxesOf(setup.input(0).shape, setup.output(0).shape, window);
 }
+
+Geometry::Geometry(const TensorSpec& x, const TensorSpec& y, const Window& window)
+    : dtype(x.dtype),
+      element(static_cast<int64_t>(SizeOf(dtype))),
+      images(x.shape[0]),
+      channels(x.shape.back()),
+      output_channels(y.shape.back()),
+      x_pitch(channels * element),
+      y_pitch(output_channels * element),
+      axes(AxesOf(x.shape, y.shape, window)) {}
 
 }  // namespace doppio::cpu

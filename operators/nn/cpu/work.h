@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "doppio/core/cpu/step.h"
+#include "doppio/core/integers.h"
 #include "doppio/core/kernel.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"
@@ -18,6 +19,14 @@
 namespace doppio::cpu {
 
 inline constexpr int64_t kLineBytes = 64;
+
+// An odd number of cache lines. Things that lie so far apart fall in different sets of the cache.
+inline int64_t Staggered(int64_t bytes) { return (DivideUp(bytes, kLineBytes) | 1) * kLineBytes; }
+
+// Where a byte of a matrix's first row lies, if the matrix is cut into panels a cache line wide.
+inline int64_t InPanels(int64_t at, int64_t panel_bytes) {
+  return at / kLineBytes * panel_bytes + at % kLineBytes;
+}
 
 // What is done to a sum of products before it is stored.
 struct Clamp {
@@ -72,6 +81,8 @@ struct Geometry {
   // Takes every dimension but the last for a count of images.
   explicit Geometry(const KernelSetup& setup);
   Geometry(const KernelSetup& setup, const Window& window);
+  // Of a dense input and output.
+  Geometry(const TensorSpec& x, const TensorSpec& y, const Window& window);
 
   int64_t taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
   int64_t output_pixels() const {

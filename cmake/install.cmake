@@ -15,6 +15,11 @@ if(TARGET doppio_cuda)
   install(TARGETS doppio_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 
+if(TARGET doppio_mpi)
+  set_target_properties(doppio_mpi PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS doppio_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+
 foreach(file IN LISTS DOPPIO_PUBLIC_HEADERS ITEMS proto/doppio.proto)
   cmake_path(GET file PARENT_PATH folder)
   install(FILES ${file} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/doppio/${folder})

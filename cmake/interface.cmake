@@ -27,7 +27,7 @@ set(DOPPIO_PUBLIC_HEADERS
   runtime/testing.h
   runtime/workspace.h)
 
-foreach(library doppio doppio_cuda)
+foreach(library doppio doppio_cuda doppio_mpi)
   if(TARGET ${library})
     set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
     target_link_options(${library} PRIVATE LINKER:--version-script=${exports})

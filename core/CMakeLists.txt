@@ -7,6 +7,7 @@ target_sources(doppio_objects PRIVATE
   dtype.cc
   error.cc
   format.cc
+  module.cc
   schema.cc
   shape.cc
   tensor.cc
@@ -26,6 +27,7 @@ target_sources(doppio_objects PRIVATE
 )
 
 add_subdirectory(cpu)
+add_subdirectory(world)
 if(CUDAToolkit_FOUND)
   add_subdirectory(cuda)
 endif()

@@ -8,25 +8,17 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <mutex>
 
 #include "doppio/core/cpu/engine.h"
 #include "doppio/core/error.h"
+#include "doppio/core/module.h"
+#include "doppio/core/world/world.h"
 
 namespace doppio {
 namespace {
 
-void* OpenCudaModule() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&OpenCudaModule), &self);
-  const auto path = std::filesystem::path(self.dli_fname).replace_filename("libdoppio_cuda.so");
-  Require(std::filesystem::exists(path),
-          "this build of Doppio has no CUDA module; build it where the CUDA Toolkit is installed");
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (module == nullptr) Fail("the CUDA module does not load: ", dlerror());
-  return module;
-}
+void* OpenCudaModule() { return OpenModule("CUDA", "the CUDA Toolkit"); }
 
 std::shared_ptr<void> AllocateOnHost(size_t bytes) {
   constexpr size_t kHugePage = size_t{2} << 20;
@@ -68,7 +60,11 @@ Gpu& GetGpu(int index) {
   return *gpus[index];
 }
 
-int ResolveThreads(int threads) { return threads > 0 ? threads : omp_get_max_threads(); }
+int ResolveThreads(int threads) {
+  if (threads > 0) return threads;
+  const World* world = World::IfJoined();
+  return world != nullptr && world->threads() > 0 ? world->threads() : omp_get_max_threads();
+}
 
 std::shared_ptr<void> Allocate(Device device, size_t bytes) {
   return device.is_cpu() ? AllocateOnHost(bytes) : GetGpu(device.index).Allocate(bytes);

@@ -5,6 +5,9 @@ set(operator_files
   detection/box_with_nms_limit.cc
   detection/generate_proposals.cc
   detection/roi_align.cc
+  distributed/collectives.cc
+  distributed/exchange.cc
+  distributed/ranks.cc
   fill/constant_fills.cc
   fill/random_fills.cc
   index/gather.cc
@@ -96,5 +99,6 @@ if(TARGET doppio_cuda)
     ${cuda_kernel_files}
     ${CMAKE_CURRENT_BINARY_DIR}/builtin_cuda.cc
   )
+  add_subdirectory(distributed/cuda)
   add_subdirectory(nn/cuda)
 endif()

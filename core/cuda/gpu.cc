@@ -172,6 +172,8 @@ int CountGpus() {
 }  // namespace
 }  // namespace doppio::cuda
 
+extern "C" DOPPIO_API int doppio_count_gpus() { return doppio::cuda::CountGpus(); }
+
 extern "C" DOPPIO_API doppio::Gpu* doppio_open_gpu(int index) {
   const int count = doppio::cuda::CountGpus();
   doppio::Require(index >= 0 && index < count, "there is no GPU number ", index,

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/world/world.h"
 #include "doppio/operators/builtin.h"
 
 namespace doppio {
@@ -23,7 +24,8 @@ Kernel PreparePrint(KernelSetup& setup) {
   return [name = setup.input_name(0) + ' ', spec = setup.input(0),
           limit = given_limit == 0 ? kDefaultLimit : given_limit, every_n,
           runs = setup.State<int64_t>(0)](const KernelCall& call) {
-    if ((*runs)++ % every_n == 0) std::cerr << name + Describe(call.inputs[0], spec, limit);
+    if ((*runs)++ % every_n == 0 && IsFirstRank())
+      std::cerr << name + Describe(call.inputs[0], spec, limit);
   };
 }
 
@@ -32,7 +34,7 @@ Kernel PreparePrint(KernelSetup& setup) {
 DOPPIO_OPERATORS(print, registry) {
   registry.Add(
       Schema("Print")
-          .Doc("Writes the name, dtype, shape and elements of X to stderr.")
+          .Doc("Writes the name, dtype, shape and elements of X to stderr, on rank 0 alone.")
           .Input("X")
           .Arg("limit", 0, "How many elements to take; 0 means 1000. Past 1000 they are abridged.")
           .Arg("every_n", 1, "Write on the first run, and on every nth after it.")

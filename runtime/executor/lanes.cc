@@ -3,8 +3,20 @@
 #include <cstring>
 
 #include "doppio/core/loop/evaluate.h"
+#include "doppio/core/world/deadline.h"
+#include "doppio/core/world/world.h"
 
 namespace doppio {
+namespace {
+
+// A wait for the GPU may be one for NCCL, and so for another rank.
+std::optional<Deadline> DeadlineAmongRanks() {
+  const World* world = World::IfJoined();
+  if (world == nullptr || world->size() == 1) return std::nullopt;
+  return std::make_optional<Deadline>("the end of the GPU's work");
+}
+
+}  // namespace
 
 Lanes::Lanes(const std::vector<Device>& gpus) : lanes_(1) {
   for (const Device device : gpus) (*this)[device];
@@ -66,6 +78,7 @@ void Lanes::SetRunNumber(int64_t number) {
 void Lanes::Wait() {
   for (Lane& lane : lanes_) {
     if (lane.gpu == nullptr) continue;
+    const auto deadline = DeadlineAmongRanks();
     // Once a run is over, the caller may have destroyed its stream.
     if (is_running_ || lane.stream == lane.own_stream.get()) {
       lane.gpu->Wait(lane.stream);
@@ -81,6 +94,7 @@ void Lanes::Copy(void* to, Device to_device, const void* from, Device from_devic
       !to_device.is_cpu() && !from_device.is_cpu() && to_device != from_device;
   const Lane& carrier = (*this)[to_device.is_cpu() ? from_device : to_device];
   if (between_gpus) Wait();
+  const auto deadline = DeadlineAmongRanks();
   CopyBetweenDevices(to, to_device, from, from_device, bytes, carrier.stream);
   if (between_gpus) Wait();
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "doppio/core/text.h"
+#include "doppio/core/world/world.h"
 
 namespace doppio {
 namespace {
@@ -172,6 +173,8 @@ void LinkedPlan::Queue(Profiler* profiler) {
       if (lanes_.has_fault()) return;
       continue;
     }
+    // A replay runs no host code of its own, and NCCL would hang if the ranks differed.
+    if (!batch.collectives.empty()) World::Join().Meet(batch.collectives);
     const DeviceScope scope(batch.device);
     const Lane& lane = lanes_[batch.device];
     if (recordings != nullptr && recordings->batches[b] != nullptr) {

@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "doppio/runtime/distributed/nccl_nodes.h"
 #include "doppio/runtime/graph/prepare.h"
 #include "doppio/runtime/passes/passes.h"
 
@@ -38,6 +39,7 @@ std::string StepName(const CheckedNet& net, const Graph& graph, const Node& node
   if (node.kind == Node::Kind::kTransfer) {
     return StrCat("copy to ", graph.values[node.outputs[0]].device);
   }
+  if (IsOnNccl(node)) return net.net().operators[node.operators[0]].type + " on NCCL";
   std::string name;
   for (const int op : node.operators)
     name += (name.empty() ? "" : "+") + net.net().operators[op].type;
@@ -82,7 +84,8 @@ std::vector<Reservations> PrepareSteps(const CheckedNet& net, Plan& plan) {
 }
 
 bool IsReplayable(const Node& node) {
-  const bool is_stateful = node.kernel != nullptr && node.kernel->schema->stateful;
+  const bool is_stateful =
+      node.kernel != nullptr && node.kernel->schema->stateful && !IsOnNccl(node);
   return !node.device.is_cpu() && node.kind != Node::Kind::kTransfer && !is_stateful;
 }
 
@@ -93,7 +96,12 @@ void FormBatches(Plan& plan, std::span<const size_t> scratch_bytes, bool replay)
         IsReplayable(nodes[n]) != IsReplayable(nodes[n - 1])) {
       plan.batches.push_back({.begin = n, .device = nodes[n].device});
     }
-    plan.batches.back().end = n + 1;
+    Plan::Batch& batch = plan.batches.back();
+    batch.end = n + 1;
+    if (IsOnNccl(nodes[n])) {
+      batch.collectives += batch.collectives.empty() ? "NCCL's " : ", then ";
+      batch.collectives += DescriptionOfExchange(*nodes[n].kernel->def);
+    }
   }
   // Even one kernel is queued sooner as a graph.
   for (Plan::Batch& batch : plan.batches) {

@@ -27,6 +27,7 @@ struct Plan {
   struct Batch {
     int begin = 0;
     int end = 0;
+    std::string collectives{};  // Its NCCL steps, which the ranks compare before each run.
     Device device{};
     // For each step, those that it follows. Empty unless the batch is replayed as a CUDA Graph.
     std::vector<std::vector<int>> dependencies{};

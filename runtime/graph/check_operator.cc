@@ -4,6 +4,8 @@
 #include <array>
 
 #include "doppio/core/text.h"
+#include "doppio/core/world/world.h"
+#include "doppio/runtime/distributed/marks.h"
 
 namespace doppio {
 namespace {
@@ -78,7 +80,7 @@ std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo
   for (const auto& [name, value] : op.arguments) {
     if (const SchemaInfo::Arg* arg = schema.FindArg(name)) {
       CheckKind(*arg, value.kind());
-    } else if (std::ranges::count(kTuningHints, name) == 0 &&
+    } else if (name != kSameOnEveryRank && std::ranges::count(kTuningHints, name) == 0 &&
                std::ranges::count(schema.ignored_args, name) == 0) {
       Strings known;
       for (const SchemaInfo::Arg& other : schema.args) known.push_back(other.name);
@@ -113,6 +115,9 @@ std::string Place(CheckedOperator& op, const Net& net, const Options& options) {
   if (schema.runs_on == DeviceType::kCpu) op.device = kCpu;
   if (schema.runs_on == DeviceType::kCuda && op.device.is_cpu() && !options.device) {
     op.device = kCuda;
+  }
+  if (const World* world = World::IfJoined(); world != nullptr && op.device == kCuda) {
+    op.device = world->OwnGpu();
   }
   op.kernel = FindKernel(schema.type, op.device.type, op.def->engine);
   if (op.kernel != nullptr || schema.RunsWithoutKernelOn(op.device.type)) return "";

@@ -5,9 +5,20 @@
 #include "doppio/core/expr/node.h"
 #include "doppio/core/layout.h"
 #include "doppio/core/text.h"
+#include "doppio/core/world/world.h"
+#include "doppio/runtime/distributed/marks.h"
 
 namespace doppio {
 namespace {
+
+// Nothing for rank 0, which draws what a process alone would.
+std::string RankSuffix(const Net& net, int op) {
+  if (!net.arguments.contains(kDataParallel) ||
+      net.operators[op].arguments.contains(kSameOnEveryRank) || World::Join().rank() == 0) {
+    return "";
+  }
+  return StrCat(" on rank ", World::Join().rank());
+}
 
 // As in Caffe2, operators with the same seed of their own draw the same numbers. Under a seed for
 // the whole net, each draws others. FNV-1a, since std::hash may change between releases.
@@ -18,7 +29,8 @@ uint64_t Stream(const CheckedNet& net, const CheckedOperator& op) {
           : StrCat(net.net().random_seed ? *net.net().random_seed : net.options().seed, ' ',
                    op.index, ' ', Join(op.def->outputs, " "));
   uint64_t hash = 0xcbf29ce484222325;
-  for (const unsigned char byte : identity) hash = (hash ^ byte) * 0x100000001b3;
+  for (const unsigned char byte : identity + RankSuffix(net.net(), op.index))
+    hash = (hash ^ byte) * 0x100000001b3;
   return hash;
 }
 

@@ -12,7 +12,9 @@ add_executable(net_runner
   timing.cc
 )
 target_link_libraries(net_runner PRIVATE doppio_command_line nlohmann_json::nlohmann_json)
-if(TARGET doppio_cuda)
-  # The module depends on the library, which loads it at run time; so the program asks for it.
-  add_dependencies(net_runner doppio_cuda)
-endif()
+# A module depends on the library, which loads it at run time; so the program asks for it.
+foreach(module doppio_cuda doppio_mpi)
+  if(TARGET ${module})
+    add_dependencies(net_runner ${module})
+  endif()
+endforeach()

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "doppio/runtime/distributed/nccl_nodes.h"
 #include "doppio/runtime/passes/plan_memory.h"
 
 namespace doppio {
@@ -71,6 +72,7 @@ std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryPlan&
   constexpr int kArena = -1;
   std::unordered_map<int, History> histories;
   std::vector<std::vector<int>> dependencies(end - begin);
+  int last_on_nccl = -1;
   for (int step = 0; step < end - begin; ++step) {
     std::vector<int>& after = dependencies[step];
     const auto touch = [&](ValueId id, bool writes) {
@@ -92,6 +94,11 @@ std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryPlan&
     for (const ValueId output : node.outputs) touch(output, true);
     const size_t scratch = memory.scratch_offsets[begin + step];
     histories[kArena].Touch(scratch, scratch + scratch_bytes[begin + step], step, true, after);
+    // Collectives must start in one order on every rank.
+    if (IsOnNccl(node)) {
+      if (last_on_nccl >= 0) after.push_back(last_on_nccl);
+      last_on_nccl = step;
+    }
 
     std::ranges::sort(after);
     after.erase(std::unique(after.begin(), after.end()), after.end());

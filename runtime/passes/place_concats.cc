@@ -62,6 +62,10 @@ class Placer {
         root.spec.size() != target.spec.size() || root.spec.size() == 0) {
       return false;
     }
+    if (root.is_contiguous() && graph_.values[part].is_contiguous() && target.is_contiguous()) {
+      MoveWhole(root.root, target);
+      return true;
+    }
     const auto map = MapOfRoot(graph_.values[part], IdentityMap(target.spec.shape), root);
     if (!map) return false;
     Strides root_strides(root.spec.rank());
@@ -86,6 +90,17 @@ class Placer {
     // It now holds a part, so no other concatenation may move it.
     is_fixed_[target.root] = true;
     return true;
+  }
+
+  // The elements keep their order, so any view of them stays right, in whatever shape.
+  void MoveWhole(ValueId root, const Value& target) {
+    for (const Operand& operand : operands_[root]) {
+      Value& view = graph_.values[operand.value()];
+      if (view.root != root) continue;  // Another operand was the same value.
+      view.root = target.root;
+      view.offset += target.offset;
+    }
+    is_fixed_[target.root] = true;
   }
 
   Graph& graph_;

@@ -31,12 +31,12 @@ bool IsConstantFill(const Operator& op) {
 
 }  // namespace
 
-Dataflow::Dataflow(const Net& float_net, const Workspace& weights, const NamedTensors& feeds)
-    : net(float_net), reads(net.operators.size()), writes(net.operators.size()) {
+Dataflow::Dataflow(const Net& traced)
+    : net(traced), reads(net.operators.size()), writes(net.operators.size()) {
   std::map<std::string, int> latest;
   const auto current = [&](const std::string& blob) {
     const auto [entry, is_new] = latest.emplace(blob, std::ssize(versions));
-    if (is_new) versions.push_back({.blob = blob, .is_fed = feeds.contains(blob)});
+    if (is_new) versions.push_back({.blob = blob});
     return entry->second;
   };
   for (int op = 0; op < std::ssize(net.operators); ++op) {
@@ -51,10 +51,19 @@ Dataflow::Dataflow(const Net& float_net, const Workspace& weights, const NamedTe
     }
   }
   for (const std::string& blob : DefaultOutputs(net)) versions[current(blob)].is_result = true;
+  for (const Version& version : versions) names_.insert(version.blob);
+}
+
+Dataflow::Dataflow(const Net& float_net, const Workspace& weights, const NamedTensors& feeds)
+    : Dataflow(float_net) {
+  std::map<std::string, Version*> latest;
+  for (Version& version : versions) {
+    version.is_fed = version.writer < 0 && feeds.contains(version.blob);
+    latest[version.blob] = &version;
+  }
   FindConstants(weights);
   for (Version& version : versions) {
-    names_.insert(version.blob);
-    Version& last = versions[latest[version.blob]];
+    Version& last = *latest[version.blob];
     if (version.writer >= 0 || &last == &version || version.is_fed || !weights.Has(version.blob))
       continue;
     version.constant = {};

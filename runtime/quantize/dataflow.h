@@ -21,6 +21,8 @@ struct Version {
 
 // Who reads what in a net whose blobs may be written many times.
 struct Dataflow {
+  explicit Dataflow(const Net& traced);
+  // It also finds which versions are fed, constant or state.
   Dataflow(const Net& float_net, const Workspace& weights, const NamedTensors& feeds);
 
   const Version& input(int op, int index) const { return versions[reads[op][index]]; }

@@ -1,0 +1,10 @@
+# NCCL is opened at run time, so only its header is needed here.
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(DOPPIO_NCCL AND NCCL_INCLUDE_DIR)
+  add_library(doppio_nccl OBJECT nccl.cc)
+  target_include_directories(doppio_nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(doppio_nccl PRIVATE doppio_settings CUDA::toolkit)
+  target_link_libraries(doppio_cuda PRIVATE doppio_nccl)
+else()
+  message(STATUS "No NCCL: collectives on the GPU will go through the host")
+endif()

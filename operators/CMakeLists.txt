@@ -18,6 +18,7 @@ set(operator_files
   nn/elementwise_layers.cc
   nn/normalization.cc
   nn/rows.cc
+  nn/attention.cc
   nn/batch_norm.cc
   nn/conv.cc
   nn/cpu/layer_kernels.cc
@@ -51,6 +52,7 @@ set(cuda_kernel_files
   index/gather.cu
   index/ranking.cu
   index/segments.cu
+  nn/attention.cu
   nn/rows.cu
 )
 
@@ -74,10 +76,12 @@ target_sources(doppio_objects PRIVATE
   fill/random_bits.cc
   parts.cc
   nn/conv_parts.cc
+  nn/cpu/attention_kernel.cc
   nn/cpu/direct.cc
   nn/cpu/direct_filter_sum.cc
   nn/cpu/filter_gradient.cc
   nn/cpu/product.cc
+  nn/cpu/row_kernels.cc
   nn/cpu/strips.cc
   nn/cpu/window_gradients.cc
   nn/cpu/windows.cc

@@ -24,10 +24,15 @@ target_sources(doppio_objects PRIVATE
   passes/fuse_groups.cc
   passes/hoist_derivations.cc
   passes/linear_layers.cc
+  passes/match_attention.cc
+  passes/match_formulas.cc
   passes/materialize.cc
   passes/pack_intervals.cc
+  passes/patterns.cc
   passes/place_concats.cc
   passes/plan_memory.cc
+  passes/terms.cc
+  passes/write_through.cc
   executor/blob_table.cc
   executor/derived_weights.cc
   executor/dot.cc

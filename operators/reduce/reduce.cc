@@ -28,13 +28,13 @@ Shape Without(Shape shape, const Ints& axes) {
 // Integers are summed as int64, so that the mean of narrow ones does not wrap.
 Expr MeanOf(const Expr& x, const Ints& axes, const Expr& count) {
   const DType wide = kIntegerTypes.contains(x.dtype()) ? DType::kInt64 : Widened(x.dtype());
-  return Cast(ReduceSum(Cast(x, wide), axes) / Cast(Max(count, 1), wide), x.dtype());
+  return Cast(ReduceSum(Cast(x, wide), axes) / Cast(count, wide), x.dtype());
 }
 
 Expr ReduceMean(const Expr& x, const Ints& axes) {
   Shape reduced;
   for (const int64_t axis : axes) reduced.push_back(x.shape()[axis]);
-  return MeanOf(x, axes, Cast(NumElements(reduced), DType::kInt64));
+  return MeanOf(x, axes, std::max<int64_t>(NumElements(reduced), 1));
 }
 
 Expr ReduceL1(const Expr& x, const Ints& axes) { return ReduceSum(Abs(x), axes); }
@@ -77,7 +77,7 @@ Expr PartialSum(const Expr& x, const Ints& axes, const Expr& counted, const Expr
 }
 
 Expr PartialMean(const Expr& x, const Ints& axes, const Expr& counted, const Expr& lengths) {
-  return MeanOf(Where(counted, x, 0), axes, lengths);
+  return MeanOf(Where(counted, x, 0), axes, Max(lengths, 1));
 }
 
 Expr PartialMax(const Expr& x, const Ints& axes, const Expr& counted, const Expr&) {

@@ -22,8 +22,11 @@ void RunPasses(const CheckedNet& net, Graph& graph) {
     FoldConstants(graph);
     ForwardCopies(graph);
     MergeCommonSubexpressions(graph);
+    RecognizeAttentionAndLayerNorm(net, graph);
     FuseLinearLayers(net, graph);
     RemoveDeadNodes(graph);
+    RecognizeGelu(net, graph);
+    WriteThroughTransposes(graph);
   }
   Materialize(net, graph);
   HoistDerivations(graph);

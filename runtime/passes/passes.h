@@ -5,7 +5,8 @@
 
 #include "doppio/runtime/graph/graph.h"
 
-// Each pass serves both devices. Only FuseLinearLayers changes rounding.
+// Each pass serves both devices. Only FuseLinearLayers and the two that recognise operators change
+// rounding.
 
 namespace doppio {
 
@@ -27,6 +28,13 @@ void AbsorbViews(Graph& graph);
 // Folds the channel scales and shifts that follow a convolution or a matrix product into its
 // weights, and moves a residual sum and a Relu into its kernel.
 void FuseLinearLayers(const CheckedNet& net, Graph& graph);
+
+// These put one operator in place of the several as which an exporter wrote it.
+void RecognizeAttentionAndLayerNorm(const CheckedNet& net, Graph& graph);
+void RecognizeGelu(const CheckedNet& net, Graph& graph);
+
+// Where only a transposing copy reads a kernel's output, has the kernel write in the copy's order.
+void WriteThroughTransposes(Graph& graph);
 
 // Takes the nodes that only prepare weights out of the run, and makes Graph::derivations of them.
 void HoistDerivations(Graph& graph);

@@ -28,3 +28,5 @@ set_tests_properties(large_test PROPERTIES RUN_SERIAL ON)
 
 add_test(NAME operator_docs_test
   COMMAND ${PROJECT_SOURCE_DIR}/scripts/generate-operator-docs --check $<TARGET_FILE:net_runner>)
+
+doppio_test(transformers_test SOURCES attention_test.cc patterns_test.cc)

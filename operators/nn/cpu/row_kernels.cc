@@ -1,0 +1,269 @@
+// Softmax and LayerNorm. A block of rows is read from memory once, and then from the cache. Each
+// step is taken for the whole block, so that short rows do not wait for their own sums: a row's
+// statistic is one lane of a vector.
+
+#include "doppio/operators/nn/cpu/row_kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "doppio/core/cpu/instruction_sets.h"
+#include "doppio/operators/cpu_kernel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/row_kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "doppio/core/cpu/float_math-inl.h"
+#include "doppio/operators/partial_vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::cpu::HWY_NAMESPACE {
+namespace {
+
+using Lanes = hn::ScalableTag<float>;
+using Vector = hn::Vec<Lanes>;
+constexpr Lanes kFloats;
+constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(kFloats));
+
+using VectorPerRow = std::array<Vector, kLanes>;
+using NumberPerRow = std::array<float, kLanes>;
+
+HWY_INLINE Vector Load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE Vector Repeat(float value) { return hn::Set(kFloats, value); }
+
+HWY_INLINE NumberPerRow Spread(Vector lanes) {
+  NumberPerRow numbers;
+  hn::StoreU(lanes, kFloats, numbers.data());
+  return numbers;
+}
+
+// Lane i is the sum, or the maximum, of the lanes of vector i.
+template <bool kIsSum, int kCount = kLanes>
+HWY_INLINE Vector FoldEach(const Vector* vectors) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (kCount > 1) {
+    const Vector low = FoldEach<kIsSum, kCount / 2>(vectors);
+    const Vector high = FoldEach<kIsSum, kCount / 2>(vectors + kCount / 2);
+    const Vector even = hn::ConcatEven(kFloats, high, low);
+    const Vector odd = hn::ConcatOdd(kFloats, high, low);
+    return kIsSum ? even + odd : hn::Max(even, odd);
+  }
+#endif
+  return vectors[0];
+}
+
+// A vector whose lanes add up to `tail` and `term(i)` for each vector before `end`. Runs are short,
+// and meet in a double, so the error does not grow with the row.
+template <class Term>
+HWY_INLINE Vector SumOfRow(int64_t end, Vector tail, const Term& term) {
+  constexpr int64_t kRun = 64 * kLanes;
+  double total = 0;
+  Vector even = tail;
+  for (int64_t i = 0;; even = hn::Zero(kFloats)) {
+    Vector odd = hn::Zero(kFloats);
+    const int64_t stop = std::min(end, i + kRun);
+    for (; i + 2 * kLanes <= stop; i += 2 * kLanes) {
+      even += term(i);
+      odd += term(i + kLanes);
+    }
+    for (; i < stop; i += kLanes) even += term(i);
+    if (end <= kRun) return even + odd;
+    total += hn::GetLane(hn::SumOfLanes(kFloats, even + odd));
+    if (i == end) return Repeat(static_cast<float>(total / kLanes));
+  }
+}
+
+// It may drop a NaN, which still reaches the sum.
+HWY_INLINE Vector MaxOfRow(const float* x, int64_t end, Vector tail) {
+  Vector even = tail;
+  Vector odd = tail;
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= end; i += 2 * kLanes) {
+    even = hn::Max(even, Load(x + i));
+    odd = hn::Max(odd, Load(x + i + kLanes));
+  }
+  if (i < end) even = hn::Max(even, Load(x + i));
+  return hn::Max(even, odd);
+}
+
+// exp(x) * 2^32, for x <= 0. The factor cancels, and keeps out subnormal numbers, which are slow:
+// masked attention scores give a plain zero.
+HWY_INLINE Vector ScaledExp(Vector x) {
+  const auto vanishes = hn::Lt(x, Splat(x, -104));
+  Vector rounded;
+  const Vector mantissa = float_math::ExpMantissa(hn::IfThenZeroElse(vanishes, x), rounded);
+  const auto exponent = As<uint32_t>(rounded);
+  return hn::IfThenZeroElse(vanishes,
+                            mantissa * float_math::PowerOfTwo(exponent + Splat(exponent, 32)));
+}
+
+// Walks rows in blocks that fit the first-level cache. A row is whole vectors up to `end`, and then
+// a tail of 1 to kLanes elements.
+struct Block {
+  static constexpr int64_t kElements = 2048;
+
+  explicit Block(const Rows& rows)
+      : x(rows.x),
+        y(rows.y),
+        pitch(rows.pitch),
+        end((rows.columns - 1) / kLanes * kLanes),
+        tail(rows.columns - end),
+        left(rows.count),
+        count(std::min(std::clamp<int64_t>(kElements / rows.columns, 1, kLanes), left)) {}
+
+  void Advance() {
+    x += count * pitch;
+    y += count * pitch;
+    left -= count;
+    count = std::min(count, left);
+  }
+
+  // The distance to the next block, which is fetched while this one is worked on.
+  int64_t ahead() const { return left > count ? count * pitch : 0; }
+
+  const float* x;
+  float* y;
+  int64_t pitch;
+  int64_t end;
+  int64_t tail;
+  int64_t left;  // The rows from this block on.
+  int64_t count;
+};
+
+}  // namespace
+
+void SoftmaxRows(const Rows& rows) {
+  VectorPerRow partial{};
+  VectorPerRow tails;
+  for (Block b(rows); b.count > 0; b.Advance()) {
+    for (int64_t r = 0; r < b.count; ++r) {
+      const float* x = b.x + r * b.pitch;
+      tails[r] = hn::IfThenElse(hn::FirstN(kFloats, b.tail), LoadFirst(kFloats, x + b.end, b.tail),
+                                hn::Neg(hn::Inf(kFloats)));
+      partial[r] = MaxOfRow(x, b.end, tails[r]);
+    }
+    const NumberPerRow maxima = Spread(FoldEach<false>(partial.data()));
+    for (int64_t r = 0, ahead = b.ahead(); r < b.count; ++r) {
+      const float* x = b.x + r * b.pitch;
+      float* y = b.y + r * b.pitch;
+      const Vector highest = Repeat(maxima[r]);
+      __builtin_prefetch(x + ahead + b.end);
+      __builtin_prefetch(y + ahead + b.end);
+      tails[r] = ScaledExp(tails[r] - highest);
+      partial[r] = SumOfRow(b.end, tails[r], [&](int64_t i) HWY_ATTR {
+        __builtin_prefetch(x + ahead + i);
+        __builtin_prefetch(y + ahead + i);
+        const Vector powers = ScaledExp(Load(x + i) - highest);
+        hn::StoreU(powers, kFloats, y + i);
+        return powers;
+      });
+    }
+    const NumberPerRow scales = Spread(Repeat(1) / FoldEach<true>(partial.data()));
+    for (int64_t r = 0; r < b.count; ++r) {
+      float* y = b.y + r * b.pitch;
+      const Vector scale = Repeat(scales[r]);
+      for (int64_t i = 0; i < b.end; i += kLanes) hn::StoreU(Load(y + i) * scale, kFloats, y + i);
+      StoreFirst(tails[r] * scale, kFloats, y + b.end, b.tail);
+    }
+  }
+}
+
+// `gamma` and `beta` may both be null.
+void LayerNormRows(const Rows& rows, const float* gamma, const float* beta, float epsilon,
+                   float* means, float* deviations) {
+  const Vector columns = Repeat(static_cast<float>(rows.columns));
+  VectorPerRow partial{};
+  VectorPerRow tails;
+  for (Block b(rows); b.count > 0; means += b.count, deviations += b.count, b.Advance()) {
+    for (int64_t r = 0; r < b.count; ++r) {
+      const float* x = b.x + r * b.pitch;
+      tails[r] = LoadFirst(kFloats, x + b.end, b.tail);
+      partial[r] = SumOfRow(b.end, tails[r], [&](int64_t i) HWY_ATTR { return Load(x + i); });
+    }
+    const Vector mean = FoldEach<true>(partial.data()) / columns;
+    const NumberPerRow centers = Spread(mean);
+    const int64_t ahead = b.ahead();
+    for (int64_t r = 0; r < b.count; ++r) {
+      const float* x = b.x + r * b.pitch;
+      const Vector center = Repeat(centers[r]);
+      __builtin_prefetch(x + ahead + b.end);
+      tails[r] = hn::IfThenElseZero(hn::FirstN(kFloats, b.tail), tails[r] - center);
+      partial[r] = SumOfRow(b.end, tails[r] * tails[r], [&](int64_t i) HWY_ATTR {
+        __builtin_prefetch(x + ahead + i);
+        const Vector centered = Load(x + i) - center;
+        return centered * centered;
+      });
+    }
+    const Vector deviation = hn::Sqrt(FoldEach<true>(partial.data()) / columns + Repeat(epsilon));
+    const NumberPerRow scales = Spread(Repeat(1) / deviation);
+    for (int64_t r = 0; r < b.count; ++r) {
+      const float* x = b.x + r * b.pitch;
+      float* y = b.y + r * b.pitch;
+      const Vector center = Repeat(centers[r]);
+      const Vector scale = Repeat(scales[r]);
+      for (int64_t i = 0; i < b.end; i += kLanes) {
+        __builtin_prefetch(y + ahead + i);
+        const Vector unit = (Load(x + i) - center) * scale;
+        hn::StoreU(gamma != nullptr ? hn::MulAdd(unit, Load(gamma + i), Load(beta + i)) : unit,
+                   kFloats, y + i);
+      }
+      __builtin_prefetch(y + ahead + b.end);
+      Vector last = tails[r] * scale;
+      if (gamma != nullptr) {
+        last = hn::MulAdd(last, LoadFirst(kFloats, gamma + b.end, b.tail),
+                          LoadFirst(kFloats, beta + b.end, b.tail));
+      }
+      StoreFirst(last, kFloats, y + b.end, b.tail);
+    }
+    StoreFirst(mean, kFloats, means, b.count);
+    StoreFirst(deviation, kFloats, deviations, b.count);
+  }
+}
+
+}  // namespace doppio::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::cpu {
+namespace {
+
+// `function(call, rows, first)` is given some of the rows, and the number of the first.
+template <class Function>
+Kernel OverRows(const KernelSetup& setup, Function function) {
+  const TensorSpec& x = setup.input(0);
+  Require(x.dtype == DType::kFloat32, "the CPU's kernel takes only float32");
+  return [function, split = WorkSplit(setup, x.shape[0], x.size()),
+          columns = x.shape[1]](const KernelCall& call) {
+    split.Run([&](int64_t begin, int64_t end, int) {
+      const Rows rows = {call.input<float>(0) + begin * columns,
+                         call.output<float>(0) + begin * columns, end - begin, columns, columns};
+      function(call, rows, begin);
+    });
+  };
+}
+
+}  // namespace
+
+SoftmaxFunction FindSoftmax() { return DOPPIO_DISPATCH(SoftmaxRows); }
+
+Kernel PrepareSoftmax(KernelSetup& setup) {
+  return OverRows(setup, [softmax = FindSoftmax()](const KernelCall&, const Rows& rows, int64_t) {
+    softmax(rows);
+  });
+}
+
+Kernel PrepareLayerNorm(KernelSetup& setup) {
+  const bool is_affine = setup.num_inputs() == 3;
+  const float epsilon = setup.arg<float>("epsilon");
+  const auto normalize = DOPPIO_DISPATCH(LayerNormRows);
+  return OverRows(setup, [=](const KernelCall& call, const Rows& rows, int64_t first) {
+    normalize(rows, is_affine ? call.input<float>(1) : nullptr,
+              is_affine ? call.input<float>(2) : nullptr, epsilon, call.output<float>(1) + first,
+              call.output<float>(2) + first);
+  });
+}
+
+}  // namespace doppio::cpu
+#endif

@@ -1,0 +1,162 @@
+#include "doppio/runtime/passes/terms.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+
+#include "doppio/core/views.h"
+
+namespace doppio {
+namespace {
+
+// The axes of a size above 1, from the longest step to the shortest.
+std::vector<size_t> AxesInMemoryOrder(const Walk& walk, bool with_still_axes) {
+  std::vector<size_t> axes;
+  for (size_t d = 0; d < walk.shape.size(); ++d) {
+    if (walk.shape[d] > 1 && (with_still_axes || walk.steps[d] != 0)) axes.push_back(d);
+  }
+  std::ranges::stable_sort(axes, std::greater(), [&](size_t d) { return walk.steps[d]; });
+  return axes;
+}
+
+Ints Pick(const Ints& values, const std::vector<size_t>& axes) {
+  Ints picked;
+  for (const size_t d : axes) picked.push_back(values[d]);
+  return picked;
+}
+
+}  // namespace
+
+Dataflow::Dataflow(const Graph& graph)
+    : graph_(graph), producers_(graph.values.size(), -1), uses_(graph.values.size()) {
+  for (int n = 0; n < std::ssize(graph.nodes); ++n) {
+    for (const ValueId input : graph.nodes[n].inputs) ++uses_[graph.root_id(input)];
+    for (const ValueId output : graph.nodes[n].outputs) producers_[output] = n;
+  }
+  for (const Graph::Output& output : graph.outputs) ++uses_[graph.root_id(output.value)];
+}
+
+bool Walk::Covers(const Value& root) const {
+  const std::vector<size_t> axes = AxesInMemoryOrder(*this, false);
+  const Shape sizes = Pick(shape, axes);
+  return NumElements(shape) > 0 && NumElements(sizes) == root.spec.size() &&
+         IsContiguous(sizes, Pick(steps, axes));
+}
+
+Shape Walk::InMemoryOrder() const { return Pick(shape, AxesInMemoryOrder(*this, true)); }
+
+std::optional<Strides> Translate(const Strides& steps, const Walk& from, const Walk& to) {
+  const std::vector<size_t> old_axes = AxesInMemoryOrder(from, true);
+  const bool stands_still = !old_axes.empty() && from.steps[old_axes.back()] == 0;
+  const std::vector<size_t> new_axes = AxesInMemoryOrder(to, stands_still);
+  const TensorView view = {{DType::kFloat32, Pick(from.shape, old_axes)}, Pick(steps, old_axes)};
+  const Shape sizes = Pick(to.shape, new_axes);
+  if (NumElements(sizes) != view.spec.size()) return {};
+  const std::optional<TensorView> reshaped = Reshaped(view, sizes);
+  if (!reshaped) return {};
+  Strides translated(to.shape.size());
+  for (size_t i = 0; i < new_axes.size(); ++i) translated[new_axes[i]] = reshaped->strides[i];
+  return translated;
+}
+
+Term::Term(const Dataflow& flow, const Shape& frame, const Value& view)
+    : flow_(&flow),
+      frame_(&frame),
+      stored_{{view.spec.dtype, frame}, view.device, view.strides, view.root, view.offset} {
+  for (size_t d = 0; d < frame.size(); ++d) {
+    if (frame[d] == 1) stored_.strides[d] = 0;
+  }
+  Enter(Reduction::kNone);
+}
+
+void Term::Enter(Reduction reduction) {
+  node_ = nullptr;
+  const Value& root = graph().values[stored_.root];
+  const int producer = flow_->producer(stored_.root);
+  if (producer < 0 || root.spec.dtype != stored_.spec.dtype) return;
+  const Node& node = graph().nodes[producer];
+  if (node.kind != Node::Kind::kLoop || node.left_alone || node.outputs.size() != 1 ||
+      node.loop.reduction != reduction || !Walk{*frame_, stored_.strides}.Covers(root)) {
+    return;
+  }
+  node_ = &node;
+  instruction_ = node.loop.program.results[0];
+  in_domain_ = StepsInDomain(root.strides, node.loop.outputs[0], node.loop.domain.size());
+  in_frame_ = stored_.strides;
+}
+
+Term Term::OfInstruction(int32_t index) const {
+  const Loop& loop = node_->loop;
+  const Instruction& code = loop.program.code[index];
+  if (code.primitive != Primitive::kLoad) {
+    Term term = *this;
+    term.stored_ = {};
+    term.instruction_ = index;
+    return term;
+  }
+  Value view = graph().values[node_->inputs[code.immediate]];
+  const std::optional<Strides> strides =
+      Translate(StepsInDomain(view.strides, loop.inputs[code.immediate], loop.domain.size()),
+                {loop.domain, in_domain_}, {*frame_, in_frame_});
+  if (!strides || view.spec.dtype != code.dtype) return {};
+  view.strides = *strides;
+  return {*flow_, *frame_, view};
+}
+
+bool Term::Is(Primitive primitive) const {
+  return node_ != nullptr && instruction().primitive == primitive;
+}
+
+Term Term::operator[](int index) const {
+  if (node_ == nullptr) return {};
+  const int32_t operand = Is(Primitive::kLoad) ? instruction_ : instruction().args.at(index);
+  return operand < 0 ? Term() : OfInstruction(operand);
+}
+
+std::vector<std::pair<Term, Term>> Term::EitherWay(Primitive primitive) const {
+  if (!Is(primitive)) return {};
+  const Term a = (*this)[0];
+  const Term b = (*this)[1];
+  return {{a, b}, {b, a}};
+}
+
+std::optional<double> Term::Number() const {
+  if (Is(Primitive::kConstant) && instruction().dtype == DType::kFloat32)
+    return std::bit_cast<float>(static_cast<uint32_t>(instruction().immediate));
+  if (!is_stored() || stored_.spec.dtype != DType::kFloat32 ||
+      std::ranges::any_of(stored_.strides, [](int64_t step) { return step != 0; })) {
+    return {};
+  }
+  const Tensor& known = graph().values[stored_.root].known;
+  if (!known.defined()) return {};
+  return known.View({DType::kFloat32}, {}, stored_.offset).ToVector<float>()[0];
+}
+
+Term Term::Summand() const {
+  if (!is_stored()) return {};
+  Term sum = *this;
+  sum.Enter(Reduction::kSum);
+  if (sum.node_ == nullptr || NumElements(sum.node_->loop.domain) != NumElements(*frame_))
+    return {};
+  return sum.OfInstruction(sum.instruction_);
+}
+
+const Node* Term::Kernel(std::string_view type) const {
+  if (!is_stored() || flow_->producer(stored_.root) < 0) return nullptr;
+  const Node& node = graph().nodes[flow_->producer(stored_.root)];
+  const TensorSpec& whole = graph().values[stored_.root].spec;
+  const bool is_whole = stored_.is_contiguous() && stored_.spec.size() == whole.size() &&
+                        stored_.spec.dtype == whole.dtype;
+  return is_whole && node.kernel != nullptr && node.kernel->def->type == type ? &node : nullptr;
+}
+
+bool Term::operator==(const Term& other) const {
+  if (is_stored() && other.is_stored()) {
+    return stored_.root == other.stored_.root && stored_.offset == other.stored_.offset &&
+           stored_.strides == other.stored_.strides && stored_.spec == other.stored_.spec;
+  }
+  return node_ != nullptr && node_ == other.node_ && instruction_ == other.instruction_ &&
+         in_frame_ == other.in_frame_;
+}
+
+}  // namespace doppio

@@ -17,16 +17,16 @@ class Joiner {
   Node Join() && {
     fused_.device = graph_.nodes[group_.members[0].node].device;
     fused_.loop.domain = group_.domain;
-    const FusionGroup::Member* reduction = nullptr;
+    std::vector<const FusionGroup::Member*> reductions;
     for (const FusionGroup::Member& member : group_.members) {
       Inline(member);
       if (graph_.nodes[member.node].loop.reduction == Reduction::kNone) {
         Store(member);
       } else {
-        reduction = &member;
+        reductions.push_back(&member);
       }
     }
-    if (reduction != nullptr) {
+    for (const FusionGroup::Member* reduction : reductions) {
       Store(*reduction);
       fused_.loop.reduction = graph_.nodes[reduction->node].loop.reduction;
     }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <tuple>
 #include <utility>
 
 namespace doppio {
@@ -55,6 +56,7 @@ class Chooser {
 
   std::vector<FusionGroup> Choose() && {
     for (int n = static_cast<int>(graph_.nodes.size()); n-- > 0;) Place(n);
+    for (ValueId value = 0; value < std::ssize(uses_); ++value) PairReductions(value);
     std::vector<FusionGroup> chosen;
     for (int g = 0; g < std::ssize(groups_); ++g) {
       if (groups_[g].nodes.empty()) continue;
@@ -77,7 +79,7 @@ class Chooser {
     std::set<ValueId> operands;
     size_t length = 0;
     double recomputed = 0;
-    bool reduces = false;
+    std::vector<int> reductions{};  // Among the nodes.
   };
 
   const Node& node(int n) const { return graph_.nodes[n]; }
@@ -178,7 +180,7 @@ class Chooser {
     maps_[n] = std::move(map);
     group.nodes.push_back(n);
     group.length += Length(node(n).loop.program);
-    group.reduces |= Reduces(n);
+    if (Reduces(n)) group.reductions.push_back(n);
     for (const ValueId output : node(n).outputs) group.operands.erase(output);
     for (const ValueId stored : Stored(n, g)) group.operands.insert(stored);
     group.operands.insert(node(n).inputs.begin(), node(n).inputs.end());
@@ -196,6 +198,38 @@ class Chooser {
     }
   }
 
+  // Has two reductions of the same tensor share their pass over it. Only the GPU's engine can.
+  void PairReductions(ValueId value) {
+    if (graph_.values[value].device.is_cpu() || graph_.values[value].spec.size() == 0) return;
+    std::optional<Use> single;
+    for (const Use use : uses_[value]) {
+      const Group& group = groups_[group_of_[use.node]];
+      if (group.reductions.size() != 1 || !MapOf(use) ||
+          NumElements(group.domain) != graph_.values[value].spec.size()) {
+        continue;
+      }
+      const bool is_paired =
+          single && group_of_[single->node] != group_of_[use.node] && TryToMerge(*single, use);
+      single = is_paired ? std::nullopt : std::optional(use);
+    }
+  }
+
+  // Whether the groups have at most one reduction between them, or two of one kind.
+  bool CanShareReductions(const Group& first, const Group& second, const AxisMap& pairing) const {
+    if (first.reductions.empty() || second.reductions.empty()) return true;
+    if (first.reductions.size() + second.reductions.size() > 2) return false;
+    const auto kind = [&](int n, const AxisMap& map) {
+      const AxisMap kept = Compose(node(n).loop.outputs.back(), map);
+      std::set<int> axes(kept.begin(), kept.end());
+      axes.erase(kNoAxis);
+      return std::tuple(node(n).loop.reduction, graph_.values[node(n).outputs.back()].spec.dtype,
+                        axes);
+    };
+    const int a = first.reductions[0];
+    const int b = second.reductions[0];
+    return !node(a).device.is_cpu() && kind(a, maps_[a]) == kind(b, Compose(maps_[b], pairing));
+  }
+
   bool TryToMerge(Use a, Use b) {
     if (group_of_[a.node] == group_of_[b.node]) return true;
     if (group_of_[a.node] > group_of_[b.node]) std::swap(a, b);
@@ -203,7 +237,7 @@ class Chooser {
     const int late = group_of_[b.node];
     const Group& first = groups_[early];
     const Group& second = groups_[late];
-    if ((first.reduces && second.reduces) || first.length + second.length > kMaxInstructions ||
+    if (first.length + second.length > kMaxInstructions ||
         first.operands.size() + second.operands.size() > kMaxFusedOperands) {
       return false;
     }
@@ -214,7 +248,9 @@ class Chooser {
     for (size_t d = 0; d < in_second.size(); ++d) {
       if (in_second[d] != kNoAxis) pairing[in_second[d]] = in_first[d];
     }
-    if (!ReadsElementForElement(late, early, pairing)) return false;
+    if (!CanShareReductions(first, second, pairing) ||
+        !ReadsElementForElement(late, early, pairing))
+      return false;
     const int place = CanMoveUp(late, early) ? early : CanMoveDown(early, late) ? late : -1;
     if (place < 0) return false;
 
@@ -225,7 +261,8 @@ class Chooser {
     merged.operands.insert(absorbed.operands.begin(), absorbed.operands.end());
     merged.length += absorbed.length;
     merged.recomputed += absorbed.recomputed;
-    merged.reduces |= absorbed.reduces;
+    merged.reductions.insert(merged.reductions.end(), absorbed.reductions.begin(),
+                             absorbed.reductions.end());
     for (const int member : merged.nodes) group_of_[member] = place;
     groups_[place] = std::move(merged);
     return true;

@@ -13,7 +13,8 @@ constexpr size_t kGpuAlignment = 256;
 // Whether a node still works if its output number `index` lies where the root `victim` does.
 bool MayOverwrite(const Graph& graph, const Node& node, size_t index, ValueId victim) {
   const Value& output = graph.values[node.outputs[index]];
-  const bool reduces = node.loop.reduction != Reduction::kNone && index + 1 == node.outputs.size();
+  const bool reduces = node.loop.reduction != Reduction::kNone &&
+                       output.spec.size() != NumElements(node.loop.domain);
   if (node.kind == Node::Kind::kTransfer || reduces || output.root != node.outputs[index])
     return false;
   for (size_t i = 0; i < node.inputs.size(); ++i) {

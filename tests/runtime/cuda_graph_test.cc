@@ -84,6 +84,24 @@ TEST_P(CudaGraphs, ReportAFaultAtWaitAndGoOn) {
   }
 }
 
+TEST_P(CudaGraphs, ShareAPassBetweenTwoReductionsOfOneKind) {
+  const auto reduce = [](const char* type, const char* input, const char* output, int64_t axis) {
+    return Operator{type, {input}, {output}, {{"axes", Ints{axis}}}};
+  };
+  workspace.Feed("A", Full({500, 37}, 3));
+  for (const auto& [type, axis, steps, result] : {std::tuple{"ReduceSum", 0, 1, Floats(37, 4500)},
+                                                  {"ReduceSum", 1, 2, Floats(500, 333)},
+                                                  {"ReduceMax", 0, 2, Floats(37, 9)}}) {
+    Runner runner = Load({reduce("ReduceSum", "A", "sum", 0),
+                          {"Sqr", {"A"}, {"square"}},
+                          reduce(type, "square", "Y", axis)},
+                         {"sum", "Y"});
+    EXPECT_EQ(runner.Profile(workspace).size(), steps);
+    EXPECT_EQ(Values("sum"), Floats(37, 1500));
+    EXPECT_EQ(Values("Y"), result);
+  }
+}
+
 DOPPIO_TEST_ON(std::vector<Target>{{kCuda}}, CudaGraphs);
 
 }  // namespace

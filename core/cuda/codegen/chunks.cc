@@ -2,17 +2,28 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "doppio/core/cuda/codegen/primitives.h"
+#include "doppio/core/layout.h"
 
 namespace doppio::cuda {
 namespace {
 
 int ElementBytes(const Access& access) { return static_cast<int>(SizeOf(access.dtype)); }
 
-// All but a reduced one.
-std::span<const Access> StoredOutputs(const LoopNest& nest) {
-  return std::span(nest.outputs).first(nest.outputs.size() - (nest.reduction != Reduction::kNone));
+std::string DataOf(const LoopNest& nest, size_t input) {
+  return StrCat("((const ", TypeName(nest.inputs[input].dtype), "*)inputs.at[", input, "])");
+}
+
+// Whether each skewed chunk is one aligned piece of this input.
+bool FollowsLeader(const LoopNest& nest, const Access& access, const Chunking& chunking) {
+  const auto is_alike = [&](int64_t stride, int64_t leading) {
+    return stride >= 0 && (stride - leading) % chunking.width == 0;
+  };
+  return access.strides[chunking.dimension] == 1 &&
+         access.alignment >= chunking.width * SizeOf(access.dtype) &&
+         std::ranges::equal(access.strides, nest.inputs[*chunking.leader].strides, is_alike);
 }
 
 // Whether element j of chunk u is needed.
@@ -29,6 +40,24 @@ std::string Condition(const Need& need) {
 
 }  // namespace
 
+std::span<const Access> ReducedOutputs(const LoopNest& nest) {
+  if (nest.reduction == Reduction::kNone) return {};
+  const bool is_pair =
+      nest.outputs.size() > 1 && std::ranges::count(nest.outputs.end()[-2].strides, 0) > 0;
+  return std::span(nest.outputs).last(is_pair ? 2 : 1);
+}
+
+std::span<const Access> StoredOutputs(const LoopNest& nest) {
+  return std::span(nest.outputs).first(nest.outputs.size() - ReducedOutputs(nest).size());
+}
+
+std::string InsideRow(LoopWriter& out, const Chunking& chunking) {
+  if (!chunking.leader) return "true";
+  const Coordinate column = out.CoordinateOf(chunking.dimension);
+  return StrCat("Index(", column.name, " + j) < ",
+                out.Parameter(column.name + "_size", column.size));
+}
+
 std::string MaskAt(uint64_t affine) { return StrCat("(Offset(affine", affine, "_at[u][j]) >= 0)"); }
 
 int WidestElement(const LoopNest& nest, int dimension) {
@@ -42,11 +71,14 @@ int WidestElement(const LoopNest& nest, int dimension) {
 }
 
 int PieceWidth(const LoopNest& nest, const Access& access, const Chunking& chunking) {
+  if (chunking.leader) return FollowsLeader(nest, access, chunking) ? chunking.width : 1;
   const int aligned_bytes = static_cast<int>(std::min<size_t>(access.alignment, kVectorBytes));
   int width = std::clamp(aligned_bytes / ElementBytes(access), 1, chunking.width);
   if (chunking.is_flat && IsContiguous(nest.sizes, access.strides)) return width;
   if (access.strides[chunking.dimension] != 1) return 1;
-  if (nest.sizes[chunking.dimension] % chunking.width != 0) return 1;
+  const int64_t row = nest.sizes[chunking.dimension];
+  if (!chunking.is_flat && row % chunking.width != 0) return 1;
+  width = static_cast<int>(std::gcd(row, width));
   for (int d = 0; d < std::ssize(access.strides); ++d) {
     while (d != chunking.dimension && access.strides[d] % width != 0) width /= 2;
   }
@@ -92,7 +124,7 @@ ChunkWriter::ChunkWriter(LoopWriter& out, const Chunking& chunking)
   }
 
   out_.Line("constexpr int kChunks = ", chunking.count, ", kWidth = ", chunking.width, ";");
-  out_.Line("bool live[kChunks];");
+  out_.Line("bool live[kChunks], present[kChunks][kWidth];");
   for (const Walk& walk : walks_) out_.Line("Index ", walk.name, "_at[kChunks][kWidth];");
 }
 
@@ -102,7 +134,13 @@ std::string ChunkWriter::First(const Walk& walk) {
 
 void ChunkWriter::Locate(const std::string& live) {
   out_.Line("live[u] = ", live, ";");
+  if (chunking_.leader) {
+    const Coordinate column = out_.CoordinateOf(chunking_.dimension);
+    out_.Line("live[u] &= Offset(", column.name, ") < Offset(",
+              out_.Parameter(column.name + "_size", column.size), ");");
+  }
   out_.Line("FOR(j, kWidth) {");
+  out_.Line("present[u][j] = live[u] && ", InsideRow(out_, chunking_), ";");
   for (const Walk& walk : walks_) {
     const std::string step = out_.Step(walk.name, walk.function, chunking_.dimension);
     out_.Line(walk.name, "_at[u][j] = ", First(walk), " + j * ", step, ";");
@@ -116,22 +154,32 @@ void ChunkWriter::UnflattenNest(const std::string& position) {
   out_.Unflatten(position, coordinates);
 }
 
-// Corrects the elements that lie past the end of the chunk's first row.
+// Corrects the elements that lie past the end of the chunk's first row, by a jump that depends on
+// how far the step to the next row carries.
 void ChunkWriter::LocateAcrossTwoRows() {
-  const Coordinate column = out_.CoordinateOf(chunking_.dimension);
-  out_.Line("const Index left = ", out_.Parameter(column.name + "_size", column.size), " - ",
-            column.name, ";");
-  out_.Line("{");
-  UnflattenNest("position + left");
-  out_.Line("FOR(j, kWidth) {");
+  const auto remaining = [&](int d) {
+    const Coordinate coordinate = out_.CoordinateOf(d);
+    return StrCat(out_.Parameter(coordinate.name + "_size", coordinate.size), " - ",
+                  coordinate.name);
+  };
+  const int last = chunking_.dimension;
+  out_.Line("const Index left = ", remaining(last), ";");
+  // A row can only end at a multiple of this.
+  const int64_t unit = std::gcd(nest_.sizes[last], chunking_.width);
   for (const Walk& walk : walks_) {
     if (walk.is_dense) continue;
-    const std::string step = out_.Step(walk.name, walk.function, chunking_.dimension);
-    out_.Line("if (j > 0 && j >= left) ", walk.name, "_at[u][j] = ", First(walk),
-              " + (j - left) * ", step, ";");
+    const Strides& steps = walk.function.steps;
+    int64_t travelled = nest_.sizes[last] * steps[last];
+    std::string jump;
+    for (int d = last - 1; d >= 0; --d) {
+      const std::string value = out_.Parameter(StrCat(walk.name, "_jump", d), steps[d] - travelled);
+      jump += d == 0 ? value : StrCat(remaining(d), " > 1 ? ", value, " : ");
+      travelled += (nest_.sizes[d] - 1) * steps[d];
+    }
+    out_.Line("const Index ", walk.name, "_jump = ", jump, ";");
+    out_.Line("FOR(j, kWidth) if (j >= ", unit, " && j - j % ", unit, " >= left) ", walk.name,
+              "_at[u][j] += ", walk.name, "_jump;");
   }
-  out_.Line("}");
-  out_.Line("}");
 }
 
 void ChunkWriter::LocateFlat(const std::string& live) {
@@ -163,11 +211,41 @@ void ChunkWriter::DeclareChunks(const std::string& name, const Access& access) {
   }
 }
 
+// The statement that loads or stores chunk u of a packed operand.
+std::string ChunkWriter::Pieces(const std::string& name, const Access& access,
+                                const std::string& verb, const std::string& data) const {
+  const int width = PieceWidth(nest_, access, chunking_);
+  return StrCat("{ FOR(i, kWidth / ", width, ") ", name, "[u].", verb, "(i, ", data, " + Offset(",
+                name, "_at[u][i * ", width, "])); }");
+}
+
+// A skewed chunk may read a neighbouring row, but not past the end of the tensor. Returns whether
+// chunk u would.
+std::string ChunkWriter::IsCutShort(size_t input) {
+  const int64_t extent = ExtentOf(nest_.sizes, nest_.inputs[input].strides).size();
+  const std::string name = StrCat("in", input);
+  out_.Parameter(name + "_rest", extent % chunking_.width);
+  return StrCat(
+      name, "_at[u][0] == ", out_.Parameter(name + "_whole", extent - extent % chunking_.width));
+}
+
+void ChunkWriter::LoadShortChunk(size_t input) {
+  const std::string name = StrCat("in", input);
+  out_.Line("bool ", name, "_ends = false;");
+  out_.Line("FOR(u, kChunks) ", name, "_ends |= ", IsCutShort(input), ";");
+  out_.Line("if (__builtin_expect(", name, "_ends, false)) {");
+  DeclareChunks("rest", nest_.inputs[input]);
+  out_.Line("FOR(j, kWidth - 1) if (j < p.", name, "_rest) rest[0].Set(j, ", DataOf(nest_, input),
+            "[p.", name, "_whole + j]);");
+  out_.Line("FOR(u, kChunks) if (", IsCutShort(input), ") ", name, "[u] = rest[0];");
+  out_.Line("}");
+}
+
 // Where an input is broadcast along the chunk, the compiler merges its equal loads into one.
 void ChunkWriter::Load(size_t input) {
   const Access& access = nest_.inputs[input];
   const std::string name = StrCat("in", input);
-  const std::string data = StrCat("((const ", TypeName(access.dtype), "*)inputs.at[", input, "])");
+  const std::string data = DataOf(nest_, input);
   DeclareChunks(name, access);
   out_.Line("FOR(u, kChunks) {");
   std::string wanted = "live[u]";
@@ -177,10 +255,12 @@ void ChunkWriter::Load(size_t input) {
     wanted += " && needed";
   }
   if (IsPacked(access)) {
-    out_.Line("if (", wanted, ") ", name, "[u].Load(", data, " + Offset(", name, "_at[u][0]));");
+    if (chunking_.leader) wanted += StrCat(" && !(", IsCutShort(input), ")");
+    out_.Line("if (", wanted, ") ", Pieces(name, access, "Load", data));
   } else {
-    out_.Line("if (", wanted, ") { FOR(j, kWidth) ", name, "[u][j] = ", data, "[Offset(", name,
-              "_at[u][j])]; }");
+    const bool may_stick_out = chunking_.leader && access.strides[chunking_.dimension] != 0;
+    out_.Line("if (", wanted, ") { FOR(j, kWidth) ", may_stick_out ? "if (present[u][j]) " : "",
+              name, "[u][j] = ", data, "[Offset(", name, "_at[u][j])]; }");
   }
   out_.Line("}");
   is_defined_[input] = true;
@@ -215,7 +295,7 @@ void ChunkWriter::Compute(size_t index) {
   }
   out_.Line("const ", type, " v", index, " = ", value, ";");
   if (instruction.primitive == Primitive::kDiv && kIntegerTypes.contains(instruction.dtype)) {
-    out_.Line("if (v", instruction.args[1], " == 0 && live[u] && (", Condition(needs_[index]),
+    out_.Line("if (v", instruction.args[1], " == 0 && present[u][j] && (", Condition(needs_[index]),
               ")) fault = ", parameter("fault", "i32"), ";");
   }
 }
@@ -226,7 +306,7 @@ void ChunkWriter::Store(size_t output) {
   const std::string data = StrCat("((", TypeName(access.dtype), "*)outputs.at[", output, "])");
   out_.Line("FOR(u, kChunks) {");
   if (IsPacked(access)) {
-    out_.Line("if (live[u]) ", name, "[u].Store(", data, " + Offset(", name, "_at[u][0]));");
+    out_.Line("if (live[u]) ", Pieces(name, access, "Store", data));
   } else {
     out_.Line("if (live[u]) { FOR(j, kWidth) ", data, "[Offset(", name, "_at[u][j])] = ", name,
               "[u][j]; }");
@@ -237,9 +317,13 @@ void ChunkWriter::Store(size_t output) {
 void ChunkWriter::Run(const std::string& reduce) {
   // A thread with one element loads each input as it comes to it, so any number fit its registers.
   if (chunking_.count * chunking_.width > 1) {
+    std::vector<size_t> skewed;
     for (size_t i = 0; i < nest_.inputs.size(); ++i) {
-      if (IsNeeded(i) && !is_defined_[i]) Load(i);
+      if (!IsNeeded(i) || is_defined_[i]) continue;
+      Load(i);
+      if (chunking_.leader && IsPacked(nest_.inputs[i])) skewed.push_back(i);
     }
+    for (const size_t i : skewed) LoadShortChunk(i);
   }
   for (size_t i = 0; i < stored_outputs_; ++i) DeclareChunks(StrCat("out", i), nest_.outputs[i]);
 
@@ -254,9 +338,9 @@ void ChunkWriter::Run(const std::string& reduce) {
       out_.Line("out", i, "[u][j] = v", results[i], ";");
     }
   }
-  if (!reduce.empty()) {
-    out_.Line("const auto term = v", results.back(), ";");
-    out_.Line(reduce);
+  for (size_t i = stored_outputs_; i < results.size(); ++i) {
+    out_.Line("{ constexpr int r = ", i - stored_outputs_, "; const auto term = v", results[i],
+              "; ", reduce, " }");
   }
   out_.Line("}");
   for (size_t i = 0; i < stored_outputs_; ++i) Store(i);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,8 +23,17 @@ struct Chunking {
   // Chunks are cut from the flattened nest, and `position` is in scope beside the coordinates.
   // Only then may the dimension's size be no multiple of the width.
   bool is_flat = false;
+  // Or chunks are skewed: they start wherever this input is aligned, and so may stick out of a row
+  // at either end. The loop then stores nothing.
+  std::optional<size_t> leader{};
 };
 
+// The last one or two outputs of a reduction, and the others.
+std::span<const Access> ReducedOutputs(const LoopNest& nest);
+std::span<const Access> StoredOutputs(const LoopNest& nest);
+
+// Whether element j of a chunk lies within the row whose coordinates are in scope.
+std::string InsideRow(LoopWriter& out, const Chunking& chunking);
 // The value of a mask at element j of chunk u.
 std::string MaskAt(uint64_t affine);
 // The largest element that is loaded or stored at each step along a dimension.
@@ -50,7 +61,8 @@ class ChunkWriter {
   void Provide(size_t input, const std::string& element);
   bool IsNeeded(size_t input) const { return !input_needs_[input].empty(); }
 
-  // Computes and stores. `reduce` is a statement that takes the reduced output's value, "term".
+  // Computes and stores. `reduce` is a statement that takes "term", the value of the reduced
+  // output "r". It counts if "present[u][j]".
   void Run(const std::string& reduce = "");
 
  private:
@@ -67,6 +79,10 @@ class ChunkWriter {
   void UnflattenNest(const std::string& position);
   void DeclareChunks(const std::string& name, const Access& access);
   bool IsPacked(const Access& access) const;
+  std::string Pieces(const std::string& name, const Access& access, const std::string& verb,
+                     const std::string& data) const;
+  std::string IsCutShort(size_t input);
+  void LoadShortChunk(size_t input);
   void Compute(size_t index);
   void Store(size_t output);
 

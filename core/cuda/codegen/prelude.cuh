@@ -39,8 +39,8 @@ struct Packed {
   static constexpr int kPieces = sizeof(T) * kCount / kPiece;
   using Piece = Vector<u32, kWords>;
 
-  INLINE void Load(const T* from) { FOR(i, kPieces) pieces[i] = ((const Piece*)from)[i]; }
-  INLINE void Store(T* to) const { FOR(i, kPieces)((Piece*)to)[i] = pieces[i]; }
+  INLINE void Load(int piece, const T* from) { pieces[piece] = *(const Piece*)from; }
+  INLINE void Store(int piece, T* to) const { *(Piece*)to = pieces[piece]; }
   INLINE u32& Word(int i) { return pieces[i / kWords].lanes[i % kWords]; }
 
   INLINE T operator[](int j) {
@@ -178,9 +178,10 @@ struct Place {
   u32 tile, split, splits;
 };
 
-// A thread's running results, for kWidth neighbouring outputs.
-template <class Operation, int kWidth, int kMostThreads>
+// A thread's running results, for kNeighbours outputs of each of kResults tensors.
+template <class Operation, int kResults, int kNeighbours, int kMostThreads>
 struct Reducer {
+  static constexpr int kWidth = kResults * kNeighbours;
   using T = typename Operation::T;
   using Totals = Vector<T, kWidth>;
 
@@ -198,6 +199,18 @@ struct Reducer {
     } else {
       FOR(i, kCount / 2) Merge(terms[i], terms[i + kCount / 2]);
       Add<kCount / 2>(terms);
+    }
+  }
+
+  // Each thread takes over the outputs that lie `skew` further on, some from the next thread.
+  INLINE void Unskew(u32 skew) {
+    __shared__ T row[(kMostThreads + 1) * kNeighbours];
+    T* own = row + threadIdx.x * kNeighbours;
+    FOR(r, kResults) {
+      if (r > 0) __syncthreads();
+      FOR(j, kNeighbours) own[j] = totals.lanes[r * kNeighbours + j];
+      __syncthreads();
+      FOR(j, kNeighbours) totals.lanes[r * kNeighbours + j] = own[j + skew];
     }
   }
 

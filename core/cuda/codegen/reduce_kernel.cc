@@ -42,8 +42,8 @@ void DeclareReducer(LoopWriter& out, const ReduceLayout& layout) {
   const char* operation = reduction == Reduction::kSum   ? "SumOf"
                           : reduction == Reduction::kMax ? "MaxOf"
                                                          : "MinOf";
-  out.Line("using Total = Reducer<", operation, "<", type, ">, ", layout.kept.width, ", ", kThreads,
-           ">;");
+  out.Line("using Total = Reducer<", operation, "<", type, ">, ", ReducedOutputs(out.nest()).size(),
+           ", ", layout.kept.width, ", ", kThreads, ">;");
   out.Line("Total total(", out.Parameter("identity", Identity(reduction, dtype), type), ");");
 }
 
@@ -67,11 +67,54 @@ void UnflattenAxis(LoopWriter& out, const ReduceLayout::Axis& axis, std::string_
   out.Unflatten(StrCat(chunk, " * ", axis.width), coordinates);
 }
 
+// Defines the coordinates of an axis whose rows have `row_parts` each, "part" for the innermost.
+// Returns the leader's offset, as far as the dimensions that have a coordinate by then tell it.
+std::string UnflattenRows(LoopWriter& out, const ReduceLayout& layout,
+                          const ReduceLayout::Axis& axis, std::string_view position) {
+  std::vector<Coordinate> coordinates;
+  for (const int d : axis.dimensions) coordinates.push_back(out.CoordinateOf(d));
+  coordinates.back() = {"part", layout.row_parts};
+  out.Unflatten(position, coordinates);
+  const size_t leader = layout.chunking.leader.value();
+  Affine offset = {.steps = out.nest().inputs[leader].strides};
+  offset.steps.back() = 0;
+  const std::string name = StrCat("in", leader);
+  if (layout.has_skewed_rows()) return out.Value(name, offset);
+  // All of a thread's rows are as skewed as the first that its lane takes.
+  const int reduced = layout.reduced.dimensions.front();
+  const std::string step = out.Step(name, offset, reduced);
+  offset.steps[reduced] = 0;
+  return StrCat(out.Value(name, offset), " + reduced_lane * ", step);
+}
+
+void LocateOutputs(LoopWriter& out, const ReduceLayout& layout) {
+  if (!layout.has_skewed_columns()) {
+    out.Line("const Index kept = tile * at.kept_lanes + kept_lane;");
+    out.Line("const bool has_output = kept < ", out.Parameter("kept_chunks", layout.kept.chunks),
+             ";");
+    return UnflattenAxis(out, layout.kept, "kept");
+  }
+  const std::string row = UnflattenRows(out, layout, layout.kept, "tile");
+  const int width = layout.chunking.width;
+  out.Line("constexpr bool has_output = true;");
+  out.Line("const Index start = part * ", out.Parameter("span", layout.span), ";");
+  out.Line("const Index skew = (", row, " + start) % ", width, ";");
+  out.Line("const Index c", layout.chunking.dimension, " = start + kept_lane * ", width,
+           " - skew;");
+}
+
+void LocateTerms(LoopWriter& out, const ReduceLayout& layout) {
+  if (!layout.has_skewed_rows()) return UnflattenAxis(out, layout.reduced, "reduced");
+  const std::string row = UnflattenRows(out, layout, layout.reduced, "reduced");
+  out.Line("const Index c", layout.chunking.dimension, " = part * kWidth - (", row, ") % kWidth;");
+}
+
 // Loads the inputs that are the same in every round, as "fixed<i>[j]", and returns their numbers.
 std::vector<size_t> LoadFixedInputs(LoopWriter& out, const ReduceLayout& layout) {
   const LoopNest& nest = out.nest();
   std::vector<size_t> fixed;
   if (layout.chunking.count == 1) return fixed;  // Registers are short.
+  const std::string inside = layout.has_skewed_columns() ? InsideRow(out, layout.chunking) : "true";
   for (size_t i = 0; i < nest.inputs.size(); ++i) {
     const Affine offset = {.steps = nest.inputs[i].strides};
     const auto moves = [&](int d) { return offset.steps[d] != 0; };
@@ -80,8 +123,8 @@ std::vector<size_t> LoadFixedInputs(LoopWriter& out, const ReduceLayout& layout)
     const std::string_view type = TypeName(nest.inputs[i].dtype);
     const std::string first = out.Value(name, offset);
     out.Line(type, " fixed", i, "[", layout.chunking.width, "] = {};");
-    out.Line("if (has_output) { FOR(j, ", layout.chunking.width, ") fixed", i, "[j] = ((const ",
-             type, "*)inputs.at[", i, "])[Offset(", first, " + j * ",
+    out.Line("if (has_output) { FOR(j, ", layout.chunking.width, ") if (", inside, ") fixed", i,
+             "[j] = ((const ", type, "*)inputs.at[", i, "])[Offset(", first, " + j * ",
              out.Step(name, offset, layout.chunking.dimension), ")]; }");
     fixed.push_back(i);
   }
@@ -113,7 +156,7 @@ void WriteRounds(LoopWriter& out, const ReduceLayout& layout) {
   ChunkWriter chunks(out, layout.chunking);
   out.Line("FOR(u, kChunks) {");
   out.Line("const Index reduced = first + u * at.reduced_lanes;");
-  UnflattenAxis(out, layout.reduced, "reduced");
+  LocateTerms(out, layout);
   chunks.Locate("u == 0 || reduced < end");
   out.Line("}");
   if (const std::optional<uint64_t> mask = MaskOfWholeSum(out.nest())) {
@@ -124,26 +167,45 @@ void WriteRounds(LoopWriter& out, const ReduceLayout& layout) {
   for (const size_t i : fixed) chunks.Provide(i, StrCat("fixed", i, "[j]"));
   const int terms = layout.chunking.count * layout.reduced.width;
   out.Line("Total::Totals terms[", terms, "];");
-  chunks.Run(StrCat(layout.kept.width > 1 ? "terms[u].lanes[j]" : "terms[u * kWidth + j].lanes[0]",
-                    " = live[u] ? term : total.identity;"));
+  chunks.Run(StrCat(
+      layout.kept.width > 1 ? "terms[u].lanes[r * kWidth + j]" : "terms[u * kWidth + j].lanes[r]",
+      " = ", layout.has_skewed_rows() ? "present[u][j]" : "live[u]", " ? term : total.identity;"));
   out.Line("total.Add<", terms, ">(terms);");
   out.Line("}");
 }
 
-void WriteResult(LoopWriter& out, const ReduceLayout& layout) {
+// Of the reduced output number `r`.
+void WriteResult(LoopWriter& out, const ReduceLayout& layout, size_t r) {
   const LoopNest& nest = out.nest();
-  const Access& result = nest.outputs.back();
+  const Access& result = ReducedOutputs(nest)[r];
   const Affine offset = {.steps = result.strides};
-  out.Line("if (total.Finish(at, scratch, counters) && has_output) {");
-  out.Line("Total::T* result = (Total::T*)outputs.at[", nest.outputs.size() - 1, "] + Offset(",
-           out.Value("result", offset), ");");
-  const int piece = PieceWidth(nest, result, layout.chunking);
-  if (piece == layout.kept.width || piece * SizeOf(result.dtype) == kVectorBytes) {
-    out.Line("*(Total::Totals*)result = total.totals;");
-  } else {
-    out.Line("FOR(j, ", layout.kept.width, ") result[Offset(j * ",
-             out.Step("result", offset, layout.chunking.dimension), ")] = total.totals.lanes[j];");
+  const std::string name = StrCat("result", r);
+  const int width = layout.kept.width;
+  const std::string each = StrCat("FOR(j, ", width, ") ");
+  const std::string total = StrCat("total.totals.lanes[", r * width, " + j]");
+  const std::string step = out.Step(name, offset, layout.chunking.dimension);
+  out.Line("Total::T* ", name, " = (Total::T*)outputs.at[", StoredOutputs(nest).size() + r,
+           "] + Offset(", out.Value(name, offset), ");");
+  if (layout.has_skewed_columns()) {
+    const Coordinate column = out.CoordinateOf(layout.chunking.dimension);
+    return out.Line(each, "if (kept_lane * ", width, " + j < min(p.span, ",
+                    out.Parameter(column.name + "_size", column.size), " - start)) ", name,
+                    "[Offset((j + skew) * ", step, ")] = ", total, ";");
   }
+  const int piece = width == 1 ? 1 : PieceWidth(nest, result, layout.chunking);
+  if (piece == width || piece * SizeOf(result.dtype) == kVectorBytes) {
+    out.Line("Vector<Total::T, ", width, "> ", name, "_value;");
+    out.Line(each, name, "_value.lanes[j] = ", total, ";");
+    out.Line("*(decltype(", name, "_value)*)", name, " = ", name, "_value;");
+  } else {
+    out.Line(each, name, "[Offset(j * ", step, ")] = ", total, ";");
+  }
+}
+
+void WriteResults(LoopWriter& out, const ReduceLayout& layout) {
+  if (layout.has_skewed_columns()) out.Line("total.Unskew(skew);");
+  out.Line("if (total.Finish(at, scratch, counters) && has_output) {");
+  for (size_t r = 0; r < ReducedOutputs(out.nest()).size(); ++r) WriteResult(out, layout, r);
   out.Line("}");
 }
 
@@ -153,21 +215,18 @@ GeneratedKernel ReduceKernel(const LoopNest& nest, int multiprocessors) {
   const ReduceLayout layout = ChooseReduceLayout(nest, multiprocessors);
   LoopWriter out(nest);
   DeclarePlace(out, layout);
-  out.Line("const Index kept = tile * at.kept_lanes + kept_lane;");
-  out.Line("const bool has_output = kept < ", out.Parameter("kept_chunks", layout.kept.chunks),
-           ";");
-  UnflattenAxis(out, layout.kept, "kept");
+  LocateOutputs(out, layout);
   DeclareReducer(out, layout);
   WriteRounds(out, layout);
-  WriteResult(out, layout);
+  WriteResults(out, layout);
 
   const int64_t blocks = layout.tiles * layout.splits;
   const int resident_blocks = layout.has_little_in_flight ? 0 : kResidentThreads / kThreads;
   GeneratedKernel kernel = std::move(out).Finish(blocks, layout.kept.lanes * layout.reduced.lanes,
                                                  {kThreads, resident_blocks});
   if (layout.splits > 1) {
-    kernel.scratch_bytes =
-        blocks * layout.kept.lanes * layout.kept.width * SizeOf(nest.outputs.back().dtype);
+    kernel.scratch_bytes = blocks * layout.kept.lanes * layout.kept.width *
+                           ReducedOutputs(nest).size() * SizeOf(nest.outputs.back().dtype);
     kernel.counters = layout.tiles;
   }
   return kernel;

@@ -26,26 +26,67 @@ constexpr int64_t kMostGathered = 16;
 // narrow loads make blocks end unevenly, and then it takes several to keep the GPU full until the
 // end.
 constexpr int64_t kUnevenWaves = 4;
+// Skewed chunks waste up to one a row. For columns, they also fix the shape of a block.
+constexpr int64_t kShortestSkewedRow = 8;
+constexpr int64_t kFewestSkewedColumns = 3;
+constexpr int64_t kFewestSkewedRows = 128;
+constexpr int64_t kWarpLanes = 32;
 
-// Along a kept dimension each element of a chunk takes a register for its total.
+bool KeepsInnermost(const LoopNest& nest) { return nest.outputs.back().strides.back() != 0; }
+
+// Along a kept dimension each element of a chunk takes registers for its totals.
 int FullWidth(const LoopNest& nest) {
-  const int widest = WidestElement(nest, static_cast<int>(nest.sizes.size()) - 1);
-  return std::min(kVectorBytes / widest, nest.outputs.back().strides.back() != 0 ? 8 : 16);
+  constexpr int kMostTotalBytes = 64;
+  const int width = kVectorBytes / WidestElement(nest, static_cast<int>(nest.sizes.size()) - 1);
+  if (!KeepsInnermost(nest)) return width;
+  const auto total_bytes = ReducedOutputs(nest).size() * SizeOf(nest.outputs.back().dtype);
+  return std::min({width, 8, kMostTotalBytes / static_cast<int>(total_bytes)});
+}
+
+// Whether rows that are not whole chunks are worth reading in skewed ones.
+bool SuitsSkew(const LoopNest& nest, int width) {
+  const int64_t row = nest.sizes.back();
+  if (row % width == 0 || !StoredOutputs(nest).empty()) return false;
+  if (!KeepsInnermost(nest)) return row >= kShortestSkewedRow * width;
+  // A thread must meet the same skew in all its rows.
+  const Strides& result = nest.outputs.back().strides;
+  return row >= kFewestSkewedColumns * width && std::ranges::count(result, 0) == 1 &&
+         nest.sizes[std::ranges::find(result, 0) - result.begin()] >= kFewestSkewedRows;
+}
+
+// The first input that moves along every dimension, and would be loaded in whole chunks.
+std::optional<size_t> FindLeader(const LoopNest& nest, Chunking chunking) {
+  for (size_t i = 0; i < nest.inputs.size(); ++i) {
+    const Access& input = nest.inputs[i];
+    chunking.leader = i;
+    if (std::ranges::count(input.strides, 0) == 0 && PieceWidth(nest, input, chunking) > 1)
+      return i;
+  }
+  return std::nullopt;
 }
 
 Chunking ChooseChunking(const LoopNest& nest) {
   Chunking chunking = {.dimension = static_cast<int>(nest.sizes.size()) - 1};
   if (nest.inputs.size() + nest.outputs.size() > kMaxFusedOperands) return chunking;
-  const int full_width = FullWidth(nest);
-  chunking.width = static_cast<int>(std::gcd(nest.sizes.back(), full_width));
+  const int full_width = chunking.width = FullWidth(nest);
+  if (SuitsSkew(nest, full_width)) chunking.leader = FindLeader(nest, chunking);
+  if (!chunking.leader) chunking.width = static_cast<int>(std::gcd(nest.sizes.back(), full_width));
   const int most = std::min(kMostChunks, kFullChunks * full_width / chunking.width);
   chunking.count = ChunksInFlight(nest, chunking, kBytesInFlight, most);
   return chunking;
 }
 
+// How far a row of the leader can start past an aligned address, in elements.
+int64_t MostSkew(const LoopNest& nest, const Chunking& chunking) {
+  const Strides& strides = nest.inputs[*chunking.leader].strides;
+  int64_t unit = chunking.width;
+  for (int d = 0; d < chunking.dimension; ++d) unit = std::gcd(unit, strides[d]);
+  return chunking.width - unit;
+}
+
 // Whether threads that lie side by side should have different outputs.
 bool SuitsColumns(const LoopNest& nest, const ReduceLayout& layout) {
-  if (nest.outputs.back().strides.back() != 0) return true;
+  if (KeepsInnermost(nest)) return true;
   const int64_t run_bytes = nest.sizes.back() * WidestElement(nest, layout.chunking.dimension);
   return layout.reduced.dimensions.size() > 1 && !layout.kept.dimensions.empty() &&
          run_bytes < kLineBytes;
@@ -72,10 +113,24 @@ void ChooseColumnLanes(const LoopNest& nest, int64_t wave, ReduceLayout& layout)
          lanes * lanes * wave / (kMostGathered * kThreads) > kept) {
     lanes /= 2;
   }
-  const int64_t adjacent = nest.sizes[layout.kept.dimensions.back()] / layout.kept.width;
+  const int64_t adjacent = DivideUp(nest.sizes[layout.kept.dimensions.back()], layout.kept.width);
   lanes = std::max(std::min(lanes, adjacent), kThreads / needed);
   layout.kept.lanes = DivideUp(kept, DivideUp(kept, lanes));
   layout.reduced.lanes = std::min(kThreads / layout.kept.lanes, needed);
+}
+
+// Tiles overlap by a chunk, so that each has all of its outputs whatever a row's skew.
+void ChooseSkewedColumnLanes(const LoopNest& nest, int64_t wave, ReduceLayout& layout) {
+  ChooseColumnLanes(nest, wave, layout);
+  const int64_t width = layout.chunking.width;
+  const int64_t row = nest.sizes.back();
+  const int64_t most_lanes = std::clamp<int64_t>(layout.kept.lanes + 1, 2, kWarpLanes);
+  layout.row_parts = DivideUp(row, most_lanes * width - (width - 1));
+  layout.span = DivideUp(row, layout.row_parts);
+  layout.kept.lanes = DivideUp(layout.span + width - 1, width);
+  layout.kept.chunks =
+      layout.kept.chunks / DivideUp(row, width) * layout.row_parts * layout.kept.lanes;
+  layout.reduced.lanes = kThreads / layout.kept.lanes / width * width;
 }
 
 void ChooseSplits(int64_t wave, int64_t most_waves, ReduceLayout& layout) {
@@ -95,9 +150,16 @@ ReduceLayout ChooseReduceLayout(const LoopNest& nest, int multiprocessors) {
   const Strides& result = nest.outputs.back().strides;
   for (int d = 0; d < std::ssize(result); ++d) {
     ReduceLayout::Axis& axis = result[d] == 0 ? layout.reduced : layout.kept;
-    if (d == layout.chunking.dimension) axis.width = layout.chunking.width;
     axis.dimensions.push_back(d);
-    axis.chunks *= nest.sizes[d] / axis.width;
+    if (d == layout.chunking.dimension) {
+      axis.width = layout.chunking.width;
+      const bool is_skewed = layout.chunking.leader && result[d] == 0;
+      layout.row_parts =
+          DivideUp(nest.sizes[d] + (is_skewed ? MostSkew(nest, layout.chunking) : 0), axis.width);
+      axis.chunks *= layout.row_parts;
+    } else {
+      axis.chunks *= nest.sizes[d];
+    }
   }
   int& count = layout.chunking.count;
   for (; count > kFullChunks && count / 2 >= layout.reduced.chunks; count /= 2) {
@@ -106,7 +168,9 @@ ReduceLayout ChooseReduceLayout(const LoopNest& nest, int multiprocessors) {
 
   const int64_t wave = multiprocessors * (kResidentThreads / kThreads);
   layout.kept_lanes_are_adjacent = SuitsColumns(nest, layout);
-  if (layout.kept_lanes_are_adjacent) {
+  if (layout.chunking.leader && KeepsInnermost(nest)) {
+    ChooseSkewedColumnLanes(nest, wave, layout);
+  } else if (layout.kept_lanes_are_adjacent) {
     ChooseColumnLanes(nest, wave, layout);
   } else {
     ChooseRowLanes(wave, layout);

@@ -26,7 +26,13 @@ struct ReduceLayout {
   bool has_little_in_flight = false;  // For a thread, so that the GPU needs all it can hold.
   int64_t tiles = 1;                  // Blocks along the kept axis.
   int64_t splits = 1;                 // Blocks along the reduced axis.
+  // With skewed chunks. If the innermost dimension is reduced, a row has this many chunks. If it is
+  // kept, a row has this many tiles, each with `span` outputs.
+  int64_t row_parts = 1;
+  int64_t span = 0;
 
+  bool has_skewed_rows() const { return chunking.leader && span == 0; }
+  bool has_skewed_columns() const { return span > 0; }
   // The reduced chunks that a block takes at once. The splits take rounds in turn.
   int64_t round() const { return reduced.lanes * chunking.count; }
 };

@@ -57,6 +57,27 @@ LoopNest ExtremeNest(DType dtype, Reduction reduction, const Shape& sizes, const
   return nest.Reduce(square, result, reduction);
 }
 
+// The sums of x - row and of (x - row) * y.
+LoopNest TwoSumsNest(const Shape& sizes, const Strides& first, const Strides& second, bool stores) {
+  NestBuilder nest(sizes);
+  Strides row(sizes.size());
+  row.back() = 1;
+  const int centered = nest.Add(kSub, {nest.Load(kFloat32), nest.Load(kFloat32, row)});
+  if (stores) nest.Store(centered);
+  nest.Reduce(centered, first);
+  return nest.Reduce(nest.Add(kMul, {centered, nest.Load(kFloat32)}), second);
+}
+
+// Only the second input's rows are aligned as those of the first.
+LoopNest UnlikeRowsNest(const Strides& result) {
+  NestBuilder nest({301, 67});
+  const int x = nest.Load(kInt32);
+  const int alike = nest.Add(kCast, kInt32, {nest.Load(kInt8, {71, 1})});
+  const int unlike = nest.Add(kAdd, {nest.Load(kInt32, {68, 1}), nest.Load(kInt32, {}, 4)});
+  const int sum = nest.Add(kAdd, {nest.Add(kMul, {x, alike}), unlike});
+  return nest.Reduce(nest.Add(kMul, {sum, nest.Load(kInt32, {1, 0})}), result);
+}
+
 }  // namespace
 
 LoopNest AddNest(DType dtype, const Shape& sizes, const Strides& b, const Strides& a) {
@@ -115,6 +136,7 @@ std::vector<Sample> Samples() {
       {"tiny_rows", AddNest(kInt8, {50, 7, 3}, {3, 0, 1})},
       {"channel", AddNest(kFloat32, {3, 5, 49}, {0, 1, 0})},
       {"both_broadcast", AddNest(kFloat32, {45, 61}, {0, 1}, {1, 0})},
+      {"rows_of_half_chunks", AddNest(kFloat32, {4, 3, 5, 6}, {0, 6, 0, 1}, {5, 0, 1, 0})},
       {"reversed_and_sliced", AddNest(kInt64, {21, 10}, {-10, -1}, {30, 2})},
       {"misaligned_input", MisalignedNest(2, 16)},
       {"partly_aligned", MisalignedNest(4, 8)},
@@ -145,6 +167,14 @@ std::vector<Sample> Samples() {
       {"transposed_result", SumNest(kFloat32, {5, 30, 8}, {1, 0, 5})},
       {"outer_axes", SumNest(kFloat32, {40, 5, 784}, {0, 1, 0})},
       {"outer_axes_in_short_runs", SumNest(kFloat32, {700, 70, 2}, {0, 1, 0})},
+      {"odd_outer_axes", SumNest(kFloat32, {41, 5, 55}, {0, 1, 0})},
+      {"odd_middle_axis", SumNest(kFloat16, {3, 1001, 45}, {1, 0, 3})},
+      {"odd_narrow_columns", SumNest(kFloat32, {9001, 13}, {0, 1})},
+      {"unlike_rows", UnlikeRowsNest({1, 0})},
+      {"unlike_columns", UnlikeRowsNest({0, 1})},
+      {"two_column_sums", TwoSumsNest({3000, 24}, {0, 1}, {0, 2}, true)},
+      {"two_odd_column_sums", TwoSumsNest({900, 131}, {0, 1}, {0, 1}, false)},
+      {"two_odd_row_sums", TwoSumsNest({30, 3, 999}, {0, 1, 0}, {0, 1, 0}, false)},
       {"masked_columns", MaskedColumnSumNest(64)},
       {"odd_masked_columns", MaskedColumnSumNest(257)},
       {"max_with_side_output", ExtremeNest(kFloat32, Reduction::kMax, {900, 36}, {0, 1})},

@@ -107,7 +107,8 @@ std::vector<Column> Evaluate(const LoopCase& loop, std::vector<int32_t>& faults)
 }
 
 bool IsReduced(const LoopNest& nest, size_t output) {
-  return nest.reduction != Reduction::kNone && output + 1 == nest.outputs.size();
+  return nest.reduction != Reduction::kNone &&
+         std::ranges::count(nest.outputs[output].strides, 0) > 0;
 }
 
 bool IsTranscendental(const Instruction& instruction) {

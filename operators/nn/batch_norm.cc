@@ -92,8 +92,24 @@ Parts NormalizeWithRunningStatistics(Composer& op) {
   return {channels.Map({op.input_part(0)}, {scale, shift}, ScaleAndShift)};
 }
 
+// A GPU takes both sums in one pass over X. In float64 the squares are exact, and the difference
+// keeps float32's precision until the mean is ten thousand times the deviation.
+std::pair<Part, Part> MomentsInOnePass(Composer& op, const Channels& channels, const Part& x) {
+  const auto wide = [](const Exprs& in) { return Cast(in[0], DType::kFloat64); };
+  const Part sum = channels.Sum({x}, {}, wide);
+  const Part squares = channels.Sum({x}, {}, [&](const Exprs& in) { return wide(in) * wide(in); });
+  const Parts moments = op.ComputeAll({sum, squares}, [&](const Exprs& in) {
+    const Expr mean = in[0] / channels.size();
+    const Expr variance = Max(in[1] / channels.size() - mean * mean, 0);
+    return Exprs{Cast(mean, DType::kFloat32), Cast(variance, DType::kFloat32)};
+  });
+  return {moments[0], moments[1]};
+}
+
 // The mean and the biased variance. The squares are taken around the mean, so nothing cancels.
 std::pair<Part, Part> Moments(Composer& op, const Channels& channels, const Part& x) {
+  if (!op.device().is_cpu() && x.dtype() != DType::kFloat64)
+    return MomentsInOnePass(op, channels, x);
   const auto average = [&](const Part& sum) {
     return op.Compute({sum}, [&](const Exprs& in) { return in[0] / channels.size(); });
   };

@@ -91,9 +91,13 @@ Part Convolver::Transposed(const Part& x, const Part& w, const Part& bias,
   for (int d = 0; d < window.rank(); ++d) adjs[d] = shape[d + 1] - covered[d + 1];
 
   const bool is_cpu = op.device().is_cpu();
-  const Part own = op.Derive([&] { return is_cpu ? ExchangeChannels(op, w, group) : w; });
-  // That one has Winograd's method, and takes in the sum with another gradient.
-  if (std::optional<Window> reversed = is_cpu ? Reversed(window, adjs) : std::nullopt)
+  // A plain convolution has more methods, and takes in the sum with another gradient. A GPU's
+  // methods also multiply its padding, so there the image must not grow much.
+  const bool grows = NumElements(shape) / shape.back() > x.spec.size() / x.shape().back() * 5 / 4;
+  std::optional<Window> reversed = is_cpu || !grows ? Reversed(window, adjs) : std::nullopt;
+  const Part own =
+      op.Derive([&] { return is_cpu || reversed ? ExchangeChannels(op, w, group) : w; });
+  if (reversed)
     return Convolver{op, std::move(*reversed), group}.Forward(x, FlipTaps(op, own), bias);
 
   Arguments arguments = ArgumentsOf(*this);

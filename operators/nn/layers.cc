@@ -37,6 +37,7 @@ Schema Layer(std::string type, std::string doc) {
       .Input("W", kFloatTypes)
       .Input("B", kFloatTypes)
       .Output("Y")
+      .Arg("zero_bias", 0, "Set by the runtime if B is all zeros, and so need not be added.")
       .Layouts(IsPitchedActivation);
 }
 

@@ -277,6 +277,18 @@ class Fuser {
   std::unordered_map<ValueId, Layer> layers_;  // By result.
 };
 
+// A library's plain engines are the fastest, and need no pass after them if there is no bias.
+void MarkZeroBias(const CheckedNet& net, const Graph& graph, Node& node) {
+  if (node.kernel == nullptr || node.kernel->schema->FindArg("zero_bias") == nullptr) return;
+  const Tensor bias = graph.Known(node.inputs[kBias]);
+  if (!bias.defined() ||
+      std::ranges::count(bias.Cast(DType::kFloat64).ToVector<double>(), 0) != bias.size())
+    return;
+  Operator def = *node.kernel->def;
+  def.arguments["zero_bias"] = true;
+  node.kernel = MakeOperator(net, node.kernel->index, std::move(def), node.device);
+}
+
 }  // namespace
 
 void FuseLinearLayers(const CheckedNet& net, Graph& graph) {
@@ -284,6 +296,9 @@ void FuseLinearLayers(const CheckedNet& net, Graph& graph) {
     return node.kernel != nullptr && node.kernel->schema->linear_layer;
   };
   if (std::ranges::any_of(graph.nodes, is_layer)) Fuser(net, graph).Run();
+  for (Node& node : graph.nodes) {
+    if (!node.device.is_cpu()) MarkZeroBias(net, graph, node);
+  }
 }
 
 }  // namespace doppio

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -38,10 +39,19 @@ const Case kCases[] = {
      {32, 8, 3, 3},
      16,
      {{"stride", 2}, {"adj", 1}, {"group", 2}}},
+    {"ConvTranspose", {3, 40, 9, 9}, {40, 12, 1, 1}, 0},
     {"FC", {96, 256}, {128, 256}, 128},
     {"FC", {1, 1031}, {1027, 1031}, 1027},
     {"BatchMatMul", {6, 64, 48}, {6, 80, 48}, 0, {{"trans_b", 1}}},
     {"BatchMatMul", {2, 3, 65, 67}, {3, 65, 69}, 0, {{"trans_a", 1}}},
+};
+
+// Patches that take several rounds, a single channel, and inputs that no window reads.
+const Case kTrainedCases[] = {
+    {"Conv", {7, 12, 70, 71}, {10, 12, 5, 5}, 0, {{"pad", 2}}},
+    {"Conv", {5, 1, 90, 90}, {21, 1, 5, 5}, 21},
+    {"Conv", {3, 32, 27, 27}, {48, 32, 1, 1}, 0, {{"stride", 2}}},
+    {"ConvTranspose", {7, 9, 71, 71}, {9, 12, 5, 5}, 12, {{"stride", 3}, {"pad", 1}}},
 };
 
 // Mostly zeros, so that the sums are exact in bfloat16.
@@ -89,6 +99,18 @@ Net WithEpilogues(const Case& layer) {
   return net;
 }
 
+// The gradients of W and X, in one row. The layer's result, made small again, stands for dY.
+Net Gradients(const Case& layer) {
+  Net net = {.operators = {Applied(layer, "x", "result")}, .external_outputs = {"y"}};
+  net.Add("Clip", {"result"}, {"dy"}, {{"min", -1.0F}, {"max", 1.0F}});
+  net.Add(layer.type + "Gradient", {"x", "w", "dy"}, {"dw", "dx"}, layer.arguments)
+      .arguments["no_bias"] = 1;
+  net.Add("FlattenToVec", {"dw"}, {"dw"});
+  net.Add("FlattenToVec", {"dx"}, {"dx"});
+  net.Add("Concat", {"dw", "dx"}, {"y", "sizes"}, {{"axis", 0}});
+  return net;
+}
+
 // Runs until the net is replayed as a CUDA Graph.
 Tensor Result(const Net& net, const NamedTensors& feeds, const Options& options) {
   Workspace workspace;
@@ -112,6 +134,16 @@ class GpuLayersTest : public TargetTest {
                      Expected(net, feeds), {}))
         << net.operators[0].type << " of " << feeds.at("x").spec() << " and "
         << feeds.at("w").spec();
+  }
+
+  static void ExpectGradientsAsOnCpu(DType dtype, Precision precision = Precision::kFp32) {
+    for (const auto layers :
+         {std::span<const Case>(kCases), std::span<const Case>(kTrainedCases)}) {
+      for (const Case& layer : layers) {
+        if (layer.type.starts_with("Conv"))
+          ExpectAsOnCpu(Gradients(layer), Operands(layer, dtype), precision);
+      }
+    }
   }
 };
 
@@ -140,6 +172,19 @@ TEST_P(GpuLayersTest, EpiloguesPassNanOn) {
   }
 }
 
+TEST_P(GpuLayersTest, GradientsInWideDTypes) {
+  for (const DType dtype : {kFloat32, kFloat64}) ExpectGradientsAsOnCpu(dtype);
+}
+
+TEST_P(GpuLayersTest, GradientsInHalfDTypes) {
+  for (const DType dtype : kHalfTypes.members()) ExpectGradientsAsOnCpu(dtype);
+}
+
+TEST_P(GpuLayersTest, GradientsInLoweredPrecisions) {
+  for (const Precision precision : {Precision::kTf32, Precision::kBf16})
+    ExpectGradientsAsOnCpu(kFloat32, precision);
+}
+
 // tf32 would lose the last bit of each factor.
 TEST_P(GpuLayersTest, Float32IsTrueByDefault) {
   for (const Case& layer : kCases) {
@@ -147,6 +192,7 @@ TEST_P(GpuLayersTest, Float32IsTrueByDefault) {
     float* x = feeds["x"].data<float>();
     std::for_each(x, x + feeds["x"].size(), [](float& value) { value *= 4097; });
     ExpectAsOnCpu(Alone(layer), feeds);
+    if (layer.type.starts_with("Conv")) ExpectAsOnCpu(Gradients(layer), feeds);
   }
 }
 

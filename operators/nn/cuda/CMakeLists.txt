@@ -4,8 +4,10 @@ target_sources(doppio_cuda PRIVATE
   cublas.cc
   depthwise.cu
   direct.cu
+  filter_gradient.cu
   passes.cu
   pool.cu
+  pool_gradient.cu
   trial.cu
   tuning.cc
   unfolded.cc)

@@ -43,6 +43,7 @@ std::string Describe(const Layer& layer) {
     text +=
         StrCat(Shape{a.input, a.output, a.kernel, a.stride, a.dilation, a.pad_before, a.pad_after});
   }
+  if (!epilogue.bias) text += ", no bias";
   return epilogue.relu ? StrCat(text, ", relu to ", std::hexfloat, epilogue.ceiling) : text;
 }
 
@@ -84,9 +85,7 @@ Families AlternativesFor(const Layer& layer) {
       layer.is_pointwise() && layer.x_pixels() == 1 && !layer.transposed;
   const bool is_depthwise = layer.groups > 1 && layer.x_per_group() == 1;
   Families families = is_fully_connected ? Families() : CudnnFamilies(layer);
-  if (!layer.transposed && !is_depthwise) {
-    std::ranges::move(CublasFamilies(layer), std::back_inserter(families));
-  }
+  if (!is_depthwise) std::ranges::move(CublasFamilies(layer), std::back_inserter(families));
   if (!layer.transposed && is_depthwise && layer.y_per_group() == 1) {
     families.push_back(OwnKernel(
         "depthwise", {Bytes(layer.arithmetic.dtype, layer.y_channels * layer.taps()),
@@ -98,7 +97,7 @@ Families AlternativesFor(const Layer& layer) {
 Method MethodForWhole(const Layer& layer) {
   const Trial trial = {.x = layer.x_rows() * layer.x_pitch,
                        .w = layer.y_channels * layer.depth(),
-                       .bias = layer.y_channels,
+                       .bias = layer.epilogue.bias ? layer.y_channels : 0,
                        .residual = layer.y_rows() * layer.epilogue.residual_pitch,
                        .y = layer.y_rows() * layer.y_pitch};
   return Choose(layer, layer.y_rows() * layer.y_channels, layer.depth(), trial,
@@ -130,6 +129,29 @@ Method MethodFor(const Layer& layer) {
               .run(FromRows(layer, operands, first * layer.x_pixels(), first * layer.y_pixels()));
         }
       }};
+}
+
+Method MethodFor(const FilterGradient& gradient) {
+  Method direct = {ScratchBytesOf(gradient),
+                   [gradient](const Operands& operands) { ComputeDirectly(gradient, operands); }};
+  const int64_t outputs = gradient.y_channels * gradient.depth();
+  const double work = static_cast<double>(outputs) * gradient.y_rows();
+  if (work <= kTinyWork) return direct;
+
+  // The libraries are made for many channels a group.
+  const bool is_narrow = std::min(gradient.x_per_group(), gradient.y_per_group()) < 8;
+  Families families = CudnnFamilies(gradient);
+  std::ranges::move(CublasFamilies(gradient), std::back_inserter(families));
+  if (is_narrow || work <= kLittleWork) families.push_back(OwnKernel("direct", direct));
+  const Trial trial = {
+      .problem = "Filter gradient of: " + Describe(gradient),
+      .dtype = gradient.arithmetic.dtype,
+      .x = gradient.x_rows() * gradient.x_pitch,
+      .w = gradient.y_rows() * gradient.y_pitch,
+      .y = outputs,
+      .reference = [&](const Operands& operands) { ComputeSamples(gradient, operands); }};
+  const Method chosen = ChooseMethod(trial, families);
+  return chosen.run ? chosen : direct;
 }
 
 Method MethodFor(const Product& product) {

@@ -70,10 +70,11 @@ void AddEngines(const Layer& layer, const Descriptor& graph, cudnnBackendHeurMod
   }
 }
 
-Candidates Engines(const Layer& layer) {
+template <class Problem>
+Candidates Engines(const Problem& layer) {
   Candidates candidates;
   try {
-    const Descriptor graph = DescribeLayer(layer);
+    const Descriptor graph = DescribeGraph(layer);
     AddEngines(layer, graph, CUDNN_HEUR_MODE_A, candidates);
     if (candidates.empty()) AddEngines(layer, graph, CUDNN_HEUR_MODE_FALLBACK, candidates);
   } catch (const Error& error) {
@@ -107,10 +108,16 @@ Candidates EnginesThenEpilogue(const Layer& layer) {
 
 Families CudnnFamilies(const Layer& layer) {
   if (!HasCudnn()) return {};
+  if (!layer.epilogue.bias) return {{"cuDNN", [=] { return Engines(layer); }}};
   Families families;
   if (!layer.transposed) families.push_back({"cuDNN", [=] { return Engines(layer); }});
   families.push_back({"cuDNN, epilogue", [=] { return EnginesThenEpilogue(layer); }});
   return families;
+}
+
+Families CudnnFamilies(const FilterGradient& gradient) {
+  if (!HasCudnn()) return {};
+  return {{"cuDNN", [=] { return Engines(gradient); }}};
 }
 
 }  // namespace doppio::cuda

@@ -4,7 +4,8 @@
 
 namespace doppio::cuda {
 
-// cuDNN's ways to compute a layer on the current GPU. Without cuDNN there are none.
+// cuDNN's ways to compute a problem on the current GPU. Without cuDNN there are none.
 Families CudnnFamilies(const Layer& layer);
+Families CudnnFamilies(const FilterGradient& gradient);
 
 }  // namespace doppio::cuda

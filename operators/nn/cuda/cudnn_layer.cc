@@ -40,6 +40,14 @@ constexpr ConvolutionNames kTransposed = {
     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA};
+constexpr ConvolutionNames kFilterGradient = {
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA};
 
 class GraphBuilder {
  public:
@@ -55,7 +63,8 @@ class GraphBuilder {
   // In this order, the operations match cuDNN's precompiled fused engines.
   Descriptor Build() {
     const Epilogue& epilogue = layer_.epilogue;
-    Descriptor sums = Convolve(!epilogue.bias);
+    Descriptor sums = NextResult(!epilogue.bias);
+    Convolve(layer_.transposed ? kTransposed : kForward, Filter(kW), sums);
     if (epilogue.has_residual())
       sums = Add(sums, Result(kResidual, epilogue.residual_pitch), false);
     if (epilogue.bias) {
@@ -64,13 +73,22 @@ class GraphBuilder {
           Add(sums, Tensor(kBias, 1, layer_.y_channels, ones, layer_.y_channels), !epilogue.relu);
     }
     if (epilogue.relu) Rectify(sums);
+    return Graph();
+  }
+
+  Descriptor BuildFilterGradient() {
+    Convolve(kFilterGradient, Result(kW, layer_.y_pitch), Filter(kY));
+    return Graph();
+  }
+
+ private:
+  Descriptor Graph() const {
     return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
         .Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
         .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, CudnnHandle())
         .Finalize();
   }
 
- private:
   Shape Each(int64_t Axis::* field) const {
     Shape values;
     for (const Axis& axis : axes_) values.push_back(axis.*field);
@@ -119,22 +137,23 @@ class GraphBuilder {
         .Finalize();
   }
 
-  Descriptor Convolve(bool is_last) {
-    const ConvolutionNames& names = layer_.transposed ? kTransposed : kForward;
+  Descriptor Filter(int64_t id) const {
     const int64_t filters = layer_.transposed ? layer_.x_channels : layer_.y_channels;
     const int64_t channels = layer_.transposed ? layer_.y_per_group() : layer_.x_per_group();
-    Descriptor result = NextResult(is_last);
+    return Tensor(id, filters, channels, Each(&Axis::kernel), channels);
+  }
+
+  void Convolve(const ConvolutionNames& names, const Descriptor& factor, const Descriptor& result) {
     Descriptor operation(names.operation);
     operation
         .Set(names.x,
              Tensor(kX, layer_.batch, layer_.x_channels, Each(&Axis::input), layer_.x_pitch))
-        .Set(names.w, Tensor(kW, filters, channels, Each(&Axis::kernel), channels))
+        .Set(names.w, factor)
         .Set(names.y, result)
         .Set(names.window, Window());
     SetScale(operation, names.alpha, 1);
     SetScale(operation, names.beta, 0);
     operations_.push_back(operation.Finalize());
-    return result;
   }
 
   Descriptor Function(cudnnPointwiseMode_t mode) const {
@@ -180,7 +199,11 @@ class GraphBuilder {
 
 }  // namespace
 
-Descriptor DescribeLayer(const Layer& layer) { return GraphBuilder(layer).Build(); }
+Descriptor DescribeGraph(const Layer& layer) { return GraphBuilder(layer).Build(); }
+
+Descriptor DescribeGraph(const FilterGradient& gradient) {
+  return GraphBuilder(gradient).BuildFilterGradient();
+}
 
 Descriptor DescribeOperands(const Layer& layer, const Operands& operands) {
   const Epilogue& epilogue = layer.epilogue;

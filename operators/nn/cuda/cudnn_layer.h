@@ -6,8 +6,9 @@
 namespace doppio::cuda {
 
 // The operation graph of a layer. Without a bias it is the convolution alone.
-Descriptor DescribeLayer(const Layer& layer);
-// The variant pack that gives that graph its addresses.
+Descriptor DescribeGraph(const Layer& layer);
+Descriptor DescribeGraph(const FilterGradient& gradient);
+// The variant pack that gives either graph its addresses.
 Descriptor DescribeOperands(const Layer& layer, const Operands& operands);
 
 }  // namespace doppio::cuda

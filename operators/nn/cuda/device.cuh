@@ -86,6 +86,10 @@ class Radix {
     ++number;
     return rest - value_;
   }
+  __device__ int64_t Quotient(int64_t number) const {
+    TakeDigit(number);
+    return number;
+  }
 
  private:
   int64_t value_;
@@ -98,11 +102,11 @@ inline Radices RadicesOf(const Sweep& sweep, int64_t Axis::* field) {
   return {sweep.axes[0].*field, sweep.axes[1].*field, sweep.axes[2].*field};
 }
 
-// A row of Y, by its coordinates.
+// A row, by its coordinates.
 struct Pixel {
-  __device__ Pixel(const Radices& output_sizes, int64_t row) {
+  __device__ Pixel(const Radices& sizes, int64_t row) {
 #pragma unroll
-    for (int d = 2; d >= 0; --d) at[d] = output_sizes[d].TakeDigit(row);
+    for (int d = 2; d >= 0; --d) at[d] = sizes[d].TakeDigit(row);
     image = row;
   }
 
@@ -110,6 +114,11 @@ struct Pixel {
   __device__ int64_t OffsetInX(const Sweep& sweep, int64_t i, int64_t j, int64_t k) const {
     const auto& axes = sweep.axes;
     return (((image * axes[0].input + i) * axes[1].input + j) * axes[2].input + k) * sweep.x_pitch;
+  }
+  __device__ int64_t OffsetInY(const Sweep& sweep, int64_t i, int64_t j, int64_t k) const {
+    const auto& axes = sweep.axes;
+    return (((image * axes[0].output + i) * axes[1].output + j) * axes[2].output + k) *
+           sweep.y_pitch;
   }
 
   int64_t image;
@@ -125,6 +134,8 @@ __device__ inline int64_t SourceOf(const Axis& axis, bool transposed, int64_t po
                                    int64_t tap) {
   if (!transposed) return axis.Source(position, tap);
   const int64_t distance = position + axis.pad_before - tap * axis.dilation;
+  if (axis.stride <= 2)
+    return (distance & (axis.stride - 1)) == 0 ? distance >> (axis.stride - 1) : -1;
   return distance >= 0 && distance % axis.stride == 0 ? distance / axis.stride : -1;
 }
 
@@ -163,7 +174,7 @@ __device__ void Finish(const Layer& layer, const Operands& operands, int64_t row
                        const Sum* sums) {
   using Value = Wide<typename P::Element>;
   const Epilogue& epilogue = layer.epilogue;
-  const P bias = P::Load(operands.bias, channel);
+  const P bias = epilogue.bias ? P::Load(operands.bias, channel) : P{};
   const P residual = epilogue.has_residual()
                          ? P::Load(operands.residual, row * epilogue.residual_pitch + channel)
                          : P{};

@@ -13,6 +13,12 @@ namespace doppio::cuda {
 void ComputeDirectly(const Layer& layer, const Operands& operands, int64_t step = 1);
 void ComputeDirectly(const Product& product, const Operands& operands, int64_t step = 1);
 
+// filter_gradient.cu: the same for a filter's gradient. ComputeSamples computes some thousands of
+// the outputs, the first among them, and needs no scratch memory.
+int64_t ScratchBytesOf(const FilterGradient& gradient);
+void ComputeDirectly(const FilterGradient& gradient, const Operands& operands);
+void ComputeSamples(const FilterGradient& gradient, const Operands& operands);
+
 // depthwise.cu: a layer whose groups have one channel, in and out. Its scratch memory is as large
 // as the filter.
 void ComputeDepthwise(const Layer& layer, const Operands& operands);
@@ -24,6 +30,9 @@ void ApplyEpilogue(const Layer& layer, int64_t sums_pitch, const Operands& opera
 // Writes what the outputs from row `first` on read, as [rows, groups, taps, channels of a group].
 void Unfold(const Layer& layer, int64_t first, int64_t rows, const void* x, void* patches,
             CudaStream stream);
+// For some images of a transposed layer: Y = the epilogue of the sum of the patches that overlap
+// there. X holds them as [rows of the input, groups, taps, output channels of a group].
+void Fold(const Layer& layer, int64_t images, const Operands& operands);
 // Rounds float32 to a half dtype.
 void Narrow(const void* from, int64_t count, DType dtype, void* to, CudaStream stream);
 
@@ -34,6 +43,15 @@ struct Pooling : Sweep {
   bool count_padding = false;
 };
 void Pool(const Pooling& pooling, const Operands& operands);
+
+// pool_gradient.cu
+struct PoolOperands {
+  const void* x;
+  const void* y;
+  const void* dy;
+  void* dx;
+};
+void PoolGradient(const Pooling& pooling, const PoolOperands& operands, CudaStream stream);
 
 // trial.cu
 

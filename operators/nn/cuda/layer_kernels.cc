@@ -20,15 +20,13 @@ int64_t InputPitch(const KernelSetup& op, int index) {
   return RowPitch(op.input(index).shape, op.input_strides(index)).value();
 }
 
-// The dimensions before the window's are the batch.
-Sweep SweepOf(const KernelSetup& op, const Window& window) {
-  const Shape& x = op.input(0).shape;
-  const Shape& y = op.output(0).shape;
+// Of dense images. The dimensions before the window's are the batch.
+Sweep SweepOf(const Window& window, const Shape& x, const Shape& y) {
   Sweep sweep = {.batch = NumElements({x.begin(), x.end() - window.rank() - 1}),
                  .x_channels = x.back(),
                  .y_channels = y.back(),
-                 .x_pitch = InputPitch(op, 0),
-                 .y_pitch = RowPitch(y, op.output_strides(0)).value()};
+                 .x_pitch = x.back(),
+                 .y_pitch = y.back()};
   for (int d = 0; d < window.rank(); ++d) {
     sweep.axes.at(sweep.axes.size() - window.rank() + d) = {x[d + 1],
                                                             y[d + 1],
@@ -41,10 +39,25 @@ Sweep SweepOf(const KernelSetup& op, const Window& window) {
   return sweep;
 }
 
+Sweep SweepOf(const KernelSetup& op, const Window& window) {
+  const Shape& y = op.output(0).shape;
+  Sweep sweep = SweepOf(window, op.input(0).shape, y);
+  sweep.x_pitch = InputPitch(op, 0);
+  sweep.y_pitch = RowPitch(y, op.output_strides(0)).value();
+  return sweep;
+}
+
+// That of the forward operator, for a gradient's. Input 1 has the shape of Y.
+Sweep ForwardSweepOf(const KernelSetup& op) {
+  return SweepOf(Window::Of(op), op.input(0).shape, op.input(1).shape);
+}
+
 Epilogue EpilogueOf(const KernelSetup& op) {
-  return {.bias = true,
-          .residual_pitch = op.num_inputs() > 3 ? InputPitch(op, 3) : 0,
-          .relu = op.arg<bool>("relu"),
+  const bool has_residual = op.num_inputs() > 3;
+  const bool relu = op.arg<bool>("relu");
+  return {.bias = has_residual || relu || !op.arg<bool>("zero_bias"),
+          .residual_pitch = has_residual ? InputPitch(op, 3) : 0,
+          .relu = relu,
           .ceiling = op.arg<float>("ceiling")};
 }
 
@@ -67,7 +80,7 @@ Kernel PrepareConvTranspose(KernelSetup& op) {
                                       ArithmeticOf(op),
                                       op.arg<int64_t>("group"),
                                       true,
-                                      {.bias = true}}));
+                                      {.bias = !op.arg<bool>("zero_bias")}}));
 }
 
 Kernel PrepareFC(KernelSetup& op) {
@@ -90,9 +103,25 @@ Kernel PrepareMatMul(KernelSetup& op) {
                                         .y = MatricesOf(y, op.output_strides(0)).value()}));
 }
 
+Kernel PrepareFilterGradient(KernelSetup& op) {
+  return AsKernel(
+      op,
+      MethodFor(FilterGradient{{ForwardSweepOf(op), ArithmeticOf(op), op.arg<int64_t>("group")}}));
+}
+
+Pooling PoolingOf(const KernelSetup& op, const Sweep& sweep) {
+  return {sweep, ArithmeticOf(op), op.arg<bool>("average"), op.arg<bool>("count_include_pad")};
+}
+
+Kernel PreparePoolGradient(KernelSetup& op) {
+  return [pooling = PoolingOf(op, ForwardSweepOf(op))](const KernelCall& call) {
+    PoolGradient(pooling, {call.inputs[0], call.inputs[1], call.inputs[2], call.outputs[0]},
+                 call.stream);
+  };
+}
+
 Kernel PreparePool(KernelSetup& op) {
-  const Pooling pooling = {SweepOf(op, Window::Of(op)), ArithmeticOf(op), op.arg<bool>("average"),
-                           op.arg<bool>("count_include_pad")};
+  const Pooling pooling = PoolingOf(op, SweepOf(op, Window::Of(op)));
   return AsKernel(op, {0, [pooling](const Operands& operands) { Pool(pooling, operands); }});
 }
 
@@ -105,6 +134,8 @@ DOPPIO_OPERATORS(layer_kernels, registry) {
   registry.AddKernel("_FC", DeviceType::kCuda, cuda::PrepareFC);
   registry.AddKernel("_MatMul", DeviceType::kCuda, cuda::PrepareMatMul);
   registry.AddKernel("_Pool", DeviceType::kCuda, cuda::PreparePool);
+  registry.AddKernel("_ConvFilterGradient", DeviceType::kCuda, cuda::PrepareFilterGradient);
+  registry.AddKernel("_PoolGradient", DeviceType::kCuda, cuda::PreparePoolGradient);
 }
 
 }  // namespace doppio

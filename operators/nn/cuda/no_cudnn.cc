@@ -6,4 +6,6 @@ namespace doppio::cuda {
 
 Families CudnnFamilies(const Layer& /*layer*/) { return {}; }
 
+Families CudnnFamilies(const FilterGradient& /*gradient*/) { return {}; }
+
 }  // namespace doppio::cuda

@@ -57,6 +57,25 @@ void UnfoldIn(Layer layer, int64_t first, int64_t rows, const void* x, void* pat
       static_cast<Unit*>(patches));
 }
 
+// The layer's `x_pitch` is that of the patches.
+template <class P>
+__global__ void FoldPass(Layer layer, Radix packs, Radix groups, Radices sizes, int64_t per_group,
+                         Operands operands) {
+  using Sum = Wide<typename P::Element>;
+  int64_t row = ThreadNumber();
+  const int64_t member = packs.TakeDigit(row) * P::kSize;
+  const int64_t group = groups.TakeDigit(row);
+  if (row >= layer.y_rows()) return;
+  const int64_t first = group * layer.taps() * per_group + member;
+  Sum sums[P::kSize] = {};
+  ForEachTap(layer, true, Pixel(sizes, row), [&](int64_t tap, int64_t source) {
+    const P terms = P::Load(operands.x, source + first + tap * per_group);
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) sums[i] += Sum(terms.elements[i]);
+  });
+  Finish<P>(layer, operands, row, group * per_group + member, sums);
+}
+
 constexpr int kNarrowedAtOnce = 4;
 
 template <class Half>
@@ -100,6 +119,20 @@ void Unfold(const Layer& layer, int64_t first, int64_t rows, const void* x, void
     case sizeof(uint32_t): return UnfoldIn<uint32_t>(layer, first, rows, x, patches, stream);
     default: return UnfoldIn<uint16_t>(layer, first, rows, x, patches, stream);
   }
+}
+
+void Fold(const Layer& layer, int64_t images, const Operands& operands) {
+  Layer part = layer;
+  part.batch = images;
+  part.x_pitch = layer.taps() * layer.y_channels;
+  const int64_t per_group = layer.y_per_group();
+  VisitPack(layer.arithmetic, {per_group, layer.y_pitch}, [&](auto pack) {
+    using P = decltype(pack);
+    const int64_t threads = part.y_rows() * layer.y_channels / P::kSize;
+    FoldPass<P><<<BlocksFor(threads), kBlockThreads, 0, operands.stream>>>(
+        part, per_group / P::kSize, layer.groups, RadicesOf(layer, &Axis::output), per_group,
+        operands);
+  });
 }
 
 void Narrow(const void* from, int64_t count, DType dtype, void* to, CudaStream stream) {

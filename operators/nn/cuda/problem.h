@@ -51,7 +51,7 @@ struct Sweep {
   }
 };
 
-// What follows the sum of products, in this order.
+// What follows the sum of products, in this order. A layer with no bias has none of it.
 struct Epilogue {
   bool bias = false;
   int64_t residual_pitch = 0;  // 0 if there is no residual.
@@ -79,6 +79,10 @@ struct Layer : Sweep {
   // The products that one output sums.
   constexpr int64_t depth() const { return taps() * x_per_group(); }
 };
+
+// The gradient of the filter of a layer that is not transposed and has no epilogue. Among its
+// Operands, `w` is dY and `y` is dW.
+struct FilterGradient : Layer {};
 
 // Y [m, n] = X [m, k] times W [k, n], `batch` times. Y is row-major. The bias and the residual
 // share its batch stride, which makes the batch the groups of a layer.

@@ -22,6 +22,7 @@ set(operator_files
   nn/batch_norm.cc
   nn/conv.cc
   nn/cpu/layer_kernels.cc
+  nn/cpu/pack_filter.cc
   nn/layers.cc
   nn/matmul.cc
   nn/pool.cc
@@ -82,6 +83,7 @@ target_sources(doppio_objects PRIVATE
   nn/cpu/filter_gradient.cc
   nn/cpu/product.cc
   nn/cpu/row_kernels.cc
+  nn/cpu/scatter.cc
   nn/cpu/strips.cc
   nn/cpu/window_gradients.cc
   nn/cpu/windows.cc

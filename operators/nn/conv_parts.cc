@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "doppio/core/integers.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/parts.h"
 
@@ -61,6 +62,26 @@ std::optional<Window> Reversed(Window window, const Ints& adjs) {
   return window;
 }
 
+// On the CPU an output pixel gathers its sum, unless idle lanes and padding would waste more than
+// adding up whole windows costs. A packed weight must serve every shape, so then shapes do not
+// count.
+bool ShouldScatter(const Convolver& c, const Part& x, const Part& w, const Shape& shape) {
+  constexpr int64_t kLanes = 16;
+  constexpr double kAddCost = 16;  // For an element of a window, in multiply-adds.
+  constexpr double kWinogradGain = 2.5;
+  if (!c.op.device().is_cpu() || c.group > 1) return false;
+  const Window& window = c.window;
+  const int64_t columns = window.taps() * shape.back();
+  const auto depth = static_cast<double>(x.shape().back());
+  double gather = depth * static_cast<double>(window.taps() * RoundUp(shape.back(), kLanes));
+  if (window.kernels == Ints{3, 3} && window.strides == Ints{1, 1}) gather /= kWinogradGain;
+  for (int d = 0; d < window.rank() && !c.op.is_weight(w); ++d) {
+    gather *= static_cast<double>(shape[d + 1]) /
+              static_cast<double>(x.shape()[d + 1] * window.strides[d]);
+  }
+  return (depth + kAddCost) * static_cast<double>(RoundUp(columns, kLanes)) < gather;
+}
+
 Arguments ArgumentsOf(const Convolver& convolver) {
   Arguments arguments = convolver.window.ToArguments();
   arguments["group"] = convolver.group;
@@ -90,6 +111,21 @@ Part Convolver::Transposed(const Part& x, const Part& w, const Part& bias,
   const Shape covered = window.TransposedShape(x.shape(), adjs, shape.back());
   for (int d = 0; d < window.rank(); ++d) adjs[d] = shape[d + 1] - covered[d + 1];
 
+  const auto add = [&](const Part& filter, bool scatters) {
+    Arguments arguments = ArgumentsOf(*this);
+    arguments["adjs"] = adjs;
+    arguments["scatter"] = scatters;
+    const Part input = CastPart(op, x, bias.dtype());
+    return CastPart(op, op.Add("_ConvTranspose", {input, filter, bias}, arguments), x.dtype());
+  };
+  if (ShouldScatter(*this, x, w, shape)) {
+    return add(op.Derive([&] {
+      const Part matrix = op.Reshape(w, {w.shape()[0], SizeFrom(w.shape(), 1)});
+      return PrepareFilter(op, op.Transpose(matrix, {1, 0}), 1);
+    }),
+               true);
+  }
+
   const bool is_cpu = op.device().is_cpu();
   // A plain convolution has more methods, and takes in the sum with another gradient. A GPU's
   // methods also multiply its padding, so there the image must not grow much.
@@ -99,14 +135,8 @@ Part Convolver::Transposed(const Part& x, const Part& w, const Part& bias,
       op.Derive([&] { return is_cpu || reversed ? ExchangeChannels(op, w, group) : w; });
   if (reversed)
     return Convolver{op, std::move(*reversed), group}.Forward(x, FlipTaps(op, own), bias);
-
-  Arguments arguments = ArgumentsOf(*this);
-  arguments["adjs"] = adjs;
-  const Part filter = op.Derive([&] {
-    return PrepareFilter(op, own, group, IsDepthwise(x.shape().back(), shape.back(), group));
-  });
-  const Part input = CastPart(op, x, bias.dtype());
-  return CastPart(op, op.Add("_ConvTranspose", {input, filter, bias}, arguments), x.dtype());
+  const bool is_depthwise = IsDepthwise(x.shape().back(), shape.back(), group);
+  return add(op.Derive([&] { return PrepareFilter(op, own, group, is_depthwise); }), false);
 }
 
 Part Convolver::FilterGradient(const Part& x, const Part& dy) const {

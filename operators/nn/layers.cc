@@ -108,9 +108,12 @@ void RequireOneInputDType(const OpContext& op) {
 }
 
 Part PrepareFilter(Composer& op, const Part& filter, int64_t group, bool depthwise) {
-  Part dense = op.Contiguous(CastPart(op, filter, KernelDType(op, filter.dtype())));
-  if (!op.device().is_cpu()) return dense;
-  return op.Add("_PackFilter", {dense}, {{"group", group}, {"depthwise", depthwise}});
+  const Part cast = CastPart(op, filter, KernelDType(op, filter.dtype()));
+  if (!op.device().is_cpu()) return op.Contiguous(cast);
+  const Shape& shape = filter.shape();
+  const int64_t taps = NumElements({shape.begin() + 1, shape.end() - 1});
+  return op.Add("_PackFilter", {op.Reshape(cast, {shape[0], taps, shape.back()})},
+                {{"group", group}, {"depthwise", depthwise}});
 }
 
 Part ZerosPart(Composer& op, const TensorSpec& spec) {
@@ -138,6 +141,7 @@ DOPPIO_OPERATORS(layers, registry) {
   registry.Add(WithEpilogue(Layer("_FC", "A product with a weight matrix.")).Shapes(FCShapes));
   registry.Add(WithGroupedWindow(Layer("_ConvTranspose", "A transposed convolution."))
                    .RequiredArg("adjs", {ArgumentKind::kInts}, "As in ConvTranspose.")
+                   .Arg("scatter", 0, "On the CPU: W is packed from [taps * O, C].")
                    .Shapes(ConvTransposeShapes));
   registry.Add(Schema("_MatMul")
                    .Doc("A batch of matrix products.")

@@ -34,7 +34,7 @@
 // A convolution's dX is a _ConvTranspose, or with strides of 1 a _Conv with the filter flipped.
 //
 // On the CPU each W is instead the result of this, for _ConvTranspose with O and C exchanged first:
-// _PackFilter(W [O, ..., C / group]) -> an opaque vector
+// _PackFilter(W [O, taps, C / group]) -> an opaque vector
 //     `group` and `depthwise`. The result depends on nothing else, so it serves every shape and
 //     instruction set.
 

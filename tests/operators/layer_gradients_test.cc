@@ -155,6 +155,7 @@ TEST_P(LayerGradientsTest, Conv) {
       {{2, 31, 30, 3}, {24, 7, 7, 3}, {3, 3, 3, 3}, {2, 2}},  // Several chunks of pixels.
       {{2, 5, 7, 150}, {71, 1, 1, 150}, {}, {2, 2}},
       {{3, 12, 12, 1}, {20, 5, 5, 1}},
+      {{2, 9, 10, 32}, {40, 3, 2, 32}, {1, 0, 1, 1}, {2, 3}},  // dX is gathered, in six phases.
       // Winograd's method: with small tiles, with several chunks of large ones, and in two strips.
       {{9, 2, 2, 64}, {65, 3, 3, 64}, {1, 1, 1, 1}},
       {{4, 23, 22, 31}, {35, 3, 3, 31}, {2, 0, 1, 2}},

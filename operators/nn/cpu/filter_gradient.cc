@@ -37,13 +37,6 @@ std::vector<FilterSum> Methods(const Geometry& g, int64_t groups) {
   return {DirectFilterSum(g, groups), WinogradFilterSum(g, 2), WinogradFilterSum(g, 4)};
 }
 
-template <class T>
-void AddElements(const std::byte* from, std::byte* to, int64_t begin, int64_t end) {
-#pragma omp simd
-  for (int64_t i = begin; i < end; ++i)
-    reinterpret_cast<T*>(to)[i] += reinterpret_cast<const T*>(from)[i];
-}
-
 }  // namespace
 
 PanelProduct::PanelProduct(DType dtype, int64_t depth, int64_t rows, int64_t pitch)
@@ -87,7 +80,7 @@ Kernel PrepareFilterGradient(KernelSetup& setup) {
   const int64_t task_bytes = RoundUp(sum.scratch_bytes, kLineBytes);
   const int64_t part_bytes = RoundUp(elements * g.element, kLineBytes);
   setup.ReserveScratch(tasks * task_bytes + (split.parts - 1) * part_bytes);
-  const auto add = g.dtype == DType::kFloat32 ? AddElements<float> : AddElements<double>;
+  const auto add = FindStripKernel(g.dtype).add;
   return [=](const KernelCall& call) {
     auto* const scratch = static_cast<std::byte*>(call.scratch);
     const auto part = [&](int64_t p) {
@@ -103,7 +96,8 @@ Kernel PrepareFilterGradient(KernelSetup& setup) {
     });
     if (split.parts == 1) return;
     Share(threads, elements, [&](int, int64_t begin, int64_t end) {
-      for (int64_t p = 1; p < split.parts; ++p) add(part(p), part(0), begin, end);
+      for (int64_t p = 1; p < split.parts; ++p)
+        add(part(p) + begin * g.element, end - begin, part(0) + begin * g.element);
     });
   };
 }

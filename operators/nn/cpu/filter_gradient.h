@@ -16,16 +16,6 @@ namespace doppio::cpu {
 // Of dW's columns, in one strip.
 inline constexpr int64_t kStripBytes = 4 * kLineBytes;
 
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-  Range Piece(int64_t index, int64_t pieces) const {
-    return {begin + size() * index / pieces, begin + size() * (index + 1) / pieces};
-  }
-};
-
 // What one thread does: it overwrites these strips of `dw` with the sum of these terms.
 struct FilterTask {
   const std::byte* x;

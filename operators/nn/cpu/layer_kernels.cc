@@ -1,65 +1,19 @@
 // Chooses a method for each of the internal operators of layers.h.
 
-#include <cstring>
 #include <utility>
-#include <vector>
 
 #include "doppio/core/integers.h"
 #include "doppio/operators/builtin.h"
 #include "doppio/operators/nn/cpu/direct.h"
 #include "doppio/operators/nn/cpu/filter_gradient.h"
 #include "doppio/operators/nn/cpu/product.h"
+#include "doppio/operators/nn/cpu/scatter.h"
 #include "doppio/operators/nn/cpu/window_gradients.h"
 #include "doppio/operators/nn/cpu/windows.h"
 #include "doppio/operators/nn/cpu/winograd.h"
 
 namespace doppio::cpu {
 namespace {
-
-// How a filter is packed: as [taps, O] if it is depthwise, else as panels for each group.
-struct Packing {
-  int64_t element;
-  int64_t groups;
-  int64_t columns;  // Of a group.
-  int64_t depth;
-  bool is_depthwise;
-
-  explicit Packing(const OpContext& op)
-      : element(static_cast<int64_t>(SizeOf(op.input(0).dtype))),
-        groups(op.arg<int64_t>("group")),
-        columns(op.input(0).shape[0] / groups),
-        depth(op.input(0).size() / op.input(0).shape[0]),
-        is_depthwise(op.arg<bool>("depthwise")) {}
-
-  int64_t panels() const { return DivideUp(columns * element, kLineBytes); }
-  int64_t size() const {
-    return groups * depth * (is_depthwise ? 1 : panels() * kLineBytes / element);
-  }
-};
-
-Kernel PreparePackFilter(KernelSetup& setup) {
-  const Packing p(setup);
-  if (p.is_depthwise) {
-    return [p](const KernelCall& call) {
-      for (int64_t i = 0; i < p.size(); ++i) {
-        std::memcpy(call.output<std::byte>(0) + (i % p.depth * p.groups + i / p.depth) * p.element,
-                    call.input<std::byte>(0) + i * p.element, p.element);
-      }
-    };
-  }
-  const int threads = ThreadsFor(static_cast<double>(p.size()), setup);
-  return [p, threads, pack = FindStripKernel(setup.input(0).dtype).pack](const KernelCall& call) {
-    const MatrixSteps steps = {p.element, p.depth * p.element};
-    Share(threads, p.groups * p.panels(), [&](int, int64_t begin, int64_t end) {
-      for (int64_t panel = begin; panel < end; ++panel) {
-        const int64_t column = panel % p.panels() * kLineBytes / p.element;
-        pack(call.input<std::byte>(0) + (panel / p.panels() * p.columns + column) * steps.column,
-             steps, p.depth, p.columns - column,
-             call.output<std::byte>(0) + panel * p.depth * kLineBytes);
-      }
-    });
-  };
-}
 
 Kernel PrepareConv(KernelSetup& setup) {
   const Geometry g(setup, Window::Of(setup));
@@ -78,6 +32,7 @@ Kernel PrepareFC(KernelSetup& setup) {
 Kernel PrepareConvTranspose(KernelSetup& setup) {
   const Geometry g(setup, Window::Of(setup));
   const auto groups = setup.arg<int64_t>("group");
+  if (setup.arg<bool>("scatter")) return PrepareScatter(setup, g);
   if (IsDepthwise(g.channels, g.output_channels, groups))
     return PrepareSpread(setup, WindowFold::kFilter);
   return PrepareTransposed(setup, g, groups);
@@ -143,16 +98,6 @@ Kernel PrepareMatMul(KernelSetup& setup) {
 namespace doppio {
 
 DOPPIO_OPERATORS(layer_kernels, registry) {
-  registry.Add(Schema("_PackFilter")
-                   .Doc("Lays a filter out as the CPU's kernels read it.")
-                   .Input("W", {DType::kFloat32, DType::kFloat64})
-                   .Output("packed")
-                   .Arg("group", 1, "As in Conv.")
-                   .Arg("depthwise", 0, "Whether it is for a layer that IsDepthwise.")
-                   .Shapes([](const OpContext& op) {
-                     return std::vector<TensorSpec>{{op.input(0).dtype, {cpu::Packing(op).size()}}};
-                   }));
-  registry.AddKernel("_PackFilter", DeviceType::kCpu, cpu::PreparePackFilter);
   registry.AddKernel("_Conv", DeviceType::kCpu, cpu::PrepareConv);
   registry.AddKernel("_FC", DeviceType::kCpu, cpu::PrepareFC);
   registry.AddKernel("_ConvTranspose", DeviceType::kCpu, cpu::PrepareConvTranspose);

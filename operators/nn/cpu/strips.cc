@@ -190,8 +190,15 @@ void PackPanel(const std::byte* from, MatrixSteps steps, int64_t depth, int64_t 
 }
 
 template <class T>
+void AddElements(const std::byte* from, int64_t count, std::byte* to) {
+  using C = Channels<T>;
+  for (; count > 0; count -= C::kLanes, from += C::kBytes, to += C::kBytes)
+    C::Store(C::Load(to, count) + C::Load(from, count), to, count);
+}
+
+template <class T>
 constexpr StripKernel kStripKernel = {kTileVectors<T> * Channels<T>::kLanes, MultiplyStrip<T>,
-                                      PackPanel<T>};
+                                      PackPanel<T>, AddElements<T>};
 
 }  // namespace
 

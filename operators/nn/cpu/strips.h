@@ -56,6 +56,7 @@ struct StripKernel {
   void (*multiply)(const Strip&);
   // Writes the first columns of a matrix as one panel. If they do not fill it, zeros do.
   void (*pack)(const std::byte* from, MatrixSteps, int64_t depth, int64_t columns, std::byte* to);
+  void (*add)(const std::byte* from, int64_t count, std::byte* to);
 };
 
 // For float32 or float64, on the instruction set that is allowed now.

@@ -28,6 +28,16 @@ inline int64_t InPanels(int64_t at, int64_t panel_bytes) {
   return at / kLineBytes * panel_bytes + at % kLineBytes;
 }
 
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+  Range Piece(int64_t index, int64_t pieces) const {
+    return {begin + size() * index / pieces, begin + size() * (index + 1) / pieces};
+  }
+};
+
 // What is done to a sum of products before it is stored.
 struct Clamp {
   bool is_on = false;

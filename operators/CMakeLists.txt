@@ -1,6 +1,7 @@
 # Each of these files has one DOPPIO_OPERATORS function, named after the file.
 set(operator_files
   control/control_flow.cc
+  control/tensor_lists.cc
   detection/bbox_transform.cc
   detection/box_with_nms_limit.cc
   detection/generate_proposals.cc
@@ -9,6 +10,7 @@ set(operator_files
   distributed/exchange.cc
   distributed/ranks.cc
   fill/constant_fills.cc
+  fill/constants.cc
   fill/random_fills.cc
   index/gather.cc
   index/ranges.cc
@@ -31,11 +33,14 @@ set(operator_files
   pointwise/convert.cc
   pointwise/logic.cc
   pointwise/math.cc
+  pointwise/special.cc
   quantized/cpu/int8_kernels.cc
   quantized/int8_layers.cc
   quantized/quantized.cc
   reduce/reduce.cc
+  reduce/scans.cc
   shape/arrange.cc
+  shape/axes.cc
   shape/images.cc
   shape/interleave.cc
   shape/reshape.cc
@@ -75,6 +80,7 @@ target_sources(doppio_objects PRIVATE
   detection/boxes.cc
   fill/filler.cc
   fill/random_bits.cc
+  lists.cc
   parts.cc
   nn/conv_parts.cc
   nn/cpu/attention_kernel.cc

@@ -48,4 +48,5 @@ target_link_libraries(doppio_objects PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(io)
 add_subdirectory(net_runner)
+add_subdirectory(onnx)
 add_subdirectory(quantize)

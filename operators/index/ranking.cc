@@ -116,6 +116,7 @@ Schema ArgExtreme(std::string type, const std::string& what,
       .Output("indices", "int64.")
       .Arg("axis", -1, "The dimension.")
       .Arg("keepdims", true, "Keep it, with size 1.")
+      .Arg("last", false, "The last such element, and not the first.")
       .Expression([reduce](const OpContext& op, const Exprs& in) {
         const Expr x = Widen(in[0]);
         const int axis = CanonicalAxis(op.arg<int64_t>("axis"), x.rank());
@@ -124,10 +125,11 @@ Schema ArgExtreme(std::string type, const std::string& what,
         if (kFloatTypes.contains(x.dtype())) found = found | IsNaN(x);
         const Expr place = Cast(PlaceAlong(x.shape(), axis),
                                 std::in_range<int32_t>(size) ? DType::kInt32 : DType::kInt64);
-        const Expr first = Cast(ReduceMin(Where(found, place, size), {axis}), DType::kInt64);
-        Shape shape = first.shape();
+        const Expr chosen = op.arg<bool>("last") ? ReduceMax(Where(found, place, -1), {axis})
+                                                 : ReduceMin(Where(found, place, size), {axis});
+        Shape shape = chosen.shape();
         if (!op.arg<bool>("keepdims")) shape.erase(shape.begin() + axis);
-        return Exprs{Reshape(first, shape)};
+        return Exprs{Reshape(Cast(chosen, DType::kInt64), shape)};
       });
 }
 
@@ -135,7 +137,12 @@ Schema ArgExtreme(std::string type, const std::string& what,
 Parts TopOfRows(Composer& op, const Part& x, int64_t k) {
   const int64_t found = std::min(k, x.shape()[1]);
   const DType exact = kIntegerTypes.contains(x.dtype()) ? DType::kInt64 : Widened(x.dtype());
-  const Part indices = op.Add("_TopIndices", {CastPart(op, x, exact)}, {{"k", found}});
+  Require(found == k || op.arg<bool>("pad"), "`k` is ", k, ", and the dimension has only ", found,
+          " elements");
+  Part keys = CastPart(op, x, exact);
+  if (!op.arg<bool>("largest"))
+    keys = op.Add(exact == DType::kInt64 ? "BitwiseNot" : "Negative", {keys});
+  const Part indices = op.Add("_TopIndices", {keys}, {{"k", found}});
   const Part values = op.Add("Gather", {x, indices}, {{"axis", 1}, {"match_outer", true}});
   const auto padded = [&](const Part& part, int filler) {
     if (found == k) return part;
@@ -193,6 +200,8 @@ DOPPIO_OPERATORS(ranking, registry) {
                    .OptionalOutput("flat_indices", "Their row-major positions in X, as a vector.")
                    .OptionalArg("k", {ArgumentKind::kInt}, "How many.")
                    .Arg("axis", -1, "The dimension.")
+                   .Arg("largest", true, "If false, the smallest, smallest first. NaN still leads.")
+                   .Arg("pad", true, "If false, fewer than k elements are an error.")
                    .Composite(TopK));
   registry.Add(Schema("_TopIndices")
                    .Doc("The places of the k largest elements of each row of a matrix.")

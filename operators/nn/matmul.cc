@@ -94,6 +94,7 @@ Parts BatchMatMul(Composer& op) {
   const Part y = Multiply(op, a.rank() > 1 ? a : op.Reshape(a, {1, a.shape()[0]}),
                           b.rank() > 1 ? b : op.Reshape(b, {b.shape()[0], 1}));
   if (a.rank() > 1 && b.rank() > 1) return {y};
+  if (a.rank() == 1 && b.rank() == 1 && op.arg<bool>("scalar_dot")) return {op.Reshape(y, {})};
   Shape shape = y.shape();
   shape.erase(shape.end() - (a.rank() == 1 ? 2 : 1));
   return {op.Reshape(y, shape)};
@@ -133,6 +134,7 @@ DOPPIO_OPERATORS(matmul, registry) {
   registry.Add(Product("BatchMatMul",
                        "Multiplies the matrices in the last two dimensions, and broadcasts the "
                        "others, as NumPy's matmul does. Two vectors give the shape [1].")
+                   .Arg("scalar_dot", false, "Two vectors give a scalar, as they do in NumPy.")
                    .IgnoredArgs({"broadcast"})
                    .Composite(BatchMatMul));
 }

@@ -10,7 +10,7 @@ namespace doppio {
 namespace {
 
 // The values of `legacy_pad`.
-enum Padding : uint8_t { kExplicit, kValid, kSame, kRoundUp };
+enum Padding : uint8_t { kExplicit, kValid, kSame, kRoundUp, kSameOddFirst, kCeiling };
 
 // Products of a few such sizes cannot overflow.
 constexpr int64_t kLargestArgument = int64_t{1} << 30;
@@ -40,8 +40,10 @@ Ints ParseList(const OpContext& op, const std::string& name, const Strings& side
 
 Padding ParsePadding(const OpContext& op) {
   const auto padding = op.arg<int64_t>("legacy_pad");
-  Require(padding >= kExplicit && padding <= kRoundUp, "`legacy_pad` is ", padding,
-          ", and must be 0 (explicit), 1 (VALID), 2 (SAME) or 3 (Caffe's pooling)");
+  Require(
+      padding >= kExplicit && padding <= kCeiling, "`legacy_pad` is ", padding,
+      ", and must be 0 (explicit), 1 (VALID), 2 (SAME), 3 (Caffe's pooling), 4 (SAME_LOWER) or ",
+      "5 (ceil_mode)");
   return static_cast<Padding>(padding);
 }
 
@@ -54,7 +56,8 @@ Window Parse(const OpContext& op, int rank) {
   Require(std::ranges::min(window.strides) > 0 && std::ranges::min(window.dilations) > 0,
           "the strides ", window.strides, " and dilations ", window.dilations, " must be positive");
   const Padding padding = ParsePadding(op);
-  Require((padding != kValid && padding != kSame) || std::ranges::max(window.pads) == 0,
+  Require((padding != kValid && padding != kSame && padding != kSameOddFirst) ||
+              std::ranges::max(window.pads) == 0,
           "`legacy_pad` decides the padding, so leave out the pads ", window.pads);
   return window;
 }
@@ -79,14 +82,18 @@ Window FitTo(Window window, const Shape& input, Padding padding) {
     const auto padding_for = [&](int64_t positions) {
       return std::max<int64_t>((positions - 1) * stride + window.extent(d) - size, 0);
     };
-    if (padding == kSame) {
+    if (padding == kSame || padding == kSameOddFirst) {
       const int64_t total = padding_for((size + stride - 1) / stride);
-      before = total / 2;
+      before = padding == kSame ? total / 2 : total - total / 2;
       after = total - before;
     } else if (padding == kRoundUp) {
       int64_t positions = (size + 2 * before - window.extent(d) + 2 * stride - 1) / stride;
       if (before > 0 && (positions - 1) * stride >= size + before) --positions;
       after = positions > 0 ? std::max<int64_t>(padding_for(positions) - before, 0) : before;
+    } else if (padding == kCeiling) {
+      int64_t positions = (size + before + after - window.extent(d) + 2 * stride - 1) / stride;
+      if ((positions - 1) * stride >= size + before) --positions;
+      if (positions > 0) after = std::max<int64_t>(padding_for(positions) - before, 0);
     }
     Require(size + before + after >= window.extent(d), "the window spans ", window.extent(d),
             " along spatial dimension ", d, ", where the padded input has only ",
@@ -109,9 +116,11 @@ Schema WithWindowArgs(Schema schema) {
   declare("stride", {"_h", "_w"}, "The window's steps; by default 1.");
   declare("dilation", {"_h", "_w"}, "The distances between the window's taps; by default 1.");
   declare("pad", {"_t", "_l", "_b", "_r"}, "Before each dimension, then after each; by default 0.");
-  return schema.Arg("legacy_pad", 0,
-                    "1: no padding. 2: the output has input / stride positions, rounded up, and "
-                    "the odd padding goes last. 3: sizes round up, as in Caffe's pooling.");
+  return schema.Arg(
+      "legacy_pad", 0,
+      "1: no padding. 2: the output has input / stride positions, rounded up, and "
+      "the odd padding goes last. 3: sizes round up, as in Caffe's pooling. "
+      "4: as 2, but the odd padding goes first. 5: sizes round up, as with PyTorch's `ceil_mode`.");
 }
 
 Schema WithCanonicalWindowArgs(Schema schema) {
@@ -152,7 +161,8 @@ Window ParsePoolWindow(const OpContext& op, const Shape& input) {
 }
 
 Window ParseTransposedWindow(const OpContext& op, const Shape& filter) {
-  Require(ParsePadding(op) != kRoundUp, "`legacy_pad` 3 is for pooling");
+  Require(ParsePadding(op) != kRoundUp && ParsePadding(op) != kCeiling,
+          "`legacy_pad` 3 and 5 are for pooling");
   return ParseForFilter(op, filter);
 }
 

@@ -1,3 +1,5 @@
+#include "doppio/operators/reduce/reduce.h"
+
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -5,6 +7,7 @@
 #include <utility>
 
 #include "doppio/core/broadcast.h"
+#include "doppio/operators/lists.h"
 #include "doppio/operators/parts.h"
 
 namespace doppio {
@@ -45,26 +48,11 @@ Expr ReduceL2(const Expr& x, const Ints& axes) {
   return Cast(Sqrt(ReduceSum(wide * wide, axes)), x.dtype());
 }
 
-Ints AxesArg(const OpContext& op, int rank) {
-  Ints axes = op.arg<Ints>("axes");
-  if (axes.empty()) return AxisRange(0, rank);
-  for (int64_t& axis : axes) axis = CanonicalAxis(axis, rank);
-  std::ranges::sort(axes);
-  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
-  return axes;
-}
-
 Schema OverAxes(std::string type, DTypeSet dtypes, std::string doc, Reduction reduce) {
-  return Schema(std::move(type))
+  return WithReducedAxes(Schema(std::move(type)), dtypes)
       .Doc(std::move(doc))
-      .Input("X", dtypes)
-      .Output("Y")
-      .Arg("axes", Ints{}, "The dimensions to reduce; all of them if empty.")
-      .Arg("keepdims", true, "Keep the reduced dimensions, with size 1.")
       .Expression([reduce](const OpContext& op, const Exprs& in) {
-        const Ints axes = AxesArg(op, in[0].rank());
-        const Expr y = reduce(in[0], axes);
-        return Exprs{op.arg<bool>("keepdims") ? y : Reshape(y, Without(y.shape(), axes))};
+        return Exprs{Reshape(reduce(in[0], ReducedAxes(op)), ReducedShape(op))};
       });
 }
 
@@ -151,6 +139,32 @@ Exprs SumReduceLike(const OpContext& op, const Exprs& in) {
 }
 
 }  // namespace
+
+Schema WithReducedAxes(Schema schema, DTypeSet dtypes) {
+  return schema.Input("X", dtypes)
+      .OptionalInput("axes", kIntegerTypes, "In place of the argument.")
+      .Output("Y")
+      .Arg("axes", Ints{}, "The dimensions to reduce; all of them if empty.")
+      .Arg("empty_axes_reduce_all", true, "If false, empty `axes` reduce nothing.")
+      .Arg("keepdims", true, "Keep the reduced dimensions, with size 1.");
+}
+
+Ints ReducedAxes(const OpContext& op) {
+  const int rank = op.input(0).rank();
+  Ints axes = ListInputOrArg(op, 1, "axes");
+  if (axes.empty() && op.arg<bool>("empty_axes_reduce_all")) return AxisRange(0, rank);
+  for (int64_t& axis : axes) axis = CanonicalAxis(axis, rank);
+  std::ranges::sort(axes);
+  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
+  return axes;
+}
+
+Shape ReducedShape(const OpContext& op) {
+  Shape shape = op.input(0).shape;
+  const Ints axes = ReducedAxes(op);
+  for (const int64_t axis : axes) shape[axis] = 1;
+  return op.arg<bool>("keepdims") ? shape : Without(shape, axes);
+}
 
 DOPPIO_OPERATORS(reduce, registry) {
   registry.Add(OverAxes("ReduceSum", kNumberTypes,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "doppio/core/views.h"
+#include "doppio/operators/lists.h"
 #include "doppio/operators/parts.h"
 
 namespace doppio {
@@ -45,16 +46,9 @@ std::vector<TensorView> Expand(const OpContext& op, const Strides& strides) {
   return {Expanded({x, strides}, BroadcastShapes(x.shape, wanted))};
 }
 
-int64_t InputOrArg(const OpContext& op, int input, std::string_view name) {
-  if (input >= op.num_inputs()) return op.arg<int64_t>(name);
-  Require(op.input(input).size() == 1, "`", name, "` is ", op.input(input),
-          ", and must have one element");
-  return op.input_values(input)[0];
-}
-
 Parts Tile(Composer& op) {
-  const int64_t tiles = InputOrArg(op, 1, "tiles");
-  const int axis = CanonicalAxis(InputOrArg(op, 2, "axis"), op.input(0).rank());
+  const int64_t tiles = IntInputOrArg(op, 1, "tiles");
+  const int axis = CanonicalAxis(IntInputOrArg(op, 2, "axis"), op.input(0).rank());
   Require(tiles >= 0, "`tiles` is ", tiles, ", and may not be negative");
   Shape tiled = op.input(0).shape;
   Shape apart = tiled;

@@ -4,15 +4,16 @@
 #include <string>
 #include <utility>
 
+#include "doppio/operators/lists.h"
 #include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
 
-Shape ResolvedShape(const Ints& wanted, const TensorSpec& x) {
+Shape ResolvedShape(const Ints& wanted, const TensorSpec& x, bool allow_zero) {
   Shape shape = wanted;
   for (int d = 0; d < std::min<int64_t>(std::ssize(shape), x.rank()); ++d) {
-    if (shape[d] == 0) shape[d] = x.shape[d];
+    if (shape[d] == 0 && !allow_zero) shape[d] = x.shape[d];
   }
   const auto unknown = std::ranges::find(shape, -1);
   const bool infers = unknown != shape.end();
@@ -31,7 +32,8 @@ Parts ReshapeInput(Composer& op) {
   Require(from_input != op.has_arg("shape"),
           "give the shape as an input or as the argument `shape`, and not as both");
   const TensorSpec& x = op.input(0);
-  const Shape shape = ResolvedShape(from_input ? op.input_values(1) : op.arg<Ints>("shape"), x);
+  const Shape shape = ResolvedShape(from_input ? op.input_values(1) : op.arg<Ints>("shape"), x,
+                                    op.arg<bool>("allow_zero"));
   Parts results = {op.Reshape(op.input_part(0), shape)};
   if (op.num_outputs() == 2) {
     const DType dtype = from_input ? op.input(1).dtype : DType::kInt64;
@@ -49,7 +51,8 @@ Shape Flattened(const OpContext& op, const Shape& shape) {
 
 // In rising order, each once.
 Ints DimsArg(const OpContext& op, int64_t rank) {
-  Ints dims = op.arg<Ints>("dims");
+  Require(op.has_arg("dims") || op.num_inputs() == 2, "it needs the argument `dims`");
+  Ints dims = ListInputOrArg(op, 1, "dims");
   for (int64_t& dim : dims) dim = CanonicalAxis(dim, rank);
   std::ranges::sort(dims);
   dims.erase(std::unique(dims.begin(), dims.end()), dims.end());
@@ -58,6 +61,11 @@ Ints DimsArg(const OpContext& op, int64_t rank) {
 
 Shape Squeezed(const OpContext& op, const Shape& shape) {
   Shape result = shape;
+  if (op.arg<bool>("all")) {
+    Require(!op.has_arg("dims") && op.num_inputs() == 1, "give `dims` or `all`, not both");
+    std::erase(result, 1);
+    return result;
+  }
   int removed = 0;
   for (const int64_t dim : DimsArg(op, std::ssize(shape))) {
     Require(shape[dim] == 1, "dimension ", dim, " has size ", shape[dim],
@@ -68,7 +76,7 @@ Shape Squeezed(const OpContext& op, const Shape& shape) {
 }
 
 Shape WithOnes(const OpContext& op, const Shape& shape) {
-  Ints given = op.arg<Ints>("dims");
+  Ints given = ListInputOrArg(op, 1, "dims");
   std::ranges::sort(given);
   const int64_t added = std::unique(given.begin(), given.end()) - given.begin();
   const Ints dims = DimsArg(op, std::ssize(shape) + added);
@@ -119,15 +127,19 @@ DOPPIO_OPERATORS(reshape, registry) {
           .OptionalOutput("old_shape", "The shape of X, as int64 or in the dtype of `shape`.")
           .OptionalArg("shape", {ArgumentKind::kInts},
                        "A 0 keeps the size that X has there, and one -1 takes what is left.")
+          .Arg("allow_zero", false, "A 0 is a size like any other.")
           .Composite(ReshapeInput));
   registry.Add(Reshaping("Flatten", "X as a matrix.", Flattened)
                    .Arg("axis", 1, "The dimensions before it make the rows."));
   registry.Add(Reshaping("FlattenToVec", "X as a vector.",
                          [](const OpContext&, const Shape& x) { return Shape{NumElements(x)}; }));
   registry.Add(Reshaping("Squeeze", "X without some dimensions of size 1, as a view.", Squeezed)
-                   .RequiredArg("dims", {ArgumentKind::kInts}, "The dimensions to remove."));
+                   .OptionalInput("dims", kIntegerTypes, "In place of the argument.")
+                   .OptionalArg("dims", {ArgumentKind::kInts}, "The dimensions to remove.")
+                   .Arg("all", false, "In place of `dims`: every dimension of size 1."));
   registry.Add(Reshaping("ExpandDims", "X with more dimensions of size 1, as a view.", WithOnes)
-                   .RequiredArg("dims", {ArgumentKind::kInts}, "Their places in Y."));
+                   .OptionalInput("dims", kIntegerTypes, "In place of the argument.")
+                   .OptionalArg("dims", {ArgumentKind::kInts}, "Their places in Y."));
 
   registry.Add(Fact("Shape", "The sizes of X, as int64.", Sizes)
                    .Arg("axes", Ints{}, "The dimensions to tell; all of them if empty."));

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "doppio/core/integers.h"
 #include "doppio/core/views.h"
 #include "doppio/operators/common.h"
 
@@ -30,6 +31,9 @@ Ints SplitSizes(const OpContext& op, int64_t total) {
   if (op.num_inputs() == 2) {
     Require(sizes.empty(), "give the sizes as an input or as the argument `split`, not as both");
     sizes = op.input_values(1);
+  } else if (sizes.empty() && op.arg<bool>("round_up")) {
+    sizes.assign(parts, DivideUp(total, parts));
+    sizes.back() = total - sizes[0] * (parts - 1);
   } else if (sizes.empty()) {
     Require(total % parts == 0, "a dimension of size ", total, " does not split evenly into ",
             parts, " outputs; give their sizes in `split`");
@@ -91,6 +95,8 @@ DOPPIO_OPERATORS(views, registry) {
           .OptionalArg("axis", {ArgumentKind::kInt}, "The dimension to cut.")
           .Arg("order", "NCHW", "Without `axis`: dimension 1 is cut, or with NHWC dimension 3.")
           .Arg("split", Ints{}, "The size of each output; if empty, they are equal.")
+          .Arg("round_up", false,
+               "Equal sizes are rounded up, and the last output takes what is left.")
           .Arg("add_axis", false, "Each output is one slice, and lacks the dimension.")
           .Views(Split));
 }

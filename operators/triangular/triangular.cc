@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "doppio/operators/common.h"
+#include "doppio/operators/lists.h"
 #include "doppio/operators/quantized/parameters.h"
 
 namespace doppio {
@@ -20,6 +21,7 @@ Schema Triangular(std::string type, const std::string& kept,
            " diagonal `k`, and replaces the others with zero: in a quantized tensor, the zero "
            "point.")
       .Input("X", kAllTypes, "Of rank 2 or more; the last two dimensions are rows and columns.")
+      .OptionalInput("k", kIntegerTypes, "One element, in place of the argument.")
       .Output("Y")
       .Arg("k", 0, "0 is the main diagonal; positive ones lie above it.")
       .Expression([triangle](const OpContext& op, const Exprs& in) {
@@ -27,7 +29,7 @@ Schema Triangular(std::string type, const std::string& kept,
         Require(shape.size() >= 2, "the input must have two or more dimensions, and has ",
                 shape.size());
         return Exprs{
-            ZeroOutside(triangle(shape.end()[-2], shape.back(), op.arg<int64_t>("k")), in[0])};
+            ZeroOutside(triangle(shape.end()[-2], shape.back(), IntInputOrArg(op, 1, "k")), in[0])};
       });
 }
 

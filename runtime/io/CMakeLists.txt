@@ -6,6 +6,8 @@ target_sources(doppio_objects PRIVATE
   net_to_proto.cc
   npy.cc
   npz.cc
+  onnx_file.cc
+  onnx_tensor.cc
   output_file.cc
   syntax_error.cc
   tensor_file.cc

@@ -1,10 +1,13 @@
 // LoadNet, ParseNet and SaveNet.
 
+#include "doppio/runtime/io/net_file.h"
+
 #include <algorithm>
 #include <new>
 
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/io/net_proto.h"
+#include "doppio/runtime/io/onnx_file.h"
 #include "doppio/runtime/io/place.h"
 
 namespace doppio {
@@ -26,10 +29,17 @@ void RequireNetDef(const NetDef& def, const std::string& place) {
           "model or a Caffe 1 model");
 }
 
+void RefuseOnnx(std::string_view head, const std::string& place) {
+  Require(!onnx::IsOnnx(head), place,
+          ": this is not a net, but looks like an ONNX model; load that with LoadOnnx or ",
+          "LoadModel, or give it as --net");
+}
+
 // `release_bytes` is called once they are no longer needed.
 template <class Function>
 Net Parse(std::string_view bytes, const std::string& name, const Function& release_bytes) {
   const std::string place = name.empty() ? "the net" : name;
+  RefuseOnnx(bytes, place);
   try {
     NetDef def;
     Locations locations;
@@ -43,14 +53,18 @@ Net Parse(std::string_view bytes, const std::string& name, const Function& relea
 }
 
 }  // namespace
+
+Net ReadNet(InputFile& file, const std::string& name) {
+  RefuseOnnx(file.head(), name);
+  std::string bytes = At(name, [&] { return ReadMessageBytes(file, kWanted); });
+  return Parse(bytes, name, [&] { std::string().swap(bytes); });
+}
+
 }  // namespace io
 
 Net LoadNet(const std::filesystem::path& file) {
-  std::string bytes = io::At(file.native(), [&] {
-    io::InputFile input(file);
-    return io::ReadMessageBytes(input, io::kWanted);
-  });
-  return io::Parse(bytes, file.native(), [&] { std::string().swap(bytes); });
+  io::InputFile input = io::At(file.native(), [&] { return io::InputFile(file); });
+  return io::ReadNet(input, file.native());
 }
 
 Net ParseNet(std::string_view bytes, const std::string& name) {

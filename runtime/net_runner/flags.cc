@@ -52,7 +52,7 @@ constexpr std::string_view kHelp =
     R"(Runs a net of operators on the CPU or an NVIDIA GPU. For example:
   net_runner --net=net.pbtxt --input_file=in.npz --output_file=out.npz --device=cuda
 
-  --net=FILE  --init_net=FILE       A NetDef, text or binary; the init net runs first
+  --net=FILE  --init_net=FILE       A NetDef or an ONNX model; the init net runs first
   --input_file=in.npz               Feed every array under its name
   --input=a,b --input_file=a.npy,b.pb                   Feed one file a blob
   --input=a,b --input_dims="1,3;3" --input_type=float   Feed seeded random values

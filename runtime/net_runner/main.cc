@@ -11,6 +11,7 @@
 #include "doppio/runtime/net_runner/outputs.h"
 #include "doppio/runtime/net_runner/reports.h"
 #include "doppio/runtime/net_runner/timing.h"
+#include "doppio/runtime/onnx.h"
 #include "doppio/runtime/runner.h"
 
 namespace doppio::net_runner {
@@ -37,26 +38,28 @@ Device MainDevice(const Net& net) {
 }
 
 // An empty file is a valid net, and more often a failed export.
-Net ReadNet(const std::string& file) {
-  Net net = LoadNet(file);
-  if (net.operators.empty()) Warn(file + " has no operators");
+Net WarnIfEmpty(Net net) {
+  if (net.operators.empty()) Warn(net.file + " has no operators");
   return net;
 }
 
-Workspace MakeWorkspace(const Request& request, BlobNames used) {
+// The feeds win over the init net, and that over the weights that came with the net.
+Workspace MakeWorkspace(const Request& request, BlobNames used, Net weights) {
   std::optional<Net> init_net;
-  if (!request.init_net.empty()) init_net = ReadNet(request.init_net);
+  if (!request.init_net.empty()) init_net = WarnIfEmpty(LoadNet(request.init_net));
   Workspace workspace = LoadFeeds(request);
   if (init_net) AddBlobNames(*init_net, used);
   WarnOfUnusedFeeds(workspace, used);
   if (init_net) RunInitNet(std::move(*init_net), workspace, request.options);
+  if (!weights.operators.empty()) RunInitNet(std::move(weights), workspace, request.options);
   return workspace;
 }
 
 void ServeNet(const Request& request, Clock::time_point program_start) {
   Require(!request.net.empty(), "no net is given; use --net=FILE, or see --help");
   if (!request.cpu_isa.empty()) CapCpuInstructionSet(request.cpu_isa);
-  Net net = ReadNet(request.net);
+  Model model = LoadModel(request.net);
+  Net net = WarnIfEmpty(std::move(model.net));
   const Device device = request.options.device.value_or(MainDevice(net));
   Options options = request.options;
   if (!request.names_outputs()) options.outputs = DefaultOutputs(net);
@@ -67,7 +70,7 @@ void ServeNet(const Request& request, Clock::time_point program_start) {
   // The quick refusals come before the feeds and the init net, which may take long.
   Runner runner(std::move(net), options);
   PrepareDestinations(request, options.outputs);
-  Workspace workspace = MakeWorkspace(request, std::move(used));
+  Workspace workspace = MakeWorkspace(request, std::move(used), std::move(model.init_net));
 
   // After a run there is more to explain, if shapes depend on data.
   if (request.explain && !request.runs_net()) std::cout << runner.Explain(workspace);

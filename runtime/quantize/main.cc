@@ -12,6 +12,7 @@
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/net_runner/command_line.h"
+#include "doppio/runtime/onnx.h"
 #include "doppio/runtime/quantize.h"
 #include "doppio/runtime/runner.h"
 
@@ -39,7 +40,7 @@ constexpr std::string_view kHelp =
   quantize --net=net.pb --init_net=init.pb --calibration=samples \
            --output_net=int8_net.pb --output_init_net=int8_init.pb
 
-  --net=FILE  --init_net=FILE   The float model, text or binary
+  --net=FILE  --init_net=FILE   The float model: NetDefs, text or binary, or ONNX
   --weights=FILE.npz            Weights as arrays; they win over the init net's
   --calibration=DIR             A folder of npz files, or one; each feeds one run
   --output_net=FILE             The new net; binary if the name ends in .pb
@@ -135,11 +136,13 @@ void Serve() {
   const std::vector<CalibrationBatch> batches = FindBatches();
   CheckDestinations();
   for (const std::string& plugin : Items(FLAGS_plugins)) LoadPlugin(plugin);
-  const Net net = LoadNet(FLAGS_net);
+  Model loaded = LoadModel(FLAGS_net);
+  const Net& net = loaded.net;
   Workspace weights;
   if (!FLAGS_weights.empty()) weights.Feed(LoadTensors(FLAGS_weights));
   if (!FLAGS_init_net.empty())
     RunInitNet(LoadNet(FLAGS_init_net), weights, {.device = kCpu, .threads = options.threads});
+  RunInitNet(std::move(loaded.init_net), weights, {.device = kCpu, .threads = options.threads});
 
   const QuantizedModel model = QuantizeNet(net, weights, batches, options);
   if (model.layers.empty()) Warn("nothing in " + FLAGS_net + " could be quantized");

@@ -1,0 +1,16 @@
+target_sources(doppio_objects PRIVATE
+  control_flow.cc
+  importer.cc
+  indexing.cc
+  layers.cc
+  load.cc
+  node.cc
+  pointwise.cc
+  quantized.cc
+  reductions.cc
+  shapes.cc
+  windows.cc
+)
+
+add_executable(import_onnx main.cc)
+target_link_libraries(import_onnx PRIVATE doppio_command_line)

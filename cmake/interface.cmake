@@ -24,6 +24,8 @@ set(DOPPIO_PUBLIC_HEADERS
   runtime/predictor.h
   runtime/quantize.h
   runtime/runner.h
+  runtime/show.h
+  runtime/streams.h
   runtime/testing.h
   runtime/workspace.h)
 

@@ -29,6 +29,7 @@ class Event {
   // Holds back later work on `stream`, of any GPU, until the point is reached.
   virtual void Block(CudaStream stream) = 0;
   virtual void Wait() = 0;
+  virtual bool IsReached() = 0;
   // Both events must be timed, and reached.
   virtual double MicrosecondsSince(const Event& earlier) const = 0;
 };

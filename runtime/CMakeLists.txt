@@ -4,6 +4,7 @@ target_sources(doppio_objects PRIVATE
   describe.cc
   predictor.cc
   runner.cc
+  streams.cc
   workspace.cc
   graph/build.cc
   graph/check_operator.cc

@@ -10,6 +10,7 @@
 #include <set>
 #include <sstream>
 #include <tuple>
+#include <utility>
 
 #include "doppio/core/backend.h"
 #include "doppio/core/text.h"
@@ -68,6 +69,21 @@ class Catalog {
       entries_.at(kernel.type).kernels.push_back(kernel);
     }
     added_.insert(function);
+  }
+
+  void Define(const Schema& schema) {
+    const std::lock_guard lock(mutex_);
+    const std::string& type = schema.info().type;
+    if (defined_.contains(type)) {
+      CheckSchema(schema.info());
+      replaced_.push_back(std::exchange(entries_.at(type).schema, schema));
+      return;
+    }
+    Registry registry;
+    registry.Add(schema);
+    Check(registry);
+    entries_.emplace(type, Entry{schema, {}});
+    defined_.insert(type);
   }
 
   const SchemaInfo* Find(std::string_view type) const {
@@ -132,6 +148,8 @@ class Catalog {
   mutable std::recursive_mutex mutex_;
   std::map<std::string, Entry, std::less<>> entries_;
   std::set<RegisterFunction> added_;
+  std::set<std::string> defined_;
+  std::vector<Schema> replaced_;  // Loaded nets point into them.
 };
 
 // The CUDA module is loaded when the first question about CUDA is asked.
@@ -177,6 +195,8 @@ void LoadPlugin(const std::filesystem::path& library) {
 void RegisterOperators(RegisterFunction register_operators) {
   Catalog::Get().Add(register_operators);
 }
+
+void DefineOperator(const Schema& schema) { Catalog::Get().Define(schema); }
 
 std::vector<std::string> OperatorTypes() { return Catalog::Get().Types(); }
 

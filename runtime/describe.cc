@@ -58,7 +58,25 @@ std::string WhereItRuns(const SchemaInfo& schema) {
   return text;
 }
 
+std::vector<OperatorSignature::Port> PortsOf(const std::vector<SchemaInfo::Port>& ports) {
+  std::vector<OperatorSignature::Port> shown;
+  shown.reserve(ports.size());
+  for (const SchemaInfo::Port& port : ports) {
+    shown.push_back({port.name, static_cast<OperatorSignature::Count>(port.count)});
+  }
+  return shown;
+}
+
 }  // namespace
+
+OperatorSignature SignatureOf(std::string_view type) {
+  const SchemaInfo& schema = GetSchema(type);
+  OperatorSignature signature = {PortsOf(schema.inputs), PortsOf(schema.outputs)};
+  for (const SchemaInfo::Arg& arg : schema.args) {
+    signature.args.push_back({arg.name, arg.kinds, arg.default_value, arg.required});
+  }
+  return signature;
+}
 
 std::string DescribeOperator(std::string_view type) {
   const SchemaInfo& schema = GetSchema(type);

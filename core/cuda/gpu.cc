@@ -25,6 +25,11 @@ class CudaEvent final : public Event {
     Check(cudaStreamWaitEvent(stream, event_.get()), "order two CUDA streams");
   }
   void Wait() override { Check(cudaEventSynchronize(event_.get()), "finish the GPU's work"); }
+  bool IsReached() override {
+    const cudaError_t status = cudaEventQuery(event_.get());
+    Ignore(status);
+    return status != cudaErrorNotReady;
+  }
   double MicrosecondsSince(const Event& earlier) const override {
     float milliseconds = 0;
     Check(cudaEventElapsedTime(&milliseconds, static_cast<const CudaEvent&>(earlier).event_.get(),

@@ -4,6 +4,7 @@
 
 #include "doppio/core/text.h"
 #include "doppio/runtime/executor/explain.h"
+#include "doppio/runtime/show.h"
 
 namespace doppio {
 namespace {
@@ -114,5 +115,7 @@ class Drawing {
 }  // namespace
 
 std::string Dot(const CheckedNet& net, const Plan* plan) { return Drawing(net, plan).Draw(); }
+
+std::string ToDot(const Net& net) { return Dot(CheckedNet(net, {.device = kCpu}), nullptr); }
 
 }  // namespace doppio

@@ -1,4 +1,4 @@
-// LoadNet, ParseNet and SaveNet.
+// LoadNet, ParseNet, SaveNet and ToPrototxt.
 
 #include "doppio/runtime/io/net_file.h"
 
@@ -9,6 +9,7 @@
 #include "doppio/runtime/io/net_proto.h"
 #include "doppio/runtime/io/onnx_file.h"
 #include "doppio/runtime/io/place.h"
+#include "doppio/runtime/show.h"
 
 namespace doppio {
 namespace io {
@@ -70,6 +71,8 @@ Net LoadNet(const std::filesystem::path& file) {
 Net ParseNet(std::string_view bytes, const std::string& name) {
   return io::Parse(bytes, name, [] {});
 }
+
+std::string ToPrototxt(const Net& net) { return io::ToText(io::ToProto(net)); }
 
 void SaveNet(const Net& net, const std::filesystem::path& file) {
   const auto encode = file.extension() == ".pb" ? io::ToBinary : io::ToText;

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "doppio/core/api.h"
+#include "doppio/core/net.h"
+#include "doppio/runtime/workspace.h"
+
+namespace doppio {
+
+// Writes a minidb for TensorProtosDBInput, whole or not at all. Record i holds row i of each of
+// the tensors, which agree in their first dimension.
+DOPPIO_API void SaveRows(const std::vector<Tensor>& columns, const std::filesystem::path& file);
+
+// Feeds every blob of a file that Save or Checkpoint wrote. A file that is refused changes nothing.
+DOPPIO_API void LoadCheckpoint(const std::filesystem::path& file, Workspace& workspace);
+
+struct ExportedModel {
+  Net init_net;
+  Net predict_net;
+};
+
+// The operators of `net` that compute `outputs` from `inputs`, set for inference, and an init net
+// that holds the workspace's values of the other blobs that they read. `net` may be a training net.
+DOPPIO_API ExportedModel ExportModel(const Net& net, const Workspace& workspace,
+                                     const std::vector<std::string>& inputs,
+                                     const std::vector<std::string>& outputs);
+
+}  // namespace doppio

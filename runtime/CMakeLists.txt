@@ -16,6 +16,7 @@ target_sources(doppio_objects PRIVATE
   graph/graph.cc
   graph/prepare.cc
   passes/absorb_views.cc
+  passes/advance_updates.cc
   passes/common_subexpressions.cc
   passes/dead_nodes.cc
   passes/dependencies.cc

@@ -33,6 +33,7 @@ void RunPasses(const CheckedNet& net, Graph& graph) {
   if (optimize) {
     AbsorbViews(graph);
     Fuse(graph);
+    AdvanceUpdates(graph);
   }
   PlaceConcats(graph, optimize);
   RemoveEmptyNodes(graph);

@@ -42,6 +42,9 @@ void HoistDerivations(Graph& graph);
 // Joins connected loops.
 void Fuse(Graph& graph);
 
+// Moves the CPU's updates of blobs up to where their operands are ready.
+void AdvanceUpdates(Graph& graph);
+
 // Adds the copies without which the graph cannot run: kernels read layouts that they take, and
 // each output of the graph is contiguous memory of its own.
 void Materialize(const CheckedNet& net, Graph& graph);

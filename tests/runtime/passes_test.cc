@@ -224,6 +224,19 @@ TEST_P(Passes, PackTheArenaNearWhatIsAlive) {
   }
 }
 
+TEST_P(Passes, UpdateABlobOnceItsOldValueHasBeenRead) {
+  if (!device().is_cpu()) return;
+  const Strings steps = Steps({{"MatMul", {"A", "A"}, {"gradient"}},
+                               {"MatMul", {"gradient", "B"}, {"read"}},
+                               {"MatMul", {"read", "read"}, {"Y"}},
+                               {"SumElements", {"row"}, {"rate"}},
+                               {"Mul", {"gradient", "rate"}, {"step"}},
+                               {"Sub", {"B", "step"}, {"B"}}});
+  const auto update = std::ranges::find(steps, "Mul+Sub");
+  ASSERT_NE(update, steps.end()) << explanation;
+  EXPECT_THAT(Strings(update, steps.end()), ElementsAre("Mul+Sub", "MatMul")) << explanation;
+}
+
 DOPPIO_TEST_ON(OptimizedDevices(), Passes);
 
 TEST(Dot, KeepsOddNamesAsText) {

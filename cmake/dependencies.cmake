@@ -2,15 +2,42 @@
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
-find_package(Protobuf REQUIRED)
-find_package(gflags REQUIRED)
-find_package(nlohmann_json REQUIRED)
+find_package(Protobuf QUIET)
+find_package(gflags QUIET)
+find_package(nlohmann_json QUIET)
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(glog REQUIRED IMPORTED_TARGET libglog)
-pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
-pkg_check_modules(sleef REQUIRED IMPORTED_TARGET sleef)
-pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(glog IMPORTED_TARGET libglog)
+  pkg_check_modules(highway IMPORTED_TARGET libhwy)
+  pkg_check_modules(sleef IMPORTED_TARGET sleef)
+  pkg_check_modules(libzip IMPORTED_TARGET libzip)
+endif()
+
+# Takes pairs of a variable and the package that sets it, and names all that are missing at once.
+function(doppio_require_packages)
+  set(missing "")
+  while(ARGN)
+    list(POP_FRONT ARGN variable package)
+    if(NOT ${variable})
+      string(APPEND missing " ${package}")
+    endif()
+  endwhile()
+  if(missing)
+    message(FATAL_ERROR "Doppio's build needs packages that are missing. On Debian and Ubuntu:\n"
+                        "  apt-get install${missing}")
+  endif()
+endfunction()
+doppio_require_packages(
+  Protobuf_FOUND libprotobuf-dev
+  Protobuf_PROTOC_EXECUTABLE protobuf-compiler
+  gflags_FOUND libgflags-dev
+  nlohmann_json_FOUND nlohmann-json3-dev
+  PkgConfig_FOUND pkgconf
+  glog_FOUND libgoogle-glog-dev
+  highway_FOUND libhwy-dev
+  sleef_FOUND libsleef-dev
+  libzip_FOUND libzip-dev)
 
 if(DOPPIO_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)

@@ -7,6 +7,7 @@ option(DOPPIO_MPI "Build the MPI module if MPI is found" ON)
 option(DOPPIO_NCCL "Use NCCL between GPUs if its header is found" ON)
 option(DOPPIO_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(DOPPIO_INSTALL "Add the rules that install Doppio" ${PROJECT_IS_TOP_LEVEL})
+option(DOPPIO_PYTHON "Build the Python package, which needs nanobind and NumPy" OFF)
 option(DOPPIO_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
@@ -34,6 +35,10 @@ add_subdirectory(runtime)
 include(cmake/interface.cmake)
 if(DOPPIO_INSTALL)
   include(cmake/install.cmake)
+endif()
+
+if(DOPPIO_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(DOPPIO_TESTS)

@@ -6,3 +6,6 @@ target_link_libraries(predictor_callers PRIVATE doppio_settings doppio Threads::
 
 # All that benchmarks/run needs.
 add_custom_target(benchmarks DEPENDS net_runner quantize benchmark_plugin predictor_callers)
+if(DOPPIO_PYTHON)
+  add_dependencies(benchmarks python_package)
+endif()

@@ -17,6 +17,23 @@ configure() {
 
 is_configured() { [[ -f $build/build.ninja || -f $build/Makefile ]]; }
 
+# make_venv FOLDER REQUIREMENTS [VENV_OPTION...]: does nothing if the folder has them already.
+make_venv() {
+  cmp --silent "$2" "$1/requirements.txt" && return
+  echo "Installing in $1: $(xargs <"$2")" >&2
+  /usr/bin/python3 -m venv --clear "${@:3}" "$1" &&
+    "$1/bin/pip" install --quiet --requirement "$2" >&2 &&
+    cp "$2" "$1/requirements.txt"
+}
+
+# configure_all LOG_LEVEL: with the tests and the Python package, whose tests use PyTorch if the
+# system's Python has it.
+configure_all() {
+  make_venv "$build/python-tools" "$root/python/requirements.txt" --system-site-packages &&
+    configure -DDOPPIO_TESTS=ON -DDOPPIO_PYTHON=ON \
+      -DPython_EXECUTABLE="$build/python-tools/bin/python" --log-level="$1"
+}
+
 # compile TARGET: prints nothing if it is up to date. Two scripts at once take turns.
 compile() {
   flock "$build" cmake --build "$build" --parallel "$(nproc)" --target "$1" </dev/null |

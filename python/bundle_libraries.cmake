@@ -1,0 +1,62 @@
+# Runs at install time, and makes the staged package need no more of the system than glibc,
+# libstdc++ and zlib. What only the modules for CUDA and MPI need stays the system's.
+
+cmake_minimum_required(VERSION 3.25)
+find_program(patchelf patchelf)
+if(NOT patchelf)
+  message(FATAL_ERROR "Building the wheel needs patchelf: pip install patchelf")
+endif()
+function(patch)
+  execute_process(COMMAND ${patchelf} ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+set(lib "${CMAKE_INSTALL_PREFIX}/lib")
+
+# A wheel holds no links, so the library keeps only the name that programs ask for.
+file(REAL_PATH "${lib}/libdoppio.so" versioned)
+cmake_path(GET versioned FILENAME versioned_name)
+string(REGEX MATCH "^libdoppio.so.[0-9]+" soname ${versioned_name})
+file(REMOVE "${lib}/libdoppio.so")
+file(RENAME "${versioned}" "${lib}/${soname}")
+file(GLOB target_files "${lib}/cmake/doppio/doppio-targets-*.cmake")
+foreach(target_file IN LISTS target_files)
+  file(READ "${target_file}" text)
+  string(REPLACE ${versioned_name} ${soname} text "${text}")
+  file(WRITE "${target_file}" "${text}")
+endforeach()
+
+file(GLOB commands "${CMAKE_INSTALL_PREFIX}/bin/*")
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${commands} LIBRARIES "${lib}/${soname}"
+  RESOLVED_DEPENDENCIES_VAR needed
+  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|stdc[+][+]|gcc_s|z|doppio)[.]so")
+
+# A process holds one library of a name, so each gets a name of its own: ours must not stand in for
+# the newer one that another package needs. The OpenMP runtime is the exception. Sharing PyTorch's
+# gives one pool of threads, where two would spin against each other.
+set(renames)
+foreach(library IN LISTS needed)
+  cmake_path(GET library FILENAME name)
+  string(REGEX REPLACE "[.]so" "-doppio.so" own_name ${name})
+  if(name MATCHES "^libgomp")
+    set(own_name ${name})
+  endif()
+  file(REAL_PATH "${library}" library)
+  file(COPY_FILE "${library}" "${lib}/${own_name}")
+  patch(--set-soname ${own_name} "${lib}/${own_name}")
+  patch(--set-rpath $ORIGIN "${lib}/${own_name}")
+  list(APPEND renames --replace-needed ${name} ${own_name})
+endforeach()
+
+patch(--set-rpath $ORIGIN "${lib}/${soname}")
+file(GLOB libraries "${lib}/*.so*")
+foreach(binary IN LISTS libraries commands)
+  patch(${renames} "${binary}")
+endforeach()
+
+# NVIDIA's own wheels, if they are installed, come before the toolkit.
+if(EXISTS "${lib}/libdoppio_cuda.so")
+  execute_process(COMMAND ${patchelf} --print-rpath "${lib}/libdoppio_cuda.so"
+    OUTPUT_VARIABLE rpath OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set(nvidia $ORIGIN/../../nvidia)
+  patch(--set-rpath "${nvidia}/cu13/lib:${nvidia}/cudnn/lib:${rpath}" "${lib}/libdoppio_cuda.so")
+endif()

@@ -1,0 +1,40 @@
+"""Runs nets of operators on CPUs and NVIDIA GPUs.
+
+model = doppio.Predictor("model.onnx")
+logits = model(pixels=images)["logits"].numpy()
+"""
+
+from doppio._catalog import cmake_prefix, describe, load_plugin, operator_types, why_unavailable
+from doppio._core import Error, Tensor
+from doppio._core import version as __version__
+from doppio._net import Model, Net, Operator, load
+from doppio._options import Options
+from doppio._pointwise import Expr, pointwise
+from doppio._predictor import Predictor
+from doppio._quantize import Quantized, quantize
+from doppio._runner import Runner, StepTime
+from doppio._workspace import Workspace
+
+__all__ = [
+    "Error",
+    "Expr",
+    "Model",
+    "Net",
+    "Operator",
+    "Options",
+    "Predictor",
+    "Quantized",
+    "Runner",
+    "StepTime",
+    "Tensor",
+    "Workspace",
+    "__version__",
+    "cmake_prefix",
+    "describe",
+    "load",
+    "load_plugin",
+    "operator_types",
+    "pointwise",
+    "quantize",
+    "why_unavailable",
+]

@@ -19,6 +19,7 @@ set(DOPPIO_PUBLIC_HEADERS
   core/tensor.h
   runtime/catalog.h
   runtime/files.h
+  runtime/gradients.h
   runtime/onnx.h
   runtime/options.h
   runtime/predictor.h

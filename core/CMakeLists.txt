@@ -1,6 +1,7 @@
 target_sources(doppio_objects PRIVATE
   arguments.cc
   backend.cc
+  backward.cc
   broadcast.cc
   composer.cc
   device.cc
@@ -14,6 +15,7 @@ target_sources(doppio_objects PRIVATE
   text.cc
   views.cc
   expr/arithmetic.cc
+  expr/derivative.cc
   expr/lower.cc
   expr/node.cc
   expr/normal_cdf.cc

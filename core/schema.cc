@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "doppio/core/backward.h"
 #include "doppio/core/broadcast.h"
 #include "doppio/core/schema_info.h"
 
@@ -14,29 +13,6 @@ using Count = SchemaInfo::Count;
 const SchemaInfo::Arg* SchemaInfo::FindArg(std::string_view name) const {
   const auto found = std::ranges::find(args, name, &Arg::name);
   return found != args.end() ? &*found : nullptr;
-}
-
-void Differentiate(Backward& backward) {
-  Strings inputs;
-  Ints given;
-  for (int i = 0; i < backward.num_inputs(); ++i) inputs.push_back(backward.input(i));
-  for (int i = 0; i < backward.num_outputs(); ++i) {
-    if (!backward.has_output_gradient(i)) continue;
-    given.push_back(i);
-    inputs.push_back(backward.output_gradient(i));
-  }
-  Strings outputs;
-  Ints wanted;
-  for (int i = 0; i < backward.num_inputs(); ++i) {
-    if (!backward.wants(i)) continue;
-    wanted.push_back(i);
-    outputs.push_back(backward.input_gradient(i));
-  }
-  auto of = std::make_shared<Net>();
-  const Operator& forward = backward.forward();
-  of->Add(forward.type, forward.inputs, forward.outputs, forward.arguments).engine = forward.engine;
-  backward.Add("Gradient", inputs, outputs,
-               {{"of", ArgumentValue::NetPointer(of)}, {"given", given}, {"wanted", wanted}});
 }
 
 Schema::Schema(std::string type) : info_(std::make_shared<SchemaInfo>()) {

@@ -15,6 +15,7 @@ set(operator_files
   index/gather.cc
   index/ranges.cc
   index/ranking.cc
+  index/row_updates.cc
   index/segments.cc
   io/print.cc
   nn/elementwise_layers.cc
@@ -45,9 +46,17 @@ set(operator_files
   shape/interleave.cc
   shape/reshape.cc
   shape/views.cc
+  train/learning_rate.cc
+  train/losses.cc
+  train/optimizers.cc
+  train/sparse_updates.cc
   triangular/triangular.cc
   vision/stylizer.cc
-  # It copies schemas from the files above.
+  # These copy from the schemas of the files above.
+  gradients/index_gradients.cc
+  gradients/layer_gradients.cc
+  gradients/pointwise_gradients.cc
+  gradients/shape_gradients.cc
   quantized/int8_forms.cc
 )
 
@@ -57,6 +66,7 @@ set(cuda_kernel_files
   detection/roi_align.cu
   index/gather.cu
   index/ranking.cu
+  index/row_updates.cu
   index/segments.cu
   nn/attention.cu
   nn/rows.cu
@@ -81,6 +91,8 @@ target_sources(doppio_objects PRIVATE
   fill/filler.cc
   fill/random_bits.cc
   lists.cc
+  gradients/gradient_schema.cc
+  original.cc
   parts.cc
   nn/conv_parts.cc
   nn/cpu/attention_kernel.cc

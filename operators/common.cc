@@ -40,6 +40,11 @@ Schema Binary(std::string type, DTypeSet dtypes, std::string doc,
           [function](const OpContext&, const Exprs& in) { return Exprs{function(in[0], in[1])}; });
 }
 
+void GradientFromOutput(Backward& backward) {
+  backward.Add(backward.forward().type + "Gradient",
+               {backward.output(0), backward.output_gradient(0)}, {backward.input_gradient(0)});
+}
+
 DType DTypeArg(const OpContext& op, std::string_view name, DTypeSet allowed) {
   const ArgumentValue& value = op.argument(name);
   const std::optional<DType> dtype = value.kind() == ArgumentKind::kString
@@ -67,6 +72,13 @@ void RequireOneDType(const Exprs& inputs) {
     Require(input.dtype() == inputs[0].dtype(), "the inputs must have one dtype, and have ",
             inputs[0].dtype(), " and ", input.dtype(), "; convert one with ",
             kQuantizedTypes.contains(input.dtype()) ? "Dequantize and Quantize" : "Cast");
+  }
+}
+
+void RequireOneShape(const Exprs& inputs) {
+  for (const Expr& input : inputs) {
+    Require(input.shape() == inputs[0].shape(), "the shapes ", inputs[0].shape(), " and ",
+            input.shape(), " differ");
   }
 }
 

@@ -20,6 +20,9 @@ Schema Unary(std::string type, DTypeSet dtypes, std::string doc,
 Schema Binary(std::string type, DTypeSet dtypes, std::string doc,
               Expr (*function)(const Expr&, const Expr&));
 
+// For Schema::Gradient: the operator of the same name + "Gradient", of the output and its gradient.
+void GradientFromOutput(Backward& backward);
+
 // An argument that holds a number of TensorProto.DataType or a dtype's name.
 DType DTypeArg(const OpContext& op, std::string_view name, DTypeSet allowed);
 // The same for the argument `dtype`, which the net may leave out.
@@ -28,6 +31,7 @@ DType DTypeArgOr(const OpContext& op, DType fallback, DTypeSet allowed);
 bool IsChannelsLast(const OpContext& op);
 
 void RequireOneDType(const Exprs& inputs);
+void RequireOneShape(const Exprs& inputs);
 // The lowest and highest value of bool, an integer dtype or a quantized one.
 std::pair<int64_t, int64_t> IntegerRange(DType dtype);
 // Fails unless `dtype` holds `value`, which comes from the argument `name`.

@@ -15,6 +15,16 @@ Ints AllAxes(const Part& part) {
 
 }  // namespace
 
+Parts InputParts(Composer& op) {
+  Parts inputs;
+  for (int i = 0; i < op.num_inputs(); ++i) inputs.push_back(op.input_part(i));
+  return inputs;
+}
+
+Part Zeros(Composer& op, DType dtype, const Shape& shape) {
+  return op.Expand(op.Compute({}, [&](const Exprs&) { return Cast(0, dtype); }), shape);
+}
+
 Part ConstantPart(Composer& op, const Tensor& tensor) {
   return op.Compute({}, [&](const Exprs&) { return Constant(tensor); });
 }

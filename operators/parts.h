@@ -18,6 +18,9 @@ inline int64_t SizeFrom(const Shape& shape, int axis) {
   return NumElements({shape.begin() + axis, shape.end()});
 }
 
+Parts InputParts(Composer& op);
+// A view of one element.
+Part Zeros(Composer& op, DType dtype, const Shape& shape);
 Part ConstantPart(Composer& op, const Tensor& tensor);
 // The part itself, if it has this dtype.
 Part CastPart(Composer& op, const Part& part, DType dtype);

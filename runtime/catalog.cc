@@ -15,6 +15,7 @@
 #include "doppio/core/backend.h"
 #include "doppio/core/text.h"
 #include "doppio/operators/builtin.h"
+#include "doppio/runtime/gradients/gradient_operator.h"
 #include "doppio/runtime/operator_table.h"
 
 namespace doppio {
@@ -117,7 +118,10 @@ class Catalog {
     std::list<KernelEntry> kernels;
   };
 
-  Catalog() { Add(RegisterBuiltinOperators); }
+  Catalog() {
+    Add(RegisterBuiltinOperators);
+    Add(RegisterGradientOperator);
+  }
 
   void Check(const Registry& registry) const {
     std::map<std::string, const SchemaInfo*> schemas;

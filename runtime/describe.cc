@@ -1,6 +1,7 @@
 #include <set>
 #include <sstream>
 
+#include "doppio/core/differentiate.h"
 #include "doppio/core/text.h"
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/operator_table.h"
@@ -54,6 +55,7 @@ std::string WhereItRuns(const SchemaInfo& schema) {
   if (!engines.empty()) text += " Engines: " + Join(engines, ", ") + '.';
   if (schema.expression) text += " Fuses.";
   if (schema.views) text += " Copies nothing.";
+  if (GradientRule(schema)) text += " Has a gradient.";
   if (schema.dynamic) text += " The net is compiled in parts around it.";
   return text;
 }

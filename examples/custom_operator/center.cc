@@ -16,12 +16,17 @@ static Kernel PrepareCenter(KernelSetup& setup) {
   };
 }
 
+static void CenterBackward(Backward& b) {
+  b.Add("Center", {b.output_gradient(0)}, {b.input_gradient(0)});
+}
+
 void RegisterCenter(Registry& registry) {
   registry.Add(Schema("Center")
                    .Doc("X less the mean of all its elements.")
                    .Input("X", {DType::kFloat32})
                    .Output("Y")
                    .InPlace(0, 0)
+                   .Gradient(CenterBackward)
                    .Shapes([](const OpContext& op) { return std::vector{op.input(0)}; }));
   registry.AddKernel("Center", DeviceType::kCpu, PrepareCenter);
 }

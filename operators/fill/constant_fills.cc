@@ -94,7 +94,18 @@ DOPPIO_OPERATORS(constant_fills, registry) {
                    .OptionalArg("value", {kFloat, kInt}, "0 if absent.")
                    .Expression([](const OpContext& op, const Exprs& in) {
                      return Exprs{BroadcastTo(FillValue(op, in), FillShape(op))};
+                   })
+                   .Gradient([](Backward& b) {
+                     if (b.wants(1)) Differentiate(b);
                    }));
+  registry.Add(
+      Unary("ZerosLike", kPlainTypes, "Zeros of the dtype and shape of X.", [](const Expr& x) {
+        return Cast(0, x.dtype());
+      }).Gradient(ZeroGradient));
+  registry.Add(
+      Unary("OnesLike", kPlainTypes, "Ones of the dtype and shape of X.", [](const Expr& x) {
+        return Cast(1, x.dtype());
+      }).Gradient(ZeroGradient));
 
   registry.Add(Filler("GivenTensorFill", "A tensor of the given values.", "float32 if absent.")
                    .RequiredArg("values", {kFloats, kInts}, kValuesDoc)

@@ -23,7 +23,8 @@ Schema Filler(std::string type, std::string doc) {
       .Output("Y")
       .Arg("shape", Ints{}, "The shape, if there is no input.")
       .Arg("input_as_shape", false, "The input is a vector of integers that spells the shape.")
-      .Arg("extra_shape", Ints{}, "Dimensions to append to the shape that the input gives.");
+      .Arg("extra_shape", Ints{}, "Dimensions to append to the shape that the input gives.")
+      .Gradient(ZeroGradient);
 }
 
 Schema Filler(std::string type, std::string doc, const std::string& dtype_doc) {

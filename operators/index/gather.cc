@@ -138,6 +138,16 @@ std::vector<TensorSpec> GatheredSpec(const OpContext& op) {
   return {spec};
 }
 
+void GatherBackward(Backward& b) {
+  const Strings inputs = {b.input(0), b.input(1), b.output_gradient(0)};
+  if (b.arg<int64_t>("axis") != 0 || b.arg<bool>("dense_gradient")) {
+    return b.Add("GatherGradient", inputs, {b.input_gradient(0)});
+  }
+  const Strings sparse = {b.Temporary(), b.Temporary()};
+  b.Add("GatherGradient", inputs, sparse);
+  b.SetSparseGradient(0, sparse[1], sparse[0]);
+}
+
 Schema Gathering(std::string type, std::string doc) {
   return Schema(std::move(type))
       .Doc(std::move(doc))
@@ -151,17 +161,22 @@ Schema Gathering(std::string type, std::string doc) {
 }  // namespace
 
 DOPPIO_OPERATORS(gather, registry) {
-  registry.Add(Gathering("Gather", "The slices along one dimension that the indices name.")
-                   .Arg("axis", 0, "The dimension to index.")
-                   .OptionalArg("wrap_indices", {ArgumentKind::kInt},
-                                "Negative indices count from the end. By default, along axis 0.")
-                   .IgnoredArgs({"dense_gradient"})
-                   .Shapes(GatheredSpec));
+  registry.Add(
+      Gathering("Gather", "The slices along one dimension that the indices name.")
+          .Arg("axis", 0, "The dimension to index.")
+          .OptionalArg("wrap_indices", {ArgumentKind::kInt},
+                       "Negative indices count from the end. By default, along axis 0.")
+          .Arg("dense_gradient", false, "Along dimension 0 the gradient is otherwise sparse.")
+          .Shapes(GatheredSpec)
+          .Gradient(GatherBackward));
   registry.AddKernel("Gather", DeviceType::kCpu, cpu::PrepareGather);
-  registry.Add(Gathering("BatchGather", "Gather along dimension 1.").Composite([](Composer& op) {
-    return Parts{op.Add("Gather", {op.input_part(0), op.input_part(1)},
-                        {{"axis", 1}, {"match_outer", op.argument("match_outer")}})};
-  }));
+  registry.Add(Gathering("BatchGather", "Gather along dimension 1.")
+                   .Composite([](Composer& op) {
+                     return Parts{
+                         op.Add("Gather", {op.input_part(0), op.input_part(1)},
+                                {{"axis", 1}, {"match_outer", op.argument("match_outer")}})};
+                   })
+                   .Gradient(Differentiate));
 }
 
 }  // namespace doppio

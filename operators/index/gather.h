@@ -28,13 +28,17 @@ inline int GatherAxis(const OpContext& op) {
   return CanonicalAxis(op.arg<int64_t>("axis"), op.input(0).rank());
 }
 
+inline bool WrapsIndices(const OpContext& op) {
+  return op.has_arg("wrap_indices") ? op.arg<bool>("wrap_indices") : GatherAxis(op) == 0;
+}
+
 inline GatherPlan PlanGather(KernelSetup& setup) {
   const TensorSpec& data = setup.input(0);
   const int axis = GatherAxis(setup);
   const auto at = data.shape.begin() + axis;
   const Shape& indices = setup.input(1).shape;
   const bool matches = setup.arg<bool>("match_outer");
-  const bool wraps = setup.has_arg("wrap_indices") ? setup.arg<bool>("wrap_indices") : axis == 0;
+  const bool wraps = WrapsIndices(setup);
   const int64_t count = NumElements({indices.begin() + (matches ? axis : 0), indices.end()});
   return {.batches = NumElements({data.shape.begin(), at}),
           .size = *at,

@@ -2,6 +2,7 @@
 
 #include "doppio/operators/index/ranges.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -45,6 +46,16 @@ Kernel PrepareOffsets(KernelSetup& setup) {
   };
 }
 
+Kernel PrepareSegmentIds(KernelSetup& setup) {
+  return [plan = RangePlan(setup)](const KernelCall& call) {
+    const auto* offsets = call.input<int64_t>(0);
+    auto* ids = call.output<int64_t>(0);
+    for (int64_t s = 0; s + 1 < plan.count; ++s)
+      std::fill(ids + offsets[s], ids + offsets[s + 1], s);
+    std::fill(ids + offsets[plan.count - 1], ids + plan.highest, 0);  // Left over after a fault.
+  };
+}
+
 Schema Checking(std::string type, DTypeSet dtypes, std::string doc) {
   return Schema(std::move(type))
       .Doc(std::move(doc))
@@ -80,6 +91,11 @@ DOPPIO_OPERATORS(ranges, registry) {
                      return std::vector<TensorSpec>{{DType::kInt64, {op.input(0).size() + 1}}};
                    }));
   registry.AddKernel("_Offsets", DeviceType::kCpu, PrepareOffsets);
+  registry.Add(Checking("_SegmentIds", {DType::kInt64}, "The segment of each term, given _Offsets.")
+                   .Shapes([](const OpContext& op) {
+                     return std::vector<TensorSpec>{{DType::kInt64, {op.arg<int64_t>("highest")}}};
+                   }));
+  registry.AddKernel("_SegmentIds", DeviceType::kCpu, PrepareSegmentIds);
 
   registry.Add(Schema("OneHot")
                    .Doc("For each index, a row of float32 zeros with a 1 at that place.")

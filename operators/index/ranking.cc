@@ -130,7 +130,8 @@ Schema ArgExtreme(std::string type, const std::string& what,
         Shape shape = chosen.shape();
         if (!op.arg<bool>("keepdims")) shape.erase(shape.begin() + axis);
         return Exprs{Reshape(Cast(chosen, DType::kInt64), shape)};
-      });
+      })
+      .Gradient(ZeroGradient);
 }
 
 // The values and indices of the best k of each row. Past a row's end they are 0 and -1.
@@ -202,7 +203,8 @@ DOPPIO_OPERATORS(ranking, registry) {
                    .Arg("axis", -1, "The dimension.")
                    .Arg("largest", true, "If false, the smallest, smallest first. NaN still leads.")
                    .Arg("pad", true, "If false, fewer than k elements are an error.")
-                   .Composite(TopK));
+                   .Composite(TopK)
+                   .Gradient(Differentiate));
   registry.Add(Schema("_TopIndices")
                    .Doc("The places of the k largest elements of each row of a matrix.")
                    .Input("X", kRankedTypes)

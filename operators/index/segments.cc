@@ -193,6 +193,22 @@ Part SumSegments(Composer& op, bool averages) {
   return op.Reshape(op.Add("_SumSegments", inputs, {{"average", averages}}), shape);
 }
 
+// `name` is Sum, Mean or WeightedSum.
+void SegmentsBackward(Backward& b, const std::string& name) {
+  const std::string type = "SparseLengthsIndicesInGradient" + name + "Gradient";
+  const int last = b.num_inputs() - 1;
+  Strings inputs = {b.output_gradient(0), b.input(last), b.input(last - 1)};
+  if (last == 1) return b.Add(type, inputs, {b.input_gradient(0)});
+  Strings outputs = {b.Temporary()};
+  if (last == 3) inputs.insert(inputs.begin(), b.input(1));
+  if (last == 3 && b.wants(1)) {
+    inputs.push_back(b.input(0));
+    outputs.push_back(b.input_gradient(1));
+  }
+  b.Add(type, inputs, outputs);
+  b.SetSparseGradient(0, b.input(last - 1), outputs[0]);
+}
+
 constexpr const char* kLengthsDoc = "How many terms each row of Y takes. They must use up all.";
 
 Schema OverRows(std::string type, const std::string& what, DTypeSet dtypes, bool averages) {
@@ -203,7 +219,8 @@ Schema OverRows(std::string type, const std::string& what, DTypeSet dtypes, bool
       .Output("Y")
       .Composite([averages](Composer& op) {
         return Parts{CastPart(op, SumSegments(op, averages), op.input(0).dtype)};
-      });
+      })
+      .Gradient([averages](Backward& b) { SegmentsBackward(b, averages ? "Mean" : "Sum"); });
 }
 
 Schema OverIndices(std::string type, const std::string& what, bool has_weights, bool averages) {
@@ -216,7 +233,10 @@ Schema OverIndices(std::string type, const std::string& what, bool has_weights, 
       .Input("lengths", kIndexTypes, kLengthsDoc)
       .Output("Y", "float32 if the data are halves.")
       .IgnoredArgs({"grad_on_weights"})
-      .Composite([averages](Composer& op) { return Parts{SumSegments(op, averages)}; });
+      .Composite([averages](Composer& op) { return Parts{SumSegments(op, averages)}; })
+      .Gradient([=](Backward& b) {
+        SegmentsBackward(b, has_weights ? "WeightedSum" : averages ? "Mean" : "Sum");
+      });
 }
 
 std::vector<TensorSpec> SumsSpec(const OpContext& op) {

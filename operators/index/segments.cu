@@ -49,6 +49,18 @@ __global__ void __launch_bounds__(kLargestBlock)
   if (total != plan.highest) *status = plan.fault;
 }
 
+// The last segment that begins at or before each term.
+__global__ void SegmentIds(RangePlan plan, const int64_t* offsets, int64_t* ids) {
+  for (int64_t term = FirstItem(); term < plan.highest; term += ItemsPerGrid()) {
+    int64_t low = 0;
+    for (int64_t high = plan.count - 1; high - low > 1;) {
+      const int64_t middle = low + (high - low) / 2;
+      (offsets[middle] <= term ? low : high) = middle;
+    }
+    ids[term] = low;
+  }
+}
+
 // Every `step`-th term of one column. Short runs meet in a wide total, which bounds the error.
 template <class T, class Sum>
 __device__ Sum SumColumn(const SegmentPlan& plan, const SegmentOperands<T, Sum>& in, int64_t term,
@@ -112,6 +124,14 @@ Kernel PrepareOffsets(KernelSetup& setup) {
   };
 }
 
+Kernel PrepareSegmentIds(KernelSetup& setup) {
+  return [plan = RangePlan(setup)](const KernelCall& call) {
+    SegmentIds<<<BlocksFor(plan.highest, kBlock), kBlock, 0, call.stream>>>(
+        plan, call.input<int64_t>(0), call.output<int64_t>(0));
+    CheckLaunch();
+  };
+}
+
 template <class T, class Sum>
 Kernel SumSegmentsOf(const SegmentPlan& plan) {
   const auto width = static_cast<int>(ThreadsFor(plan.columns, kWarp));
@@ -141,6 +161,7 @@ Kernel PrepareSumSegments(KernelSetup& setup) {
 DOPPIO_OPERATORS(segments, registry) {
   registry.AddKernel("_CheckRange", DeviceType::kCuda, cuda::PrepareCheckRange);
   registry.AddKernel("_Offsets", DeviceType::kCuda, cuda::PrepareOffsets);
+  registry.AddKernel("_SegmentIds", DeviceType::kCuda, cuda::PrepareSegmentIds);
   registry.AddKernel("_SumSegments", DeviceType::kCuda, cuda::PrepareSumSegments);
 }
 

@@ -22,6 +22,11 @@ Exprs RandomDropout(const OpContext& op, const Exprs& in) {
   return {Cast(Where(kept, scaled, 0), in[0].dtype()), kept};
 }
 
+void DropoutBackward(Backward& b) {
+  if (b.arg<bool>("is_test")) return b.SetGradient(0, b.output_gradient(0));
+  b.Add("DropoutGrad", {b.output_gradient(0), b.output(1)}, {b.input_gradient(0)});
+}
+
 Parts ElementwiseLinear(Composer& op) {
   const Part x = op.input_part(0);
   const Shape row(x.shape().begin() + CanonicalAxis(op.arg<int64_t>("axis"), x.rank()),
@@ -32,7 +37,7 @@ Parts ElementwiseLinear(Composer& op) {
 
 Exprs DotProduct(const OpContext&, const Exprs& in) {
   const Shape& shape = in[0].shape();
-  Require(shape == in[1].shape(), "the shapes ", shape, " and ", in[1].shape(), " differ");
+  RequireOneShape(in);
   Ints axes;
   for (int axis = 1; axis < in[0].rank(); ++axis) axes.push_back(axis);
   return {Reshape(ReduceSum(in[0] * in[1], axes), {shape.empty() ? 1 : shape[0]})};
@@ -49,7 +54,8 @@ DOPPIO_OPERATORS(elementwise_layers, registry) {
                    .OptionalOutput("mask", "True where the element is kept.")
                    .Arg("ratio", 0.5F, ratio)
                    .Arg("is_test", false, "Y is X, at no cost.")
-                   .Composite(Dropout));
+                   .Composite(Dropout)
+                   .Gradient(DropoutBackward));
   registry.Add(Schema("_RandomDropout")
                    .Doc("Dropout in training.")
                    .Input("X", kFloatTypes)
@@ -65,7 +71,8 @@ DOPPIO_OPERATORS(elementwise_layers, registry) {
                    .Input("b", kNumberTypes, "As many elements as a row.")
                    .Output("Y")
                    .Arg("axis", 1, "The dimensions from it on make a row.")
-                   .Composite(ElementwiseLinear));
+                   .Composite(ElementwiseLinear)
+                   .Gradient(Differentiate));
   registry.Add(Schema("DotProduct")
                    .Doc("The sum of A * B over all dimensions but the first.")
                    .Input("A", kNumberTypes)

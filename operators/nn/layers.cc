@@ -149,7 +149,13 @@ DOPPIO_OPERATORS(layers, registry) {
                    .Input("B", kFloatTypes)
                    .Output("Y")
                    .Layouts(IsMatrixOperand)
-                   .Shapes(MatMulShapes));
+                   .Shapes(MatMulShapes)
+                   .Gradient([](Backward& b) {
+                     b.Add("BatchMatMul", {b.output_gradient(0), b.input(1)}, {b.input_gradient(0)},
+                           {{"trans_b", 1}});
+                     b.Add("BatchMatMul", {b.input(0), b.output_gradient(0)}, {b.input_gradient(1)},
+                           {{"trans_a", 1}});
+                   }));
   registry.Add(WithPoolArgs(Schema("_Pool"))
                    .Doc("The maximum or the mean of each window.")
                    .Input("X", kFloatTypes)

@@ -51,6 +51,12 @@ Part Dense(Composer& op, const Part& x, const Part& w) {
 Part Multiply(Composer& op, const Part& a, const Part& b) {
   if (b.rank() == 2 && op.is_weight(b)) return Dense(op, a, TransposeIf(true, op, b));
   RequireInnerSizes(a.shape().back(), b.shape().end()[-2]);
+  if (b.rank() == 2 && a.rank() > 2) {
+    Shape shape = a.shape();
+    const Part rows = op.Reshape(a, {SizeBefore(shape, a.rank() - 1), shape.back()});
+    shape.back() = b.shape().back();
+    return op.Reshape(Multiply(op, rows, b), shape);
+  }
   const Shape batch = BroadcastShapes({a.shape().begin(), a.shape().end() - 2},
                                       {b.shape().begin(), b.shape().end() - 2});
   const auto batch_of = [&](int64_t rows, int64_t columns) {
@@ -109,7 +115,13 @@ Schema FullyConnected(std::string type, std::string doc, bool transposed) {
       .Output("Y", "X's dimensions before `axis`, then O.")
       .Arg("axis", 1, "X's dimensions from this one on are flattened to K.")
       .Arg("axis_w", 1, "W is flattened to a matrix whose columns start at this dimension.")
-      .Composite([transposed](Composer& op) { return FullyConnect(op, transposed); });
+      .Composite([transposed](Composer& op) { return FullyConnect(op, transposed); })
+      .Gradient([](Backward& b) {
+        Strings outputs = {b.input_gradient(1), b.input_gradient(2)};
+        if (b.wants(0)) outputs.push_back(b.input_gradient(0));
+        b.Add(b.forward().type + "Gradient", {b.input(0), b.input(1), b.output_gradient(0)},
+              outputs);
+      });
 }
 
 Schema Product(std::string type, std::string doc) {
@@ -119,7 +131,8 @@ Schema Product(std::string type, std::string doc) {
       .Input("B", kFloatTypes)
       .Output("Y")
       .Arg("trans_a", 0, "Whether A is transposed first.")
-      .Arg("trans_b", 0, "Whether B is transposed first.");
+      .Arg("trans_b", 0, "Whether B is transposed first.")
+      .Gradient(Differentiate);
 }
 
 }  // namespace

@@ -91,7 +91,8 @@ Schema GroupNormalization(std::string type, const std::string& group) {
       .OptionalOutput("inv_std", "1 / sqrt(variance + epsilon), in the same shape.")
       .Arg("epsilon", 1e-5F, "Added to the variance.")
       .Arg("order", "NCHW", "NCHW or NHWC.")
-      .IgnoredArgs({"is_test"});
+      .IgnoredArgs({"is_test"})
+      .Gradient(Differentiate);
 }
 
 // The squares of x, shifted by each distance in the window, with zeros past the ends.
@@ -100,11 +101,10 @@ Parts NeighbouringSquares(Composer& op, const Part& x, int axis, int64_t size) {
   const int64_t before = std::min((size - 1) / 2, channels);
   const int64_t after = std::min(size / 2, channels);
   const Part squares = op.Compute({x}, [](const Exprs& in) { return Widen(in[0]) * Widen(in[0]); });
-  const Part zero = op.Compute({}, [&](const Exprs&) { return Cast(0, squares.dtype()); });
   const auto zeros = [&](int64_t count) {
     Shape shape = x.shape();
     shape[axis] = count;
-    return op.Expand(zero, shape);
+    return Zeros(op, squares.dtype(), shape);
   };
   const Part padded = op.Concat({zeros(before), squares, zeros(after)}, axis);
   Parts shifted;
@@ -170,14 +170,16 @@ DOPPIO_OPERATORS(normalization, registry) {
                    .RequiredArg("beta", {ArgumentKind::kFloat}, "The exponent.")
                    .Arg("bias", 1.0F, "The scale of a window of zeros.")
                    .Arg("order", "NCHW", "NCHW or NHWC.")
-                   .Composite(LocalResponse));
+                   .Composite(LocalResponse)
+                   .Gradient(Differentiate));
   registry.Add(
       Schema("Normalize")
           .Doc("X over its Euclidean norm along a dimension, or over 1e-12 if that is more.")
           .Input("X", kFloatTypes)
           .Output("Y")
           .Arg("axis", -1, "The dimension.")
-          .Composite(Normalize));
+          .Composite(Normalize)
+          .Gradient(Differentiate));
 }
 
 }  // namespace doppio

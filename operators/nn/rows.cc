@@ -79,6 +79,18 @@ Parts LayerNorm(Composer& op) {
   return results;
 }
 
+void LayerNormBackward(Backward& b) {
+  Strings inputs = {b.output_gradient(0), b.output(0), b.output(1), b.output(2), b.input(0)};
+  Strings outputs = {b.input_gradient(0)};
+  if (b.arg<bool>("elementwise_affine")) {
+    inputs.push_back(b.input(1));
+    outputs.insert(outputs.end(), {b.input_gradient(1), b.input_gradient(2)});
+  }
+  Require(!b.has_output_gradient(1) && !b.has_output_gradient(2),
+          "its mean and std have no gradient; put a StopGradient after them");
+  b.Add("LayerNormGradient", inputs, outputs);
+}
+
 std::vector<TensorSpec> RowsAndStatistics(const OpContext& op) {
   const TensorSpec statistic = {DType::kFloat32, {op.input(0).shape.at(0)}};
   return {op.input(0), statistic, statistic};
@@ -94,7 +106,8 @@ DOPPIO_OPERATORS(rows, registry) {
                    .Input("X", kFloatTypes)
                    .Output("Y")
                    .Arg("axis", 1, axis)
-                   .Composite(Softmax));
+                   .Composite(Softmax)
+                   .Gradient(GradientFromOutput));
   registry.Add(Schema("_SoftmaxRows")
                    .Doc("Softmax of a matrix with at least one column.")
                    .Input("X", kKernelTypes)
@@ -113,7 +126,8 @@ DOPPIO_OPERATORS(rows, registry) {
                    .Arg("axis", 1, axis)
                    .Arg("epsilon", 1e-5F, "Added to the variance.")
                    .Arg("elementwise_affine", false, "Use gamma and beta; else they are ignored.")
-                   .Composite(LayerNorm));
+                   .Composite(LayerNorm)
+                   .Gradient(LayerNormBackward));
   registry.Add(Schema("_LayerNormRows")
                    .Doc("LayerNorm of a matrix with at least one column.")
                    .InputList("X", kKernelTypes, "The matrix, and perhaps gamma and beta.")

@@ -72,8 +72,9 @@ Expr Logit(const OpContext& op, const Expr& x) {
 }
 
 void RegisterPiecewiseLinear(Registry& registry) {
-  registry.Add(Unary("Relu", kNumberTypes, "max(X, 0). NaN stays NaN.",
-                     [](const Expr& x) { return Max(x, 0); }));
+  registry.Add(Unary("Relu", kNumberTypes, "max(X, 0). NaN stays NaN.", [](const Expr& x) {
+                 return Max(x, 0);
+               }).Gradient(GradientFromOutput));
   registry.Add(
       Unary("ReluN", kFloatTypes, "min(max(X, 0), n).", [](const OpContext& op, const Expr& x) {
         const float n = op.arg<float>("n");
@@ -104,7 +105,8 @@ void RegisterPiecewiseLinear(Registry& registry) {
 }
 
 void RegisterCurved(Registry& registry) {
-  registry.Add(Unary("Sigmoid", kFloatTypes, "1 / (1 + exp(-X)).", Sigmoid));
+  registry.Add(
+      Unary("Sigmoid", kFloatTypes, "1 / (1 + exp(-X)).", Sigmoid).Gradient(GradientFromOutput));
   registry.Add(Unary("Softplus", kFloatTypes, "log(1 + exp(X)), without overflow.", Softplus));
   registry.Add(Unary("Softsign", kFloatTypes, "X / (1 + abs(X)).", Softsign));
   registry.Add(Unary("Swish", kFloatTypes, "X * sigmoid(X), also called SiLU.", Swish));

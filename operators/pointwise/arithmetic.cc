@@ -77,11 +77,27 @@ Expr Clip(const OpContext& op, const Expr& x) {
   return y;
 }
 
+// The gradient of a sum or a difference.
+void Unbroadcast(Backward& b) {
+  // SumReduceLike cannot tell which of two inputs of one rank that argument has moved.
+  if (b.forward().arguments.contains("align_axis")) return Differentiate(b);
+  for (int i = 0; i < b.num_inputs(); ++i) {
+    if (!b.wants(i)) continue;
+    const bool is_negated = i == 1 && b.forward().type == "Sub";
+    const std::string sum = is_negated ? b.Temporary() : b.input_gradient(i);
+    b.Add("SumReduceLike", {b.output_gradient(0), b.input(i)}, {sum},
+          i == 1 ? b.forward().arguments : Arguments{});
+    if (is_negated) b.Add("Negative", {sum}, {b.input_gradient(i)}, {});
+  }
+}
+
 }  // namespace
 
 DOPPIO_OPERATORS(arithmetic, registry) {
-  registry.Add(Binary("Add", kNumberTypes, "A + B. Integers wrap.", operator+));
-  registry.Add(Binary("Sub", kNumberTypes, "A - B. Integers wrap.", operator-));
+  registry.Add(
+      Binary("Add", kNumberTypes, "A + B. Integers wrap.", operator+).Gradient(Unbroadcast));
+  registry.Add(
+      Binary("Sub", kNumberTypes, "A - B. Integers wrap.", operator-).Gradient(Unbroadcast));
   registry.Add(Binary("Mul", kNumberTypes, "A * B. Integers wrap.", operator*));
   registry.Add(Binary("Div", kNumberTypes,
                       "A / B. Integers truncate toward zero, and a zero among their divisors is "
@@ -89,7 +105,8 @@ DOPPIO_OPERATORS(arithmetic, registry) {
                       operator/));
 
   registry.Add(Variadic("Sum", kNumberTypes, "The sum of the inputs, added from first to last.",
-                        [](const Exprs& in) { return Fold(in, operator+); }));
+                        [](const Exprs& in) { return Fold(in, operator+); })
+                   .Gradient(Unbroadcast));
   registry.Add(Variadic("Mean", kFloatTypes, "The mean of the inputs.",
                         [](const Exprs& in) { return Fold(in, operator+) / in.size(); }));
   registry.Add(Variadic("Max", kNumberTypes, "The largest of the inputs, or NaN if one is NaN.",

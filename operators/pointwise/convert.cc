@@ -29,7 +29,7 @@ DOPPIO_OPERATORS(convert, registry) {
     return Unary(type, kAllTypes, doc, [](const Expr& x) { return x; });
   };
   registry.Add(identity("Copy", "A copy of X."));
-  registry.Add(identity("StopGradient", "X. It marks a place that no gradient passes."));
+  registry.Add(identity("StopGradient", "X. No gradient passes it.").Gradient(ZeroGradient));
   registry.Add(identity("CopyFromCPUInput", "A copy of X on the operator's device."));
   registry.Add(identity("CopyCPUToGPU",
                         "A copy of X on the GPU. A net does not need it: the runtime inserts "

@@ -31,12 +31,18 @@ Exprs Select(const OpContext& op, Exprs in) {
 }  // namespace
 
 DOPPIO_OPERATORS(logic, registry) {
-  registry.Add(Binary("EQ", kPlainTypes, "A == B, as bool. False at NaN.", operator==));
-  registry.Add(Binary("NE", kPlainTypes, "A != B, as bool. True at NaN.", operator!=));
-  registry.Add(Binary("LT", kPlainTypes, "A < B, as bool. False at NaN.", operator<));
-  registry.Add(Binary("LE", kPlainTypes, "A <= B, as bool. False at NaN.", operator<=));
-  registry.Add(Binary("GT", kPlainTypes, "A > B, as bool. False at NaN.", operator>));
-  registry.Add(Binary("GE", kPlainTypes, "A >= B, as bool. False at NaN.", operator>=));
+  registry.Add(Binary("EQ", kPlainTypes, "A == B, as bool. False at NaN.", operator==)
+                   .Gradient(ZeroGradient));
+  registry.Add(Binary("NE", kPlainTypes, "A != B, as bool. True at NaN.", operator!=)
+                   .Gradient(ZeroGradient));
+  registry.Add(
+      Binary("LT", kPlainTypes, "A < B, as bool. False at NaN.", operator<).Gradient(ZeroGradient));
+  registry.Add(Binary("LE", kPlainTypes, "A <= B, as bool. False at NaN.", operator<=)
+                   .Gradient(ZeroGradient));
+  registry.Add(
+      Binary("GT", kPlainTypes, "A > B, as bool. False at NaN.", operator>).Gradient(ZeroGradient));
+  registry.Add(Binary("GE", kPlainTypes, "A >= B, as bool. False at NaN.", operator>=)
+                   .Gradient(ZeroGradient));
 
   registry.Add(Binary("And", kBoolType, "True where both A and B are.", operator&));
   registry.Add(Binary("Or", kBoolType, "True where A or B is.", operator|));
@@ -48,7 +54,8 @@ DOPPIO_OPERATORS(logic, registry) {
   registry.Add(Binary("BitwiseOr", kBitTypes, "The bits set in A or B.", operator|));
   registry.Add(Binary("BitwiseXor", kBitTypes, "The bits in which A and B differ.", operator^));
 
-  registry.Add(Unary("IsNaN", kFloatTypes, "True where X is NaN, as bool.", IsNaN));
+  registry.Add(
+      Unary("IsNaN", kFloatTypes, "True where X is NaN, as bool.", IsNaN).Gradient(ZeroGradient));
   registry.Add(Unary("ReplaceNaN", kFloatTypes, "X, with `value` in place of each NaN.",
                      [](const OpContext& op, const Expr& x) {
                        return Where(IsNaN(x), op.arg<float>("value"), x);

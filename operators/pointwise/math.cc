@@ -25,8 +25,9 @@ DOPPIO_OPERATORS(math, registry) {
   add("Atan", "The inverse tangent of X, in radians.", Atan);
   add("Sinh", "The hyperbolic sine of X.", Sinh);
   add("Cosh", "The hyperbolic cosine of X.", Cosh);
-  add("Tanh", "The hyperbolic tangent of X.", Tanh);
   add("Erf", "The error function of X.", Erf);
+  registry.Add(Unary("Tanh", kFloatTypes, "The hyperbolic tangent of X.", Tanh)
+                   .Gradient(GradientFromOutput));
 }
 
 }  // namespace doppio

@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "doppio/core/schema_info.h"
-#include "doppio/operators/common.h"
+#include "doppio/operators/original.h"
+#include "doppio/operators/parts.h"
 #include "doppio/operators/quantized/parameters.h"
 
 namespace doppio {
@@ -17,14 +17,14 @@ class Int8Form {
  public:
   // `defaults` replace those of the operator `type`, which must be registered already.
   Int8Form(const Registry& registry, const std::string& type, Arguments defaults = {})
-      : plain_(Find(registry, type)), defaults_(std::move(defaults)) {}
+      : plain_(registry, type, std::move(defaults)) {}
 
   // For an operator that only moves elements.
   Schema Moving() const {
     return WithOptionalQuantization(Declare())
         .Doc(plain_.info().type + ", on the stored integers.")
         .Composite([*this](Composer& op) {
-          Parts outputs = Apply(op, Inputs(op));
+          Parts outputs = Apply(op, InputParts(op));
           outputs[0] = Requantized(op, outputs[0]);
           return outputs;
         });
@@ -34,7 +34,7 @@ class Int8Form {
     return WithOutputQuantization(Declare())
         .Doc("Dequantize, " + plain_.info().type + ", then Quantize.")
         .Composite([*this](Composer& op) {
-          Parts inputs = Inputs(op);
+          Parts inputs = InputParts(op);
           inputs[0] = op.Add("Dequantize", {inputs[0]});
           Parts outputs = Apply(op, inputs);
           outputs[0] = op.Add(
@@ -50,28 +50,15 @@ class Int8Form {
             "Concat, once each input has Y's scale and zero point. Given neither `axis` nor "
             "`order`, it joins along dimension 0.")
         .Composite([*this](Composer& op) {
-          Parts inputs = Inputs(op);
+          Parts inputs = InputParts(op);
           for (Part& input : inputs) input = Requantized(op, input);
-          Arguments arguments = Forwarded(op);
+          Arguments arguments = plain_.Forwarded(op);
           if (!op.has_arg("order")) arguments.emplace("axis", 0);
           return op.Add("Concat", inputs, std::move(arguments), op.num_outputs());
         });
   }
 
  private:
-  static Schema Find(const Registry& registry, const std::string& type) {
-    for (const Schema& schema : registry.schemas()) {
-      if (schema.info().type == type) return schema;
-    }
-    Fail(type, " must be registered before its Int8 form");
-  }
-
-  static Parts Inputs(Composer& op) {
-    Parts inputs;
-    for (int i = 0; i < op.num_inputs(); ++i) inputs.push_back(op.input_part(i));
-    return inputs;
-  }
-
   Schema Declare() const {
     const SchemaInfo& plain = plain_.info();
     Schema schema("Int8" + plain.type);
@@ -85,35 +72,14 @@ class Int8Form {
       if (port.count == Count::kOne) schema.Output(port.name, port.doc);
       if (port.count == Count::kOptional) schema.OptionalOutput(port.name, port.doc);
     }
-    for (const SchemaInfo::Arg& arg : plain.args) {
-      const std::string doc = "As in " + plain.type + ".";
-      if (defaults_.contains(arg.name)) {
-        schema.Arg(arg.name, defaults_.at(arg.name), doc);
-      } else if (arg.default_value) {
-        schema.Arg(arg.name, *arg.default_value, doc);
-      } else if (arg.required) {
-        schema.RequiredArg(arg.name, arg.kinds, doc);
-      } else {
-        schema.OptionalArg(arg.name, arg.kinds, doc);
-      }
-    }
-    return schema.IgnoredArgs(plain.ignored_args);
-  }
-
-  Arguments Forwarded(const OpContext& op) const {
-    Arguments arguments = defaults_;
-    for (const SchemaInfo::Arg& arg : plain_.info().args) {
-      if (op.has_arg(arg.name)) arguments[arg.name] = op.argument(arg.name);
-    }
-    return arguments;
+    return plain_.WithArgs(schema);
   }
 
   Parts Apply(Composer& op, const Parts& inputs) const {
-    return op.Add(plain_.info().type, inputs, Forwarded(op), op.num_outputs());
+    return op.Add(plain_.info().type, inputs, plain_.Forwarded(op), op.num_outputs());
   }
 
-  Schema plain_;
-  Arguments defaults_;
+  Original plain_;
 };
 
 }  // namespace

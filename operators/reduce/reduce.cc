@@ -45,7 +45,9 @@ Expr ReduceL1(const Expr& x, const Ints& axes) { return ReduceSum(Abs(x), axes);
 // The square of a float32 can overflow or vanish where the norm does not.
 Expr ReduceL2(const Expr& x, const Ints& axes) {
   const Expr wide = Cast(x, x.dtype() == DType::kFloat16 ? DType::kFloat32 : DType::kFloat64);
-  return Cast(Sqrt(ReduceSum(wide * wide, axes)), x.dtype());
+  const Expr sum = ReduceSum(wide * wide, axes);
+  // Max leaves the sum as it is, and gives a norm of 0 the gradient 0.
+  return Cast(Sqrt(Max(sum, 0)), x.dtype());
 }
 
 Schema OverAxes(std::string type, DTypeSet dtypes, std::string doc, Reduction reduce) {
@@ -112,7 +114,8 @@ Schema OverOneEnd(bool front, const std::string& name, const std::string& what, 
         return Parts{op.Compute({op.input_part(0)}, [&](const Exprs& in) {
           return Reshape(whole(in[0], axes), Without(in[0].shape(), axes));
         })};
-      });
+      })
+      .Gradient(Differentiate);
 }
 
 Schema OverAll(std::string type, std::string doc, Expr (*term)(const Expr&)) {

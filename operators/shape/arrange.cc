@@ -8,6 +8,7 @@
 #include "doppio/core/views.h"
 #include "doppio/operators/lists.h"
 #include "doppio/operators/parts.h"
+#include "doppio/operators/shape/arguments.h"
 
 namespace doppio {
 namespace {
@@ -112,7 +113,8 @@ DOPPIO_OPERATORS(arrange, registry) {
                    .Output("Y")
                    .Arg("tiles", 1, "The number of copies.")
                    .Arg("axis", 0, "The dimension that grows.")
-                   .Composite(Tile));
+                   .Composite(Tile)
+                   .Gradient(Differentiate));
   registry.Add(
       Schema("Concat")
           .Doc("Joins the inputs along one dimension. Where they can, their producers write "
@@ -123,7 +125,8 @@ DOPPIO_OPERATORS(arrange, registry) {
           .OptionalArg("axis", {ArgumentKind::kInt}, "The dimension to join along.")
           .Arg("order", "NCHW", "Without `axis`: dimension 1 is joined, or with NHWC dimension 3.")
           .Arg("add_axis", false, "Stack the inputs along a new dimension.")
-          .Composite(Concat));
+          .Composite(Concat)
+          .Gradient(Differentiate));
 }
 
 }  // namespace doppio

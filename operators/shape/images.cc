@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "doppio/operators/parts.h"
+#include "doppio/operators/shape/arguments.h"
 
 namespace doppio {
 namespace {
@@ -52,26 +53,6 @@ Part ShuffleChannels(Composer& op, const Part& x, int axis) {
   return op.Reshape(op.Transpose(grouped, {0, 2, 1, 3}), x.shape());
 }
 
-// The dimension of the rows. That of the columns follows it.
-int HeightAxis(const OpContext& op, int channel_axis) {
-  Require(op.input(0).rank() == 4, "the input is ", op.input(0), ", and must have rank 4");
-  return channel_axis == 1 ? 2 : 1;
-}
-
-// Top, left, bottom, right.
-Ints Pads(const OpContext& op) {
-  Require(op.arg<int64_t>("legacy_pad") == 0, "`legacy_pad` must be 0; give the sizes in `pads`");
-  Ints pads = op.arg<Ints>("pads");
-  if (pads.empty()) {
-    for (const char* side : {"pad_t", "pad_l", "pad_b", "pad_r"}) {
-      pads.push_back(op.arg<int64_t>(op.has_arg(side) ? side : "pad"));
-    }
-  }
-  Require(pads.size() == 4 && std::ranges::min(pads) >= 0 && std::ranges::max(pads) <= INT32_MAX,
-          "the pads are ", pads, ", and must be four sizes from 0 to ", INT32_MAX);
-  return pads;
-}
-
 Part FilledLike(Composer& op, const Part& x, const Shape& shape) {
   const float value = op.arg<float>("value");
   Require(x.spec.quantization.axis < 0, "a constant border needs one scale for the whole tensor");
@@ -110,7 +91,7 @@ Part Pad(Composer& op, const Part& x, int channel_axis) {
   Require(mode == "constant" || mode == "reflect" || mode == "edge", "`mode` is ",
           op.argument("mode"), ", and must be constant, reflect or edge");
   const int height = HeightAxis(op, channel_axis);
-  const Ints pads = Pads(op);
+  const Ints pads = ImagePads(op);
   const auto join = [&](const Parts& parts, int axis) {
     return parts.size() == 1 ? parts[0] : op.Concat(parts, axis);
   };
@@ -118,7 +99,14 @@ Part Pad(Composer& op, const Part& x, int channel_axis) {
   for (Part& band : bands) {
     band = join(WithBorders(op, band, height + 1, pads[1], pads[3]), height + 1);
   }
-  return join(bands, height);
+  Part y = join(bands, height);
+  for (const int side : {0, 1}) {
+    const int64_t begin = std::max<int64_t>(-pads[side], 0);
+    const int64_t size = x.shape()[height + side] + pads[side] + pads[side + 2];
+    Require(size >= 0, "the pads ", pads, " crop more than there is");
+    y = op.Slice(y, height + side, begin, size);
+  }
+  return y;
 }
 
 // The products and quotients are rounded to float32, as in Caffe2.
@@ -181,7 +169,8 @@ Schema OnImages(std::string type, std::string doc) {
       .Doc(std::move(doc))
       .Input("X")
       .Output("Y")
-      .Arg("order", "NCHW", "NCHW or NHWC.");
+      .Arg("order", "NCHW", "NCHW or NHWC.")
+      .Gradient(Differentiate);
 }
 
 CompositeFunction Moving(Part (*move)(Composer&, const Part&, int channel_axis)) {
@@ -195,7 +184,8 @@ Schema Reordering(std::string type, std::string doc, Part (*reorder)(Composer&, 
       .Doc(std::move(doc))
       .Input("X")
       .Output("Y")
-      .Composite([reorder](Composer& op) { return Parts{reorder(op, op.input_part(0))}; });
+      .Composite([reorder](Composer& op) { return Parts{reorder(op, op.input_part(0))}; })
+      .Gradient(Differentiate);
 }
 
 }  // namespace
@@ -207,9 +197,13 @@ DOPPIO_OPERATORS(images, registry) {
   registry.Add(OnImages("ChannelShuffle", "Takes a channel from each group in turn.")
                    .Arg("group", 1, "The number of groups. It divides the channels.")
                    .IgnoredArgs({"kernel"})
-                   .Composite(Moving(ShuffleChannels)));
+                   .Composite(Moving(ShuffleChannels))
+                   .Gradient([](Backward& b) {
+                     b.Add("ChannelShuffleGradient", {b.output_gradient(0)}, {b.input_gradient(0)});
+                   }));
 
-  Schema pad = OnImages("PadImage", "Adds a border to each image of X, which has rank 4.");
+  Schema pad = OnImages(
+      "PadImage", "Adds a border to each image of X, which has rank 4. A negative size crops.");
   pad.Arg("mode", "constant", "`constant`, `edge`, or `reflect`, which does not repeat the edge.")
       .Arg("value", 0.0F, "What a constant border holds.")
       .Arg("pad", 0, "The size of each side that is not given.")

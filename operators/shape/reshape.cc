@@ -94,7 +94,8 @@ Schema Reshaping(std::string type, std::string doc,
       .Output("Y")
       .Composite([new_shape](Composer& op) {
         return Parts{op.Reshape(op.input_part(0), new_shape(op, op.input(0).shape))};
-      });
+      })
+      .Gradient(Differentiate);
 }
 
 Tensor Sizes(const OpContext& op) {
@@ -112,7 +113,8 @@ Schema Fact(std::string type, const std::string& doc, Tensor (*fact)(const OpCon
       .Doc(doc + " It is a constant of the compiled net.")
       .Input("X")
       .Output("Y")
-      .Expression([fact](const OpContext& op, const Exprs&) { return Exprs{Constant(fact(op))}; });
+      .Expression([fact](const OpContext& op, const Exprs&) { return Exprs{Constant(fact(op))}; })
+      .Gradient(ZeroGradient);
 }
 
 }  // namespace
@@ -128,7 +130,8 @@ DOPPIO_OPERATORS(reshape, registry) {
           .OptionalArg("shape", {ArgumentKind::kInts},
                        "A 0 keeps the size that X has there, and one -1 takes what is left.")
           .Arg("allow_zero", false, "A 0 is a size like any other.")
-          .Composite(ReshapeInput));
+          .Composite(ReshapeInput)
+          .Gradient(Differentiate));
   registry.Add(Reshaping("Flatten", "X as a matrix.", Flattened)
                    .Arg("axis", 1, "The dimensions before it make the rows."));
   registry.Add(Reshaping("FlattenToVec", "X as a vector.",

@@ -69,6 +69,14 @@ std::vector<TensorView> Split(const OpContext& op, const Strides& strides) {
   return parts;
 }
 
+void JoinGradients(Backward& b) {
+  Strings parts;
+  for (int i = 0; i < b.num_outputs(); ++i) parts.push_back(b.output_gradient(i));
+  Arguments arguments = b.forward().arguments;
+  arguments.erase("split");
+  b.Add("Concat", parts, {b.input_gradient(0)}, arguments);
+}
+
 }  // namespace
 
 DOPPIO_OPERATORS(views, registry) {
@@ -98,7 +106,8 @@ DOPPIO_OPERATORS(views, registry) {
           .Arg("round_up", false,
                "Equal sizes are rounded up, and the last output takes what is left.")
           .Arg("add_axis", false, "Each output is one slice, and lacks the dimension.")
-          .Views(Split));
+          .Views(Split)
+          .Gradient(JoinGradients));
 }
 
 }  // namespace doppio

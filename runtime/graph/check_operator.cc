@@ -96,6 +96,14 @@ std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo
   return warnings;
 }
 
+const ArgumentValue& ArgumentOf(const SchemaInfo& schema, const Operator& op,
+                                std::string_view name) {
+  if (const auto found = op.arguments.find(name); found != op.arguments.end()) return found->second;
+  const SchemaInfo::Arg* arg = schema.FindArg(name);
+  Require(arg != nullptr && arg->default_value, "it needs the argument `", name, "`");
+  return *arg->default_value;
+}
+
 void CheckInputDTypes(const SchemaInfo& schema, std::span<const TensorSpec> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const SchemaInfo::Port& port = schema.inputs[std::min(i, schema.inputs.size() - 1)];

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "doppio/runtime/graph/checked_net.h"
@@ -13,6 +14,10 @@ std::string PlaceOf(const Net& net, const Operator& op);
 
 // Checks the numbers of inputs and outputs, and the arguments. Returns warnings.
 std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo& schema);
+
+// The operator's value, else the schema's default. Fails if there is neither.
+const ArgumentValue& ArgumentOf(const SchemaInfo& schema, const Operator& op,
+                                std::string_view name);
 
 void CheckInputDTypes(const SchemaInfo& schema, std::span<const TensorSpec> inputs);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "doppio/core/differentiate.h"
 #include "doppio/runtime/graph/check_operator.h"
 #include "doppio/runtime/graph/define.h"
 #include "doppio/runtime/graph/expressions.h"
@@ -69,6 +70,9 @@ class Expansion final : public OperatorContext<Composer> {
     Operator def = {type, Strings(parts.size()), Strings(outputs), std::move(arguments)};
     def.random_seed = op().def->random_seed;
     const auto inner = MakeOperator(net_, op().index, std::move(def), device());
+    Require(!inner->schema->random || net_.net().operators[op().index].type != kGradientOperator,
+            "a random operator would draw other numbers than in the forward pass, so it cannot be "
+            "differentiated; give the operator that holds it a gradient of its own");
     std::vector<TensorSpec> specs;
     for (const Part& part : parts) specs.push_back(part.spec);
     PartInputs inputs(sources_, parts);

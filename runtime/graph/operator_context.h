@@ -4,6 +4,7 @@
 #include <span>
 
 #include "doppio/core/op_context.h"
+#include "doppio/runtime/graph/check_operator.h"
 #include "doppio/runtime/graph/checked_net.h"
 
 namespace doppio {
@@ -48,11 +49,7 @@ class OperatorContext : public Interface {
   bool has_arg(std::string_view name) const override { return op_.def->arguments.contains(name); }
 
   const ArgumentValue& argument(std::string_view name) const override {
-    const Arguments& given = op_.def->arguments;
-    if (const auto found = given.find(name); found != given.end()) return found->second;
-    const SchemaInfo::Arg* arg = op_.schema->FindArg(name);
-    Require(arg != nullptr && arg->default_value, "it needs the argument `", name, "`");
-    return *arg->default_value;
+    return ArgumentOf(*op_.schema, *op_.def, name);
   }
 
  protected:

@@ -1,7 +1,7 @@
 # The commands link the shared library, and so can use nothing but the public interface.
 add_library(doppio_command_line STATIC command_line.cc)
 target_link_libraries(doppio_command_line PUBLIC doppio_settings doppio gflags)
-target_compile_definitions(doppio_command_line INTERFACE DOPPIO_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(doppio_command_line PUBLIC DOPPIO_VERSION="${PROJECT_VERSION}")
 
 add_executable(net_runner
   feeds.cc

@@ -7,14 +7,20 @@
 #include <csignal>
 #include <cstring>
 #include <exception>
+#include <filesystem>
 #include <iostream>
 #include <map>
 #include <new>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <vector>
 
 #include "doppio/core/error.h"
+#include "doppio/runtime/files.h"
+
+DECLARE_bool(help);
+DECLARE_bool(version);
 
 namespace doppio::net_runner {
 namespace {
@@ -101,6 +107,29 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in) {
 
 bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
+std::vector<std::string> Items(const std::string& list) {
+  std::vector<std::string> items;
+  std::istringstream in(list);
+  for (std::string item; std::getline(in >> std::ws, item, ',');) {
+    if (!item.empty()) items.push_back(item);
+  }
+  return items;
+}
+
+void CheckDestinations(const std::vector<std::string>& outputs, std::vector<std::string> inputs) {
+  const auto place = [](const std::string& file) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(file));
+  };
+  for (const std::string& output : outputs) {
+    RequireWritable(output);
+    for (const std::string& other : inputs) {
+      Require(other.empty() || place(other) != place(output), "writing ", output,
+              " would overwrite ", other, "; give each output a new name");
+    }
+    inputs.push_back(output);
+  }
+}
+
 void FlushStandardOutput() {
   if (!std::cout.flush()) Fail("cannot write to standard output: ", std::strerror(errno));
 }
@@ -123,6 +152,20 @@ int RunCommand(const std::function<void()>& work) {
     std::cerr << "error: a plug-in threw something that is not a std::exception\n";
   }
   return 1;
+}
+
+int RunTool(std::span<char* const> command, std::string_view flags_defined_in,
+            std::string_view help, const std::function<void()>& work) {
+  return RunCommand([&] {
+    SetFlags(command.subspan(1), flags_defined_in);
+    if (FLAGS_help) {
+      std::cout << help;
+    } else if (FLAGS_version) {
+      std::cout << std::filesystem::path(command[0]).filename().string() << " " DOPPIO_VERSION "\n";
+    } else {
+      work();
+    }
+  });
 }
 
 }  // namespace doppio::net_runner

@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace doppio::net_runner {
 
@@ -12,10 +14,19 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in);
 
 bool IsGiven(const char* flag);
 
+// The items of a list with commas between them.
+std::vector<std::string> Items(const std::string& list);
+
+// Fails unless each output can be written, and is neither an input nor another output.
+void CheckDestinations(const std::vector<std::string>& outputs, std::vector<std::string> inputs);
+
 // Fails if anything that was printed was lost.
 void FlushStandardOutput();
 
 // Runs a command's work, reports its warnings and its failure, and returns the exit status.
 int RunCommand(const std::function<void()>& work);
+// The same, once it has set the flags; --help and --version it answers itself.
+int RunTool(std::span<char* const> command, std::string_view flags_defined_in,
+            std::string_view help, const std::function<void()>& work);
 
 }  // namespace doppio::net_runner

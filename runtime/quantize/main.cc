@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <iomanip>
 #include <iostream>
-#include <sstream>
 #include <string>
 #include <vector>
 
@@ -27,13 +26,12 @@ DEFINE_string(observer, "histogram", "");
 DEFINE_string(exclude, "", "");
 DEFINE_string(plugins, "", "");
 DEFINE_int32(threads, 0, "");
-DECLARE_bool(help);
-DECLARE_bool(version);
 
 namespace doppio {
 namespace {
 
 namespace fs = std::filesystem;
+using net_runner::Items;
 
 constexpr std::string_view kHelp =
     R"(Rewrites a float net for 8-bit weights and activations. For example:
@@ -51,15 +49,6 @@ constexpr std::string_view kHelp =
   --plugins=a.so,b.so           Load custom operators
   --help  --version
 )";
-
-Strings Items(const std::string& list) {
-  Strings items;
-  std::istringstream in(list);
-  for (std::string item; std::getline(in >> std::ws, item, ',');) {
-    if (!item.empty()) items.push_back(item);
-  }
-  return items;
-}
 
 std::vector<CalibrationBatch> FindBatches() {
   const fs::path place = FLAGS_calibration;
@@ -80,20 +69,6 @@ std::vector<CalibrationBatch> FindBatches() {
   for (const fs::path& file : files)
     batches.push_back({file.string(), [file] { return LoadTensors(file); }});
   return batches;
-}
-
-void CheckDestinations() {
-  Strings taken = {FLAGS_net, FLAGS_init_net, FLAGS_weights, FLAGS_calibration};
-  for (const std::string& output : {FLAGS_output_net, FLAGS_output_init_net}) {
-    Require(!output.empty(), "give both --output_net=FILE and --output_init_net=FILE");
-    RequireWritable(output);
-    for (const std::string& other : taken) {
-      Require(other.empty() || fs::weakly_canonical(fs::absolute(other)) !=
-                                   fs::weakly_canonical(fs::absolute(output)),
-              "writing ", output, " would overwrite ", other, "; give each output a new name");
-    }
-    taken.push_back(output);
-  }
 }
 
 void DrawProgress(size_t done, size_t total) {
@@ -134,7 +109,10 @@ void Serve() {
   Require(!FLAGS_net.empty(), "no net is given; use --net=FILE, or see --help");
   const QuantizeOptions options = ReadOptions();
   const std::vector<CalibrationBatch> batches = FindBatches();
-  CheckDestinations();
+  Require(!FLAGS_output_net.empty() && !FLAGS_output_init_net.empty(),
+          "give both --output_net=FILE and --output_init_net=FILE");
+  net_runner::CheckDestinations({FLAGS_output_net, FLAGS_output_init_net},
+                                {FLAGS_net, FLAGS_init_net, FLAGS_weights, FLAGS_calibration});
   for (const std::string& plugin : Items(FLAGS_plugins)) LoadPlugin(plugin);
   Model loaded = LoadModel(FLAGS_net);
   const Net& net = loaded.net;
@@ -155,14 +133,5 @@ void Serve() {
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::net_runner::RunCommand([&] {
-    doppio::net_runner::SetFlags({argv + 1, argv + argc}, __FILE__);
-    if (FLAGS_help) {
-      std::cout << doppio::kHelp;
-    } else if (FLAGS_version) {
-      std::cout << "quantize " DOPPIO_VERSION "\n";
-    } else {
-      doppio::Serve();
-    }
-  });
+  return doppio::net_runner::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
 }

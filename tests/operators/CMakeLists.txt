@@ -30,3 +30,4 @@ add_test(NAME operator_docs_test
   COMMAND ${PROJECT_SOURCE_DIR}/scripts/generate-operator-docs --check $<TARGET_FILE:net_runner>)
 
 doppio_test(transformers_test SOURCES attention_test.cc patterns_test.cc)
+doppio_test(training_test SOURCES gradients_test.cc training_test.cc)

@@ -169,7 +169,7 @@ TEST_P(Refusals, ShapesAndImages) {
       {"Concat", {Ones({1, 1}, kQUInt8), Ones({1, 1}, kQUInt8, 2)}, {}, "different scales"},
       {"ChannelShuffle", {image}, {{"group", 2}}, "the 3 channels"},
       {"PadImage", {image}, {{"pad", 2}, {"mode", "reflect"}}, "too short"},
-      {"PadImage", {image}, {{"pad", -1}}, "the pads are"},
+      {"PadImage", {image}, {{"pad", -9}}, "crop more"},
       {"PadImage", {image}, {{"mode", "wrap"}}, "constant, reflect or edge"},
       {"ResizeNearest", {image}, {{"width_scale", 0.0F}}, "must be positive"},
       {"ResizeNearest", {matrix_}, {}, "rank 4"},

@@ -25,3 +25,4 @@ target_compile_definitions(plugin_test PRIVATE
   FAULTY_PLUGIN="$<TARGET_FILE:faulty_plugin>"
   TEXT_FILE="${CMAKE_CURRENT_LIST_FILE}"
   UNRESOLVED_PLUGIN="$<TARGET_FILE:unresolved_plugin>")
+doppio_test(add_gradients_test SOURCES add_gradients_test.cc)

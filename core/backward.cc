@@ -1,0 +1,45 @@
+#include "doppio/core/backward.h"
+
+#include <memory>
+#include <utility>
+
+#include "doppio/core/differentiate.h"
+#include "doppio/core/schema_info.h"
+
+namespace doppio {
+
+Arguments GradientArguments(const Operator& forward, Ints given, Ints wanted) {
+  auto of = std::make_shared<Net>();
+  of->Add(forward.type, forward.inputs, forward.outputs, forward.arguments);
+  return {{"of", ArgumentValue::NetPointer(of)},
+          {"given", std::move(given)},
+          {"wanted", std::move(wanted)}};
+}
+
+GradientFunction GradientRule(const SchemaInfo& schema) {
+  if (schema.gradient) return schema.gradient;
+  // A random expression would draw other numbers in the backward pass.
+  return (schema.expression && !schema.random) || schema.views ? Differentiate : GradientFunction();
+}
+
+void Differentiate(Backward& backward) {
+  Strings inputs;
+  Strings outputs;
+  Ints given;
+  Ints wanted;
+  for (int i = 0; i < backward.num_inputs(); ++i) {
+    inputs.push_back(backward.input(i));
+    if (!backward.wants(i)) continue;
+    wanted.push_back(i);
+    outputs.push_back(backward.input_gradient(i));
+  }
+  for (int i = 0; i < backward.num_outputs(); ++i) {
+    if (!backward.has_output_gradient(i)) continue;
+    given.push_back(i);
+    inputs.push_back(backward.output_gradient(i));
+  }
+  backward.Add(kGradientOperator, inputs, outputs,
+               GradientArguments(backward.forward(), given, wanted));
+}
+
+}  // namespace doppio

@@ -1,0 +1,87 @@
+// Caffe2's gradient operators for reductions, and for operators that move elements. Most of the
+// latter are not given X; the gradient of a move does not depend on it, so zeros stand in.
+
+#include <string>
+#include <utility>
+
+#include "doppio/operators/gradients/gradient_schema.h"
+#include "doppio/operators/shape/arguments.h"
+
+namespace doppio {
+namespace {
+
+// For an operator whose inputs are dY and then the forward operator's other inputs.
+Schema OfMove(const Original& forward, const Strings& inputs,
+              Shape (*shape_of_x)(const OpContext&)) {
+  return GradientSchema(forward, inputs, {"dX"}).Composite([=](Composer& op) {
+    Parts parts = InputParts(op);
+    const Part dy = std::exchange(parts[0], Zeros(op, op.input(0).dtype, shape_of_x(op)));
+    return DifferentiateParts(op, forward, parts, dy);
+  });
+}
+
+Shape Untiled(const OpContext& op) {
+  Shape shape = op.input(0).shape;
+  const int64_t tiles = InputOrArg(op, 1, "tiles");
+  Require(tiles > 0, "`tiles` is ", tiles, ", and must be positive");
+  shape[CanonicalAxis(InputOrArg(op, 2, "axis"), op.input(0).rank())] /= tiles;
+  return shape;
+}
+
+Shape Unpadded(const OpContext& op) {
+  Shape shape = op.input(0).shape;
+  const int height = HeightAxis(op, ChannelAxis(op));
+  const Ints pads = ImagePads(op);
+  shape[height] -= pads[0] + pads[2];
+  shape[height + 1] -= pads[1] + pads[3];
+  Require(shape[height] >= 0 && shape[height + 1] >= 0, "the pads ", pads, " do not fit in ",
+          op.input(0).shape);
+  return shape;
+}
+
+// The shuffle with the other factor of the channels undoes it.
+Parts Unshuffle(Composer& op) {
+  const int64_t channels = op.input(0).shape[ChannelAxis(op)];
+  const int64_t groups = op.arg<int64_t>("group");
+  Require(groups > 0 && channels % groups == 0, "`group` is ", groups, ", and must divide the ",
+          channels, " channels");
+  return {op.Add(
+      "ChannelShuffle", {op.input_part(0)},
+      {{"group", std::max<int64_t>(channels / groups, 1)}, {"order", op.argument("order")}})};
+}
+
+Schema SliceGradient(const Original& slice) {
+  return GradientSchema(slice, {"X"}, {"dX"})
+      .InputList("others", kNumberTypes, "Perhaps `starts` and `ends`, and then dY.")
+      .Composite([slice](Composer& op) {
+        Parts parts = InputParts(op);
+        parts.pop_back();
+        return DifferentiateParts(op, slice, parts, op.input_part(op.num_inputs() - 1));
+      });
+}
+
+}  // namespace
+
+DOPPIO_OPERATORS(shape_gradients, registry) {
+  for (const char* type : {"Sum", "Mean", "Max", "Min", "L1", "L2"}) {
+    registry.Add(DerivedGradient({registry, StrCat("Reduce", type)}, {"dY", "X", "Y?"}));
+  }
+  for (const std::string end : {"ReduceFront", "ReduceBack"}) {
+    registry.Add(DerivedGradient({registry, end + "Sum"}, {"dY", "X", "lengths?"}));
+    registry.Add(DerivedGradient({registry, end + "Mean"}, {"dY", "X", "lengths?"}));
+    registry.Add(DerivedGradient({registry, end + "Max"}, {"dY", "X", "Y", "lengths?"}));
+  }
+  registry.Add(DerivedGradient({registry, "SumElements"}, {"X", "dY"}));
+
+  registry.Add(
+      GradientSchema({registry, "Expand"}, {"dY", "X"}, {"dX"}).Composite([](Composer& op) {
+        return Parts{op.Add("SumReduceLike", InputParts(op))};
+      }));
+  registry.Add(SliceGradient({registry, "Slice"}));
+  registry.Add(OfMove({registry, "Tile"}, {"dY", "tiles?", "axis?"}, Untiled));
+  registry.Add(OfMove({registry, "PadImage"}, {"dY"}, Unpadded));
+  registry.Add(GradientSchema({registry, "ChannelShuffle"}, {"dY"}, {"dX"}).Composite(Unshuffle));
+  registry.Add(DerivedGradient({registry, "ResizeNearest"}, {"dY", "X", "scales?"}));
+}
+
+}  // namespace doppio

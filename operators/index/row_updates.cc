@@ -1,0 +1,167 @@
+// The CPU's kernels for row_updates.h.
+
+#include "doppio/operators/index/row_updates.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "doppio/core/cpu/instruction_sets.h"
+#include "doppio/operators/builtin.h"
+#include "doppio/operators/cpu_kernel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "doppio/operators/index/row_updates.cc"
+#include <hwy/foreach_target.h>
+
+#include "doppio/operators/partial_vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::cpu::HWY_NAMESPACE {
+namespace {
+
+// Calls `update(column, lanes)` for each vector of a row.
+template <class T, class Update>
+HWY_INLINE void AlongRow(int64_t columns, Update update) {
+  constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(hn::ScalableTag<T>()));
+  int64_t column = 0;
+  for (; column + kLanes <= columns; column += kLanes) update(column, kLanes);
+  if (column < columns) update(column, columns - column);
+}
+
+template <class T>
+void ScaleRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t /*term*/) {
+  const hn::ScalableTag<T> d;
+  const T keep = *call.input<T>(3);
+  if (keep == 1) return;
+  T* to = call.output<T>(0) + row * plan.columns;
+  AlongRow<T>(plan.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    StoreFirst(LoadFirst(d, to + i, lanes) * hn::Set(d, keep), d, to + i, lanes);
+  });
+}
+
+template <class T>
+void AddRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t term) {
+  const hn::ScalableTag<T> d;
+  const T* from = call.input<T>(2) + term * plan.columns;
+  T* to = call.output<T>(0) + row * plan.columns;
+  AlongRow<T>(plan.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    StoreFirst(LoadFirst(d, to + i, lanes) + LoadFirst(d, from + i, lanes), d, to + i, lanes);
+  });
+}
+
+template <class T>
+void AdagradRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t term) {
+  const hn::ScalableTag<T> d;
+  const T* gradients = call.input<T>(2) + term * plan.columns;
+  T* weights = call.output<T>(0) + row * plan.columns;
+  T* sums = call.output<T>(1) + row * plan.columns;
+  const auto rate = hn::Set(d, *call.input<T>(4));
+  const auto epsilon = hn::Set(d, plan.epsilon);
+  const auto decay = hn::Set(d, plan.weight_decay);
+  AlongRow<T>(plan.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    const auto w = LoadFirst(d, weights + i, lanes);
+    const auto g = LoadFirst(d, gradients + i, lanes) + decay * w;
+    const auto sum = LoadFirst(d, sums + i, lanes) + g * g;
+    StoreFirst(sum, d, sums + i, lanes);
+    StoreFirst(w + rate / (hn::Sqrt(sum) + epsilon) * g, d, weights + i, lanes);
+  });
+}
+
+}  // namespace
+
+auto TargetScaleRow(bool is_double) { return is_double ? &ScaleRow<double> : &ScaleRow<float>; }
+auto TargetAddRow(bool is_double) { return is_double ? &AddRow<double> : &AddRow<float>; }
+auto TargetAdagradRow(bool is_double) {
+  return is_double ? &AdagradRow<double> : &AdagradRow<float>;
+}
+
+}  // namespace doppio::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio {
+namespace cpu {
+namespace {
+
+using RowUpdate = void (*)(const RowUpdatePlan&, const KernelCall&, int64_t row, int64_t term);
+
+void AssignRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t term) {
+  const size_t bytes = plan.table_bytes / plan.rows;
+  std::memcpy(call.output<std::byte>(0) + row * bytes, call.input<std::byte>(2) + term * bytes,
+              bytes);
+}
+
+// Each thread owns a range of rows and reads all the indices, so the order of updates is kept.
+Kernel UpdateRows(KernelSetup& setup, std::vector<RowUpdate> passes) {
+  const RowUpdatePlan plan(setup);
+  const WorkSplit rows(setup, plan.rows, plan.count * plan.columns);
+  return [=, passes = std::move(passes)](const KernelCall& call) {
+    const Indices indices = {call.inputs[1], plan.has_wide_indices};
+    const size_t row_bytes = plan.table_bytes / plan.rows;
+    rows.Run([&](int64_t begin, int64_t end, int) {
+      for (int table = 0; table < plan.tables; ++table) {
+        const auto* source = call.input<std::byte>(RowUpdatePlan::SourceOf(table));
+        if (source == call.outputs[table]) continue;
+        std::memcpy(call.output<std::byte>(table) + begin * row_bytes, source + begin * row_bytes,
+                    (end - begin) * row_bytes);
+      }
+      for (const RowUpdate update : passes) {
+        for (int64_t term = 0; term < plan.count; ++term) {
+          const int64_t row = indices[term];
+          if (row < 0 || row >= plan.rows) return ReportFault(call, plan.fault);
+          if (begin <= row && row < end) update(plan, call, row, term);
+        }
+      }
+    });
+  };
+}
+
+bool IsDouble(const KernelSetup& setup) { return setup.input(0).dtype == DType::kFloat64; }
+
+Kernel PrepareAddRows(KernelSetup& setup) {
+  const RowUpdate add = DOPPIO_DISPATCH(TargetAddRow)(IsDouble(setup));
+  if (setup.num_inputs() == 3) return UpdateRows(setup, {add});
+  return UpdateRows(setup, {DOPPIO_DISPATCH(TargetScaleRow)(IsDouble(setup)), add});
+}
+
+}  // namespace
+}  // namespace cpu
+
+DOPPIO_OPERATORS(row_updates, registry) {
+  constexpr DTypeSet kWide = {DType::kFloat32, DType::kFloat64};
+  const auto updating = [](const char* type, DTypeSet dtypes) {
+    return Schema(type)
+        .Input("table", dtypes)
+        .Input("indices", kIndexTypes)
+        .Input("values", dtypes)
+        .Output("new_table")
+        .InPlace(0, 0)
+        .Shapes([](const OpContext& op) { return std::vector(2, op.input(0)); });
+  };
+  registry.Add(updating("_AssignRows", kAllTypes));
+  registry.AddKernel("_AssignRows", DeviceType::kCpu,
+                     [](KernelSetup& setup) { return cpu::UpdateRows(setup, {cpu::AssignRow}); });
+  registry.Add(updating("_AddRows", kWide).OptionalInput("keep", kWide).Gradient([](Backward& b) {
+    Require(b.num_inputs() == 3, "a weighted update has no gradient");
+    b.SetGradient(0, b.output_gradient(0));
+    b.Add("Gather", {b.output_gradient(0), b.input(1)}, {b.input_gradient(2)}, {});
+  }));
+  registry.AddKernel("_AddRows", DeviceType::kCpu, cpu::PrepareAddRows);
+  registry.Add(updating("_AdagradRows", kWide)
+                   .Input("sums", kWide)
+                   .Input("rate", kWide)
+                   .Output("new_sums")
+                   .InPlace(3, 1)
+                   .RequiredArg("epsilon", {ArgumentKind::kFloat}, "")
+                   .RequiredArg("weight_decay", {ArgumentKind::kFloat}, ""));
+  registry.AddKernel("_AdagradRows", DeviceType::kCpu, [](KernelSetup& setup) {
+    using namespace cpu;
+    return UpdateRows(setup, {DOPPIO_DISPATCH(TargetAdagradRow)(IsDouble(setup))});
+  });
+}
+
+}  // namespace doppio
+#endif

@@ -1,0 +1,173 @@
+// A stable sort brings equal indices together. One thread then makes all the updates of an element
+// in order, so no atomics are needed and the result is the CPU's.
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cub/device/device_radix_sort.cuh>
+
+#include "doppio/operators/cuda_kernel.cuh"
+#include "doppio/operators/index/row_updates.h"
+
+namespace doppio {
+namespace cuda {
+namespace {
+
+// An index that is out of range gets the key `rows`.
+__global__ void MakeKeys(RowUpdatePlan plan, Indices indices, uint64_t* keys, uint64_t* terms,
+                         int32_t* status) {
+  for (int64_t i = FirstItem(); i < plan.count; i += ItemsPerGrid()) {
+    const bool is_row = 0 <= indices[i] && indices[i] < plan.rows;
+    if (!is_row) *status = plan.fault;
+    keys[i] = is_row ? indices[i] : plan.rows;
+    terms[i] = i;
+  }
+}
+
+// The values for one element of the table, in order.
+template <class T>
+struct Updates {
+  const T* column;
+  const uint64_t* terms;
+  int64_t count;
+  int64_t pitch;
+
+  __device__ T operator[](int64_t i) const { return column[terms[i] * pitch]; }
+};
+
+template <class T>
+struct Assign {
+  Assign(const RowUpdatePlan& /*plan*/, const KernelCall& call) : table(call.output<T>(0)) {}
+  __device__ void operator()(int64_t at, Updates<T> values) const {
+    table[at] = values[values.count - 1];
+  }
+  T* table;
+};
+
+// The intrinsics keep nvcc from merging a product with a sum.
+__device__ float Times(float a, float b) { return __fmul_rn(a, b); }
+__device__ double Times(double a, double b) { return __dmul_rn(a, b); }
+
+template <class T>
+struct Add {
+  Add(const RowUpdatePlan& plan, const KernelCall& call)
+      : table(call.output<T>(0)), keep(plan.has_keep ? call.input<T>(3) : nullptr) {}
+  __device__ void operator()(int64_t at, Updates<T> values) const {
+    T sum = table[at];
+    for (int64_t i = 0; keep != nullptr && i < values.count; ++i) sum = Times(sum, *keep);
+#pragma unroll 4
+    for (int64_t i = 0; i < values.count; ++i) sum += values[i];
+    table[at] = sum;
+  }
+  T* table;
+  const T* keep;
+};
+
+template <class T>
+struct Adagrad {
+  Adagrad(const RowUpdatePlan& plan, const KernelCall& call)
+      : table(call.output<T>(0)),
+        sums(call.output<T>(1)),
+        rate(call.input<T>(4)),
+        epsilon(plan.epsilon),
+        decay(plan.weight_decay) {}
+  __device__ void operator()(int64_t at, Updates<T> values) const {
+    T w = table[at];
+    T sum = sums[at];
+    for (int64_t i = 0; i < values.count; ++i) {
+      const T g = values[i] + Times(decay, w);
+      sum += Times(g, g);
+      w += Times(*rate / (sqrt(sum) + epsilon), g);
+    }
+    table[at] = w;
+    sums[at] = sum;
+  }
+  T* table;
+  T* sums;
+  const T* rate;
+  T epsilon;
+  T decay;
+};
+
+// The grid's x and the block's y run over the sorted terms; the block's x, over the columns.
+template <class T, class Update>
+__global__ void UpdateRuns(int64_t rows, int64_t columns, int64_t count, const uint64_t* keys,
+                           const uint64_t* terms, const T* values, Update update) {
+  for (int64_t first = int64_t{blockIdx.x} * blockDim.y + threadIdx.y; first < count;
+       first += int64_t{gridDim.x} * blockDim.y) {
+    const auto row = static_cast<int64_t>(keys[first]);
+    if (row == rows || (first > 0 && keys[first - 1] == keys[first])) continue;
+    int64_t end = first + 1;
+    while (end < count && keys[end] == keys[first]) ++end;
+    for (int64_t column = int64_t{blockIdx.y} * blockDim.x + threadIdx.x; column < columns;
+         column += int64_t{gridDim.y} * blockDim.x) {
+      update(row * columns + column, {values + column, terms + first, end - first, columns});
+    }
+  }
+}
+
+// `memory` holds the keys and the terms, each as given and sorted, and then the sort's own.
+cudaError_t Sort(const RowUpdatePlan& plan, uint64_t* memory, size_t& bytes, cudaStream_t stream) {
+  const auto part = [&](int i) { return memory != nullptr ? memory + i * plan.count : nullptr; };
+  return cub::DeviceRadixSort::SortPairs(part(4), bytes, part(0), part(2), part(1), part(3),
+                                         plan.count, 0,
+                                         std::bit_width(static_cast<uint64_t>(plan.rows)), stream);
+}
+
+template <template <class> class Update, class T>
+Kernel UpdateRows(KernelSetup& setup) {
+  constexpr unsigned kTallestGrid = 65535;
+  const RowUpdatePlan plan(setup);
+  size_t sort_bytes = 0;
+  Check(Sort(plan, nullptr, sort_bytes, nullptr), "plan a sort");
+  setup.ReserveScratch(4 * plan.count * sizeof(uint64_t) + sort_bytes);
+  const unsigned across = ThreadsFor(plan.columns, kBlock);
+  const dim3 block(across, kBlock / across);
+  const dim3 grid(BlocksFor(plan.count, block.y),
+                  std::min(BlocksFor(plan.columns, across), kTallestGrid));
+  return [=](const KernelCall& call) {
+    for (int table = 0; table < plan.tables; ++table) {
+      const void* source = call.inputs[RowUpdatePlan::SourceOf(table)];
+      if (source == call.outputs[table]) continue;
+      Check(cudaMemcpyAsync(call.outputs[table], source, plan.table_bytes, cudaMemcpyDeviceToDevice,
+                            call.stream),
+            "copy a table");
+    }
+    auto* memory = static_cast<uint64_t*>(call.scratch);
+    MakeKeys<<<BlocksFor(plan.count, kBlock), kBlock, 0, call.stream>>>(
+        plan, Indices{call.inputs[1], plan.has_wide_indices}, memory, memory + plan.count,
+        call.status);
+    size_t bytes = sort_bytes;
+    Check(Sort(plan, memory, bytes, call.stream), "sort indices");
+    UpdateRuns<<<grid, block, 0, call.stream>>>(plan.rows, plan.columns, plan.count,
+                                                memory + 2 * plan.count, memory + 3 * plan.count,
+                                                call.input<T>(2), Update<T>(plan, call));
+    CheckLaunch();
+  };
+}
+
+Kernel PrepareAssignRows(KernelSetup& setup) {
+  switch (SizeOf(setup.input(0).dtype)) {
+    case 1: return UpdateRows<Assign, uint8_t>(setup);
+    case 2: return UpdateRows<Assign, uint16_t>(setup);
+    case 4: return UpdateRows<Assign, uint32_t>(setup);
+    default: return UpdateRows<Assign, uint64_t>(setup);
+  }
+}
+
+template <template <class> class Update>
+Kernel PrepareForFloats(KernelSetup& setup) {
+  return setup.input(0).dtype == DType::kFloat64 ? UpdateRows<Update, double>(setup)
+                                                 : UpdateRows<Update, float>(setup);
+}
+
+}  // namespace
+}  // namespace cuda
+
+DOPPIO_OPERATORS(row_updates, registry) {
+  registry.AddKernel("_AssignRows", DeviceType::kCuda, cuda::PrepareAssignRows);
+  registry.AddKernel("_AddRows", DeviceType::kCuda, cuda::PrepareForFloats<cuda::Add>);
+  registry.AddKernel("_AdagradRows", DeviceType::kCuda, cuda::PrepareForFloats<cuda::Adagrad>);
+}
+
+}  // namespace doppio

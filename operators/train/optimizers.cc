@@ -1,0 +1,140 @@
+// Updates of dense parameters. Each is one loop, which writes in place if the outputs have the
+// names of the inputs.
+
+#include <initializer_list>
+#include <string>
+#include <utility>
+
+#include "doppio/operators/fill/filler.h"
+#include "doppio/operators/parts.h"
+
+namespace doppio {
+namespace {
+
+// A float of one element, in the dtype in which `like` is computed.
+Expr Factor(const Expr& input, const char* name, const Expr& like) {
+  return Cast(ScalarInput(input, name), Widened(like.dtype()));
+}
+
+void RequireAlike(const Exprs& in) {
+  RequireOneDType(in);
+  RequireOneShape(in);
+}
+
+Exprs RoundedLike(const Expr& like, Exprs results) {
+  for (Expr& result : results) result = Cast(result, like.dtype());
+  return results;
+}
+
+Exprs WeightedSum(const OpContext&, const Exprs& in) {
+  Require(in.size() % 2 == 0, "the inputs must be pairs of a tensor and its weight");
+  Expr sum = Widen(in[0]) * Factor(in[1], "weight", in[0]);
+  for (size_t i = 2; i < in.size(); i += 2) {
+    RequireAlike({in[0], in[i]});
+    sum = sum + Widen(in[i]) * Factor(in[i + 1], "weight", in[0]);
+  }
+  return RoundedLike(in[0], {sum});
+}
+
+// The inputs are the gradient, the velocity, the rate, and perhaps the parameter.
+Exprs Momentum(const OpContext& op, const Exprs& in) {
+  RequireAlike({in[0], in[1], in[in.size() == 4 ? 3 : 0]});
+  const float momentum = op.arg<float>("momentum");
+  const Expr kept = momentum * Widen(in[1]);
+  const Expr velocity = Factor(in[2], "rate", in[0]) * Widen(in[0]) + kept;
+  const Expr step = op.arg<bool>("nesterov") ? (1.0 + momentum) * velocity - kept : velocity;
+  Exprs results = {step, velocity};
+  if (in.size() == 4) results.push_back(Widen(in[3]) - step);
+  return RoundedLike(in[0], results);
+}
+
+Exprs Adagrad(const OpContext& op, const Exprs& in) {
+  RequireAlike({in[0], in[1], in[2]});
+  const Expr w = Widen(in[0]);
+  const float weight_decay = op.arg<float>("weight_decay");
+  const Expr g = weight_decay == 0 ? Widen(in[2]) : Widen(in[2]) + weight_decay * w;
+  const Expr sum = op.arg<float>("decay") * Widen(in[1]) + g * g;
+  const Expr rate = Factor(in[3], "rate", w) / (Sqrt(sum) + op.arg<float>("epsilon"));
+  return RoundedLike(in[0], {w + rate * g, sum, rate, rate * g});
+}
+
+Parts Adam(Composer& op) {
+  const double beta1 = op.arg<float>("beta1");
+  const double beta2 = op.arg<float>("beta2");
+  // Apart from the rest, so that its powers are not taken for each element.
+  const Part correction = op.Compute({op.input_part(5)}, [&](const Exprs& in) {
+    const Expr t = Cast(ScalarInput(in[0], "iteration"), DType::kFloat64) + 1;
+    return Cast(Sqrt(1 - Pow(beta2, t)) / (1 - Pow(beta1, t)), Widened(op.input(0).dtype));
+  });
+  Parts inputs = InputParts(op);
+  inputs[5] = correction;
+  return op.ComputeAll(inputs, [&](const Exprs& in) {
+    RequireAlike({in[0], in[1], in[2], in[3]});
+    const Expr g = Widen(in[3]);
+    const Expr mean = Widen(in[1]) * beta1 + g * (1 - beta1);
+    const Expr square = Widen(in[2]) * beta2 + g * g * (1 - beta2);
+    const Expr direction = in[5] * mean / (Sqrt(square) + op.arg<float>("epsilon"));
+    Exprs results = {Widen(in[0]) + Factor(in[4], "rate", g) * direction, mean, square};
+    if (op.num_outputs() == 4) results.push_back(direction);
+    return RoundedLike(in[0], results);
+  });
+}
+
+Schema Update(std::string type, std::string doc, std::initializer_list<const char*> inputs,
+              std::initializer_list<const char*> outputs) {
+  Schema schema(std::move(type));
+  for (const char* name : inputs) schema.Input(name, kFloatTypes);
+  for (const char* name : outputs) schema.Output(name);
+  return schema.Doc(std::move(doc));
+}
+
+Schema WithMomentum(Schema schema) {
+  return schema.Arg("momentum", 0.0F, "The share of the velocity that is kept.")
+      .Arg("nesterov", false, "The step is (1 + momentum) * new_velocity - momentum * velocity.")
+      .Expression(Momentum);
+}
+
+}  // namespace
+
+DOPPIO_OPERATORS(optimizers, registry) {
+  registry.Add(Schema("WeightedSum")
+                   .Doc("X0 * w0 + X1 * w1 + ..., for tensors of one shape.")
+                   .InputList("inputs", kFloatTypes, "Each tensor, and then its weight.")
+                   .Output("Y")
+                   .IgnoredArgs({"grad_on_w"})
+                   .Expression(WeightedSum));
+  registry.Add(WithMomentum(Update("MomentumSGD",
+                                   "new_velocity = rate * gradient + momentum * velocity, which is "
+                                   "also the step.",
+                                   {"gradient", "velocity", "rate"}, {"step", "new_velocity"})));
+  registry.Add(WithMomentum(Update(
+      "MomentumSGDUpdate", "MomentumSGD, whose step it subtracts: the rate is positive.",
+      {"gradient", "velocity", "rate", "parameter"}, {"step", "new_velocity", "new_parameter"})));
+  registry.Add(
+      Update("Adagrad",
+             "new_sum = decay * sum + gradient^2. It adds rate * gradient / (sqrt(new_sum) + "
+             "epsilon), so the rate is negative.",
+             {"parameter", "sum", "gradient", "rate"}, {"new_parameter", "new_sum"})
+          .OptionalOutput("effective_rate", "What the gradient is multiplied by.")
+          .OptionalOutput("step")
+          .Arg("epsilon", 1e-5F, "Keeps the divisor from 0.")
+          .Arg("decay", 1.0F, "The share of the sum that is kept.")
+          .Arg("weight_decay", 0.0F, "This times the parameter is added to the gradient.")
+          .Expression(Adagrad));
+  registry.Add(
+      Update("Adam",
+             "Keeps moving averages of the gradient and of its square. It adds rate * "
+             "direction, so the rate is negative.",
+             {"parameter", "mean", "square", "gradient", "rate"},
+             {"new_parameter", "new_mean", "new_square"})
+          .Input("iteration", kIntegerTypes, "The steps taken so far; t is one more.")
+          .OptionalOutput("direction",
+                          "sqrt(1 - beta2^t) / (1 - beta1^t) * new_mean / (sqrt(new_square) "
+                          "+ epsilon)")
+          .Arg("beta1", 0.9F, "The share of the mean that is kept.")
+          .Arg("beta2", 0.999F, "The share of the square that is kept.")
+          .Arg("epsilon", 1e-5F, "Keeps the divisor from 0.")
+          .Composite(Adam));
+}
+
+}  // namespace doppio

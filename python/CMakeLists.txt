@@ -29,7 +29,8 @@ nanobind_add_module(_core NB_DOMAIN doppio NB_SUPPRESS_WARNINGS
   module/net.cc
   module/pointwise.cc
   module/running.cc
-  module/tensor.cc)
+  module/tensor.cc
+  module/training.cc)
 target_link_libraries(_core PRIVATE doppio doppio_settings ${CMAKE_DL_LIBS})
 target_compile_definitions(_core PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)

@@ -13,6 +13,7 @@ from doppio._pointwise import Expr, pointwise
 from doppio._predictor import Predictor
 from doppio._quantize import Quantized, quantize
 from doppio._runner import Runner, StepTime
+from doppio._training import SparseGradient, add_gradients, add_optimizer
 from doppio._workspace import Workspace
 
 __all__ = [
@@ -25,10 +26,13 @@ __all__ = [
     "Predictor",
     "Quantized",
     "Runner",
+    "SparseGradient",
     "StepTime",
     "Tensor",
     "Workspace",
     "__version__",
+    "add_gradients",
+    "add_optimizer",
     "cmake_prefix",
     "describe",
     "load",

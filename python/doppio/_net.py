@@ -96,8 +96,11 @@ class Net(BuiltInOperators):
     @classmethod
     def _of(cls, core: _core.Net) -> Self:
         net = cls()
-        net._core = core
+        net._become(core)
         return net
+
+    def _become(self, core: _core.Net) -> None:
+        self._core, self._taken = core, None
 
     @classmethod
     def load(cls, file: str | PathLike[str]) -> Self:

@@ -64,8 +64,11 @@ Tensor Borrow(Ndarray array) {
                      {array.shape_ptr(), array.shape_ptr() + array.ndim()}};
   if (spec.size() == 0) return Tensor(std::move(spec), device);
   Strides strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
+  // CuPy divides a negative stride in bytes by the element's size as if it had no sign.
+  const size_t size = SizeOf(spec.dtype);
+  for (int64_t& stride : strides) stride = static_cast<int64_t>(stride * size) / int64_t(size);
   const void* data = array.data();
-  if (Ndarray::ReadOnly && reinterpret_cast<uintptr_t>(data) % SizeOf(spec.dtype) != 0) {
+  if (Ndarray::ReadOnly && reinterpret_cast<uintptr_t>(data) % size != 0) {
     if (!device.is_cpu()) WaitForGpu(device);
     return Realigned(data, spec, device, std::move(strides));
   }

@@ -52,4 +52,5 @@ NB_MODULE(_core, module) {
   BindNet(module);
   BindPointwise(module);
   BindRunning(module);
+  BindTraining(module);
 }

@@ -20,5 +20,6 @@ void BindTensor(nb::module_& module);
 void BindNet(nb::module_& module);
 void BindPointwise(nb::module_& module);
 void BindRunning(nb::module_& module);
+void BindTraining(nb::module_& module);
 
 }  // namespace doppio::python

@@ -112,7 +112,7 @@ class TestStreams:
     @pytest.mark.parametrize("consumer", ["torch", "numpy", "doppio"])
     def test_a_queued_run_does_not_wait_and_its_consumer_follows_it(self, unary, consumer):
         copy = unary(device="cuda")
-        copy(x=self.x)
+        copy.run({"x": self.x}, out={"y": self.seen})
         with self.torch.cuda.stream(self.first):
             self.stall()
             self.x.fill_(3)

@@ -1,0 +1,80 @@
+"""Training, from the gradients to the model that serves."""
+
+import doppio
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(256, 2)).astype(np.float32)
+LABEL = (X[:, 0] * X[:, 1] > 0).astype(np.int32)
+
+
+def classifier(method="adam", **settings):
+    init_net, net = doppio.Net("init"), doppio.Net("train")
+    weights = [
+        init_net.XavierFill(shape=shape, outputs=name)
+        for name, shape in {"w1": [16, 2], "b1": [16], "w2": [2, 16], "b2": [2]}.items()
+    ]
+    net.FC(net.Relu(net.FC("x", *weights[:2])), *weights[2:], outputs="logits")
+    net.SoftmaxWithLoss("logits", "label", outputs=["softmax", "loss"])
+    net.output("loss")
+    gradients = doppio.add_gradients(net, "loss", parameters=weights)
+    doppio.add_optimizer(init_net, net, gradients, method, learning_rate=0.05, **settings)
+    return init_net, net
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("adam", {"beta1": 0.8, "schedule": {"policy": "step", "stepsize": 100, "gamma": 1}}),
+        ("sgd", {"momentum": 0.9, "nesterov": True, "weight_decay": 1e-5}),
+    ],
+)
+def test_a_classifier_learns(device, method, settings):
+    init_net, net = classifier(method, **settings)
+    workspace = doppio.Workspace(x=X, label=LABEL)
+    workspace.initialize(init_net, device=device)
+    first = workspace["w1"]
+    untrained = first.numpy().copy()
+    runner = doppio.Runner(net, device=device)
+    for _ in range(300):
+        runner.run(workspace)
+    assert float(workspace["loss"]) < 0.1
+    assert_array_equal(first, untrained)
+
+
+def test_a_traced_operator_has_a_gradient(device):
+    @doppio.pointwise
+    def Wave(x, a, *, k=2.0):
+        return np.where(x > 0, a * np.sin(2 * k * x), x**2)
+
+    net = doppio.Net()
+    gradients = doppio.add_gradients(net, net.Wave("x", "a", k=1.5))
+    x, a = np.array([-1.5, 0.3, 2]), np.array(0.5)
+    found = doppio.Predictor(net, outputs=gradients.values(), device=device)(x=x, a=a)
+    assert_allclose(found[gradients["x"]], np.where(x > 0, 3 * a * np.cos(3 * x), 2 * x))
+    assert_allclose(found[gradients["a"]], np.sin(3 * x[1:]).sum())
+
+
+def test_a_sparse_gradient_updates_its_rows_and_not_the_callers_array(device):
+    init_net, net = doppio.Net(), doppio.Net()
+    gradients = doppio.add_gradients(net, net.Gather("table", "rows"), parameters="table")
+    assert isinstance(gradients["table"], doppio.SparseGradient)
+    doppio.add_optimizer(init_net, net, gradients, learning_rate=1)
+    table = np.zeros((3, 1), np.float32)
+    workspace = doppio.Workspace(table=table, rows=[2, 0, 2])
+    workspace.initialize(init_net)
+    doppio.Runner(net, device=device).run(workspace)
+    assert_array_equal(workspace["table"], [[-1], [0], [-2]])
+    assert not table.any()
+
+
+def test_an_error_changes_no_net():
+    init_net, net = classifier()
+    before = str(init_net), str(net)
+    with pytest.raises(doppio.Error, match="nothing"):
+        doppio.add_gradients(net, "nothing")
+    with pytest.raises(doppio.Error, match="newton"):
+        doppio.add_optimizer(init_net, net, {"w1": "w1_grad"}, "newton")
+    assert (str(init_net), str(net)) == before

@@ -22,13 +22,27 @@ class Layer:
     output: str
     window: dict[str, int]
 
+    def text(self, *, trains: bool) -> str:
+        arguments, outputs = dict(self.window), [self.output]
+        if self.kind == "SpatialBN":
+            arguments["is_test"] = int(not trains)
+            if trains:
+                outputs += [*self.inputs[3:], f"{self.output}_mean", f"{self.output}_inv_std"]
+        if self.kind.endswith("Pool") and not arguments:
+            arguments["global_pooling"] = 1
+        return op(self.kind, " ".join(self.inputs), " ".join(outputs), **arguments)
+
 
 @dataclass
 class Model:
+    image: tuple[int, ...] = IMAGE
     layers: list[Layer] = field(default_factory=list)
     weights: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-    channels: dict[str, int] = field(default_factory=lambda: {INPUT: IMAGE[0]})
+    channels: dict[str, int] = field(default_factory=dict)
     random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    def __post_init__(self) -> None:
+        self.channels[INPUT] = self.image[0]
 
     @property
     def output(self) -> str:
@@ -36,15 +50,12 @@ class Model:
 
     @property
     def net(self) -> str:
-        def text(layer: Layer) -> str:
-            arguments = dict(layer.window)
-            if layer.kind == "SpatialBN":
-                arguments["is_test"] = 1
-            if layer.kind.endswith("Pool") and not arguments:
-                arguments["global_pooling"] = 1
-            return op(layer.kind, " ".join(layer.inputs), layer.output, **arguments)
+        return net((layer.text(trains=False) for layer in self.layers), [self.output])
 
-        return net(map(text, self.layers), [self.output])
+    @property
+    def parameters(self) -> list[str]:
+        """The weights, without batch norm's running statistics."""
+        return [name for layer in self.layers for name in layer.inputs[1:3] if name in self.weights]
 
     def add(self, kind: str, *inputs: str, channels: int = 0, **window: int) -> str:
         output = f"{kind.lower()}{len(self.layers)}"
@@ -62,9 +73,18 @@ class Model:
         weights = [self.weight(shape, -bound, bound)]
         return [*weights, self.weight(shape[:1], -0.1, 0.1)] if bias else weights
 
-    def conv(self, x: str, out: int, kernel: int, stride: int = 1, *, bias: bool = False) -> str:
+    def conv(
+        self,
+        x: str,
+        out: int,
+        kernel: int,
+        stride: int = 1,
+        *,
+        bias: bool = False,
+        pads: bool = True,
+    ) -> str:
         weights = self.layer_weights(out, self.channels[x], kernel, kernel, bias=bias)
-        window = {"kernel": kernel, "stride": stride, "pad": kernel // 2}
+        window = {"kernel": kernel, "stride": stride, "pad": kernel // 2 if pads else 0}
         return self.add("Conv", x, *weights, channels=out, **window)
 
     def norm(self, x: str) -> str:
@@ -81,9 +101,48 @@ class Model:
         x = self.relu(self.norm(self.conv(INPUT, 64, 7, 2)))
         return self.add("MaxPool", x, kernel=3, stride=2, pad=1)
 
+    def dense(self, x: str, out: int, pixels: int = 1) -> str:
+        weights = self.layer_weights(out, self.channels[x] * pixels, bias=True)
+        return self.add("FC", x, *weights, channels=out)
+
     def classify(self, x: str) -> None:
-        weights = self.layer_weights(CLASSES, self.channels[x], bias=True)
-        self.add("FC", self.add("AveragePool", x), *weights, channels=CLASSES)
+        self.dense(self.add("AveragePool", x), CLASSES)
+
+
+def mlp() -> Model:
+    m = Model(image=(784,))
+    m.dense(m.relu(m.dense(m.relu(m.dense(INPUT, 512)), 256)), 10)
+    return m
+
+
+def lenet() -> Model:
+    """As Caffe has it."""
+    m = Model(image=(1, 28, 28))
+    x = INPUT
+    for width in (20, 50):
+        x = m.add("MaxPool", m.conv(x, width, 5, bias=True, pads=False), kernel=2, stride=2, pad=0)
+    m.dense(m.relu(m.dense(x, 500, pixels=16)), 10)
+    return m
+
+
+def resnet18() -> Model:
+    m = Model()
+    x = m.stem()
+    for width, stride in (
+        (64, 1),
+        (64, 1),
+        (128, 2),
+        (128, 1),
+        (256, 2),
+        (256, 1),
+        (512, 2),
+        (512, 1),
+    ):
+        y = m.norm(m.conv(m.relu(m.norm(m.conv(x, width, 3, stride))), width, 3))
+        shortcut = x if stride == 1 else m.norm(m.conv(x, width, 1, stride))
+        x = m.relu(m.add("Sum", y, shortcut))
+    m.classify(x)
+    return m
 
 
 def resnet50() -> Model:

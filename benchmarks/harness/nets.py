@@ -16,9 +16,10 @@ def argument(name: str, value: ArgumentValue) -> str:
     return f'arg {{ name: "{name}" {kind}: {json.dumps(value)} }}'
 
 
-def op(kind: str, inputs: str, output: str, **arguments: ArgumentValue) -> str:
-    """`inputs` are names with spaces between them."""
-    fields = [f'type: "{kind}"', f"input: {json.dumps(inputs.split())}", f'output: "{output}"']
+def op(kind: str, inputs: str, outputs: str, **arguments: ArgumentValue) -> str:
+    """`inputs` and `outputs` are names with spaces between them."""
+    fields = [f'type: "{kind}"', f"input: {json.dumps(inputs.split())}"]
+    fields.append(f"output: {json.dumps(outputs.split())}")
     fields += (argument(name, value) for name, value in arguments.items())
     return f"op {{ {' '.join(fields)} }}\n"
 

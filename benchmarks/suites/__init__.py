@@ -1,3 +1,13 @@
 """Each suite is a module with a function `run(bench)`, which prints its own tables."""
 
-NAMES = ("operators", "nets", "custom", "overheads", "embedding", "python", "models", "int8")
+NAMES = (
+    "operators",
+    "nets",
+    "custom",
+    "overheads",
+    "embedding",
+    "python",
+    "models",
+    "int8",
+    "training",
+)

@@ -37,6 +37,7 @@
 // _PackFilter(W [O, taps, C / group]) -> an opaque vector
 //     `group` and `depthwise`. The result depends on nothing else, so it serves every shape and
 //     instruction set.
+// _FC also takes W as it is.
 
 #include <cstdint>
 #include <optional>

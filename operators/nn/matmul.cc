@@ -43,13 +43,21 @@ Part Dense(Composer& op, const Part& x, const Part& w) {
     shape.back() = w.shape()[0];
     return CastPart(op, BiasAlone(op, bias, shape), x.dtype());
   }
-  const Part filter = op.Derive([&] { return PrepareFilter(op, w, 1); });
+  // A matrix that changes, and that few rows read, is best packed piece by piece in the cache.
+  constexpr int64_t kFewRows = 240;
+  const bool stays_unpacked = op.device().is_cpu() && !op.is_weight(w) && w.is_contiguous() &&
+                              x.spec.size() / x.shape().back() <= kFewRows;
+  const Part filter = stays_unpacked ? CastPart(op, w, bias.dtype())
+                                     : op.Derive([&] { return PrepareFilter(op, w, 1); });
   return CastPart(op, op.Add("_FC", {CastPart(op, x, bias.dtype()), filter, bias}), x.dtype());
 }
 
 // a [..., M, K] times b [..., K, N]; the leading dimensions broadcast.
 Part Multiply(Composer& op, const Part& a, const Part& b) {
-  if (b.rank() == 2 && op.is_weight(b)) return Dense(op, a, TransposeIf(true, op, b));
+  // With `trans_a` the sum runs over a batch, as in a weight's gradient, and b is fed anew each
+  // time.
+  if (b.rank() == 2 && op.is_weight(b) && !op.arg<bool>("trans_a"))
+    return Dense(op, a, TransposeIf(true, op, b));
   RequireInnerSizes(a.shape().back(), b.shape().end()[-2]);
   if (b.rank() == 2 && a.rank() > 2) {
     Shape shape = a.shape();

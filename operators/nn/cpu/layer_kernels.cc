@@ -25,7 +25,30 @@ Kernel PrepareConv(KernelSetup& setup) {
   return PrepareDirect(setup, g, groups, clamp);
 }
 
+Kernel PrepareUnpackedFC(KernelSetup& setup) {
+  const Geometry g(setup);
+  ProductShape shape = {.dtype = g.dtype,
+                        .spans = {{0, 0, g.channels}},
+                        .a_step = g.element,
+                        .depth = g.channels,
+                        .columns = g.output_channels,
+                        .clamp = Clamp::Of(setup),
+                        .b_steps = MatrixSteps{g.element, g.channels * g.element}};
+  shape.rows.back() = {g.images, {g.x_pitch, g.y_pitch, g.residual_pitch}};
+  const int threads = ThreadsFor(static_cast<double>(g.images * setup.input(1).size()), setup);
+  const Product product(std::move(shape), threads);
+  setup.ReserveScratch(threads * product.scratch_bytes());
+  return [=, inputs = setup.num_inputs()](const KernelCall& call) {
+    Share(threads, product.items(), [&](int thread, int64_t begin, int64_t end) {
+      Operands operands = Operands::Of(call, inputs);
+      operands.scratch += thread * product.scratch_bytes();
+      product.Run(operands, begin, end);
+    });
+  };
+}
+
 Kernel PrepareFC(KernelSetup& setup) {
+  if (setup.input(1).rank() == 2) return PrepareUnpackedFC(setup);
   return PrepareDirect(setup, Geometry(setup), 1, Clamp::Of(setup));
 }
 

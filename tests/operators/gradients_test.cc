@@ -30,6 +30,7 @@ struct Case {
   Arguments arguments{};
   int outputs = 1;
   int orders = 2;
+  Strings constants{};  // Inputs and outputs that no gradient passes.
 };
 
 void AddPointwise(std::vector<Case>& cases) {
@@ -165,9 +166,9 @@ void AddImageLayers(std::vector<Case>& cases) {
                 {"MaxPool", {Any({2, 2, 3, 4})}, window, 1, 1},
                 {"AveragePool", {Any({2, 2, 3, 4})}, window, 1, 1},
                 {"AveragePool", {Any({1, 2, 3, 2})}, {{"global_pooling", 1}}, 1, 1},
-                {"AffineChannel", {Any({2, 2, 3}), Any({2}), Any({2})}, {}, 1, 1},
-                {"SpatialBN", channels(), {{"is_test", 1}}},
-                {"SpatialBN", channels(), {}, 1, 1}});
+                {"AffineChannel", {Any({2, 2, 3}), Any({2}), Any({2})}, {{"is_learnable", 1}}, 1, 1},
+                {"SpatialBN", channels(), {{"is_test", 1}}, 1, 1, {"x3", "x4"}},
+                {"SpatialBN", channels(), {}, 5, 1, {"x3", "x4", "y1", "y2", "y3", "y4"}}});
 }
 
 std::vector<Case> Cases() {
@@ -188,6 +189,10 @@ class Experiment {
     }
     for (int i = 0; i < c.outputs; ++i) op.outputs.push_back(StrCat("y", i));
     results_ = op.outputs;
+    for (const std::string& blob : c.constants) {
+      std::erase(parameters_, blob);
+      std::erase(results_, blob);
+    }
   }
 
   // Differentiates a curved function of the last results. The gradients are the next results.

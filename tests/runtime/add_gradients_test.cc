@@ -142,7 +142,7 @@ TEST_P(AddGradientsTest, UndoesAnyStridedView) {
     }
     workspace.Feed({{"x", Full({12}, 0)}, {"seed", Tensor::From({at[1], at[2]}, seed)}});
     Run({{"TestView", {"x"}, {"loss"}, {{"layout", at}}}}, {.loss_gradient = "seed"});
-    EXPECT_EQ(Values("x_grad"), expected) << at;
+    EXPECT_EQ(Values("x_grad"), expected) << StrCat(at);
   }
 }
 

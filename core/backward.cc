@@ -22,7 +22,9 @@ GradientFunction GradientRule(const SchemaInfo& schema) {
   return (schema.expression && !schema.random) || schema.views ? Differentiate : GradientFunction();
 }
 
-void Differentiate(Backward& backward) {
+void Differentiate(Backward& backward) { DifferentiateAs(backward, backward.forward().type); }
+
+void DifferentiateAs(Backward& backward, const std::string& type) {
   Strings inputs;
   Strings outputs;
   Ints given;
@@ -38,8 +40,9 @@ void Differentiate(Backward& backward) {
     given.push_back(i);
     inputs.push_back(backward.output_gradient(i));
   }
-  backward.Add(kGradientOperator, inputs, outputs,
-               GradientArguments(backward.forward(), given, wanted));
+  Operator forward = backward.forward();
+  forward.type = type;
+  backward.Add(kGradientOperator, inputs, outputs, GradientArguments(forward, given, wanted));
 }
 
 }  // namespace doppio

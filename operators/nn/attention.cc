@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/core/differentiate.h"
 #include "doppio/core/integers.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/parts.h"
@@ -168,10 +169,14 @@ DOPPIO_OPERATORS(attention, registry) {
   registry.Add(AttentionSchema("Attention",
                                "softmax(scale * Q * transpose(K), masked) * V, for each head. The "
                                "leading dimensions broadcast, and transposed views need no copy.")
-                   .Composite(Attention));
+                   .Composite(Attention)
+                   .Gradient(Differentiate));
+  registry.Add(AttentionSchema("_AttentionInSteps", "Attention as two products and a softmax.")
+                   .Composite([](Composer& op) { return Parts{InSteps(op, ScoresShape(op))}; }));
   registry.Add(AttentionSchema("_Attention", "Attention that never stores all the scores.")
                    .Layouts(IsKernelLayout)
-                   .Shapes(KernelShapes));
+                   .Shapes(KernelShapes)
+                   .Gradient([](Backward& b) { DifferentiateAs(b, "_AttentionInSteps"); }));
   registry.AddKernel("_Attention", DeviceType::kCpu, cpu::PrepareAttention);
 }
 

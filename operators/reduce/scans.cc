@@ -105,7 +105,8 @@ Schema RowOperator(std::string type, std::string doc, CompositeFunction function
       .Input("X", kFloatTypes)
       .Output("Y")
       .Arg("axis", 1, "The dimensions from it on make a row.")
-      .Composite(std::move(function));
+      .Composite(std::move(function))
+      .Gradient(Differentiate);
 }
 
 }  // namespace
@@ -119,10 +120,12 @@ DOPPIO_OPERATORS(scans, registry) {
                    .Arg("axis", 0, "The dimension.")
                    .Arg("exclusive", false, "A sum leaves out the element at its own place.")
                    .Arg("reverse", false, "The sums run from the end.")
-                   .Composite(CumSum));
+                   .Composite(CumSum)
+                   .Gradient(Differentiate));
   registry.Add(WithReducedAxes(Schema("ReduceProd"), kNumberTypes)
                    .Doc("The product over `axes`. Halves are multiplied in float32; integers wrap.")
-                   .Composite(ReduceProd));
+                   .Composite(ReduceProd)
+                   .Gradient(Differentiate));
   registry.Add(WithReducedAxes(Schema("ReduceLogSumExp"), kFloatTypes)
                    .Doc("The logarithm of the sum of exp(X) over `axes`, without overflow.")
                    .Expression(ReduceLogSumExp));

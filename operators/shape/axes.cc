@@ -215,13 +215,15 @@ DOPPIO_OPERATORS(axes, registry) {
                    .Output("Y")
                    .RequiredArg("source", {ArgumentKind::kInt}, "Its place in X.")
                    .RequiredArg("destination", {ArgumentKind::kInt}, "Its place in Y.")
-                   .Composite(MoveAxis));
+                   .Composite(MoveAxis)
+                   .Gradient(Differentiate));
   registry.Add(Schema("NumpyTile")
                    .Doc("Copies of X, one after another along every dimension.")
                    .Input("X")
                    .Input("repeats", kIntegerTypes, "The number of copies along each.")
                    .Output("Y")
-                   .Composite(NumpyTile));
+                   .Composite(NumpyTile)
+                   .Gradient(Differentiate));
   registry.Add(
       Schema("Pad")
           .Doc("Adds places at the ends of any dimensions, or with negative sizes crops them.")
@@ -232,7 +234,8 @@ DOPPIO_OPERATORS(axes, registry) {
           .Output("Y")
           .Arg("mode", "constant",
                "`constant`, `edge`, `wrap`, or `reflect`, which does not repeat the edge.")
-          .Composite(Pad));
+          .Composite(Pad)
+          .Gradient(Differentiate));
   registry.Add(
       Schema("CenterCropPad")
           .Doc("Crops X, or pads it with zeros, evenly at both ends; an odd place goes last.")
@@ -240,7 +243,8 @@ DOPPIO_OPERATORS(axes, registry) {
           .Input("shape", kIntegerTypes, "The new size of each dimension in `axes`.")
           .Output("Y")
           .Arg("axes", Ints{}, "The dimensions; all of them if empty.")
-          .Composite(CenterCropPad));
+          .Composite(CenterCropPad)
+          .Gradient(Differentiate));
   registry.Add(
       Schema("DepthToSpace")
           .Doc("Spreads channels over square blocks of pixels.")
@@ -248,13 +252,15 @@ DOPPIO_OPERATORS(axes, registry) {
           .Output("Y", "[N, C, H * block_size, W * block_size]")
           .RequiredArg("block_size", {ArgumentKind::kInt}, "The side of a block.")
           .Arg("blocks_last", false, "A block's channels are adjacent, as in PixelShuffle.")
-          .Composite(DepthToSpace));
+          .Composite(DepthToSpace)
+          .Gradient(Differentiate));
   registry.Add(Schema("SpaceToDepth")
                    .Doc("Undoes DepthToSpace.")
                    .Input("X", kPlainTypes, "[N, C, H * block_size, W * block_size]")
                    .Output("Y", "[N, C * block_size^2, H, W]")
                    .RequiredArg("block_size", {ArgumentKind::kInt}, "The side of a block.")
-                   .Composite(SpaceToDepth));
+                   .Composite(SpaceToDepth)
+                   .Gradient(Differentiate));
 }
 
 }  // namespace doppio

@@ -16,10 +16,7 @@ const Ints& Positions(const OpContext& op, const char* name, size_t count) {
   return positions;
 }
 
-Parts ComposeGradient(Composer& op) {
-  const Net& of = *op.arg<ArgumentValue::NetPointer>("of");
-  Require(of.operators.size() == 1, "`of` must hold one operator, and holds ", of.operators.size());
-  const Operator& forward = of.operators[0];
+Parts GradientsOf(const Operator& forward, Composer& op) {
   const Ints& given = Positions(op, "given", forward.outputs.size());
   const Ints& wanted = Positions(op, "wanted", forward.inputs.size());
   Require(std::cmp_equal(op.num_inputs(), forward.inputs.size() + given.size()), "it takes the ",
@@ -35,6 +32,16 @@ Parts ComposeGradient(Composer& op) {
   for (const int64_t index : wanted)
     gradients.push_back(tape.InputGradient(static_cast<int>(index)));
   return gradients;
+}
+
+Parts ComposeGradient(Composer& op) {
+  const Net& of = *op.arg<ArgumentValue::NetPointer>("of");
+  Require(of.operators.size() == 1, "`of` must hold one operator, and holds ", of.operators.size());
+  try {
+    return GradientsOf(of.operators[0], op);
+  } catch (const Error& error) {
+    Fail("of ", of.operators[0].type, ": ", error.what());
+  }
 }
 
 }  // namespace

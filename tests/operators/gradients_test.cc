@@ -34,18 +34,27 @@ struct Case {
 };
 
 void AddPointwise(std::vector<Case>& cases) {
-  for (const char* type : {"Abs",   "Alias",       "Atan",       "Cbrt",
-                           "Ceil",  "Copy",        "Cos",        "Cosh",
-                           "Cube",  "Elu",         "Erf",        "Exp",
-                           "Expm1", "Floor",       "Gelu",       "Negative",
-                           "Relu",  "Round",       "Selu",       "Sigmoid",
-                           "Sign",  "HardSigmoid", "LeakyRelu",  "Sin",
-                           "Sinh",  "Sqr",         "Softplus",   "Softsign",
-                           "Swish", "Tanh",        "ReplaceNaN", "ThresholdedRelu"}) {
+  for (const char* type : {"Abs",        "Asinh",
+                           "LogSoftmax", "Alias",
+                           "Atan",       "Cbrt",
+                           "Ceil",       "Copy",
+                           "Cos",        "Cosh",
+                           "Cube",       "Elu",
+                           "Erf",        "Exp",
+                           "Expm1",      "Floor",
+                           "Gelu",       "Negative",
+                           "Relu",       "Round",
+                           "Selu",       "Sigmoid",
+                           "Sign",       "HardSigmoid",
+                           "LeakyRelu",  "Sin",
+                           "Sinh",       "Sqr",
+                           "Softplus",   "Softsign",
+                           "Swish",      "Tanh",
+                           "ReplaceNaN", "ThresholdedRelu"}) {
     cases.push_back({type, {Any({2, 5})}});
   }
   for (const char* type :
-       {"Acos", "Asin", "Log", "Log1p", "Logit", "Reciprocal", "Rsqrt", "Sqrt", "Tan"}) {
+       {"Acos", "Atanh", "Asin", "Log", "Log1p", "Logit", "Reciprocal", "Rsqrt", "Sqrt", "Tan"}) {
     cases.push_back({type, {Unit({7})}});
   }
   for (const char* type : {"Add", "Sub", "Mul", "Div", "Pow"}) {
@@ -63,6 +72,8 @@ void AddPointwise(std::vector<Case>& cases) {
                              {"Clip", {Any({9})}, {{"min", -0.5}, {"max", 1.0}}},
                              {"Scale", {Any({3})}, {{"scale", 3.0}}},
                              {"Cast", {Any({3})}, {{"to", "float64"}}},
+                             {"Acosh", {Between({3}, 1.5, 3)}},
+                             {"Power", {Unit({2, 3}), Any({3})}},
                              {"Pow", {Unit({5})}, {{"exponent", 2.5}}},
                              {"PRelu", {Any({2, 3, 2}), Any({3})}},
                              {"Where", {Make({kBool, {3}}, {1, 0, 1}), Any({2, 3}), Any({2, 1})}},
@@ -73,7 +84,7 @@ void AddPointwise(std::vector<Case>& cases) {
 }
 
 void AddReductions(std::vector<Case>& cases) {
-  for (const char* name : {"Sum", "Mean", "Max", "Min", "L1", "L2"}) {
+  for (const char* name : {"Sum", "Mean", "Max", "Min", "L1", "L2", "Prod", "LogSumExp"}) {
     cases.push_back(
         {StrCat("Reduce", name), {Any({2, 3, 2})}, {{"axes", Ints{0, 2}}, {"keepdims", 0}}});
   }
@@ -81,10 +92,12 @@ void AddReductions(std::vector<Case>& cases) {
     cases.push_back({StrCat("Reduce", name), {Any({3, 2, 2})}, {{"num_reduce_dim", 2}}});
     cases.push_back({StrCat("Reduce", name), {Any({3, 3}), Index({3}, {1, 3, 2})}});
   }
-  cases.insert(cases.end(), {{"SumElements", {Any({2, 3})}, {{"average", 1}}},
-                             {"SumSqrElements", {Any({2, 3})}},
-                             {"SumReduceLike", {Any({2, 3, 2}), Any({3})}, {{"axis", 1}}},
-                             {"DotProduct", {Any({2, 3}), Any({2, 3})}}});
+  cases.insert(cases.end(),
+               {{"SumElements", {Any({2, 3})}, {{"average", 1}}},
+                {"CumSum", {Any({2, 5})}, {{"axis", 1}, {"exclusive", 1}, {"reverse", 1}}},
+                {"SumSqrElements", {Any({2, 3})}},
+                {"SumReduceLike", {Any({2, 3, 2}), Any({3})}, {{"axis", 1}}},
+                {"DotProduct", {Any({2, 3}), Any({2, 3})}}});
 }
 
 void AddMoves(std::vector<Case>& cases) {
@@ -111,6 +124,16 @@ void AddMoves(std::vector<Case>& cases) {
        {"Concat", {Any({3}), Any({3})}, {{"axis", 1}, {"add_axis", 1}}},
        {"Expand", {Any({3, 1}), Index({3}, {2, 3, 2})}},
        {"Tile", {Any({2, 3})}, {{"tiles", 3}, {"axis", 1}}},
+       {"NumpyTile", {Any({2, 2}), Index({2}, {2, 3})}},
+       {"MoveAxis", {Any({2, 3, 2})}, {{"source", 0}, {"destination", 2}}},
+       {"StridedSlice",
+        {Any({5, 4})},
+        {{"starts", Ints{4, 1}}, {"ends", Ints{0, 4}}, {"steps", Ints{-3, 2}}}},
+       {"Pad", {Any({2, 3}), Index({4}, {1, -1, 0, 2}), Any({})}},
+       {"Pad", {Any({3}), Index({2}, {2, 1})}, {{"mode", "wrap"}}},
+       {"CenterCropPad", {Any({4, 2}), Index({2}, {2, 3})}},
+       {"DepthToSpace", {Any({1, 4, 2, 1})}, {{"block_size", 2}}},
+       {"SpaceToDepth", {Any({1, 1, 2, 4})}, {{"block_size", 2}}},
        {"ChannelShuffle", {Any({1, 6, 2, 1})}, {{"group", 2}}},
        {"ResizeNearest", {Any({1, 2, 2, 3})}, {{"height_scale", 2.0}, {"width_scale", 1.5}}},
        {"Gather", {Any({4, 2}), Index({2, 2}, {3, -1, 0, 3})}},
@@ -127,27 +150,29 @@ void AddMoves(std::vector<Case>& cases) {
 
 void AddLayers(std::vector<Case>& cases) {
   const Tensor labels = Index({3}, {1, 0, 3});
-  cases.insert(cases.end(),
-               {{"FC", {Any({2, 2, 2}), Any({3, 4}), Any({3})}},
-                {"FC", {Any({2, 2, 3}), Any({2, 3})}, {{"axis", 2}}},
-                {"FCTransposed", {Any({2, 4}), Any({4, 3}), Any({3})}},
-                {"MatMul", {Any({3, 2}), Any({4, 3})}, {{"trans_a", 1}, {"trans_b", 1}}},
-                {"BatchMatMul", {Any({2, 1, 2, 3}), Any({2, 3, 2})}},
-                {"BatchMatMul", {Any({2, 2, 3}), Any({3})}},
-                {"ElementwiseLinear", {Any({2, 3}), Any({3}), Any({3})}},
-                {"Dropout", {Any({5})}, {{"is_test", 1}}},
-                {"Softmax", {Any({2, 2, 2})}},
-                {"LayerNorm", {Any({2, 4}), Any({4}), Any({4})}, {{"elementwise_affine", 1}}, 1, 1},
-                {"GroupNorm", {Any({2, 4, 2}), Any({4}), Any({4})}, {{"group", 2}}},
-                {"InstanceNorm", {Any({2, 3, 2}), Any({2}), Any({2})}, {{"order", "NHWC"}}},
-                {"LRN", {Any({1, 4, 2, 1})}, {{"size", 3}, {"alpha", 0.5}, {"beta", 0.75}}},
-                {"Normalize", {Any({2, 3})}},
-                {"LabelCrossEntropy", {Unit({3, 4}), labels}},
-                {"SoftmaxWithLoss", {Any({3, 4}), labels, Unit({3})}, {{"scale", 0.5}}, 2},
-                {"SoftmaxWithLoss", {Any({2, 3}), Unit({2, 3})}, {{"label_prob", 1}}, 2},
-                {"SigmoidCrossEntropyWithLogits", {Any({2, 3}), Unit({2, 3})}},
-                {"SquaredL2Distance", {Any({2, 3}), Any({2, 3})}},
-                {"AveragedLoss", {Any({2, 3})}}});
+  cases.insert(
+      cases.end(),
+      {{"FC", {Any({2, 2, 2}), Any({3, 4}), Any({3})}},
+       {"FC", {Any({2, 2, 3}), Any({2, 3})}, {{"axis", 2}}},
+       {"FCTransposed", {Any({2, 4}), Any({4, 3}), Any({3})}},
+       {"MatMul", {Any({3, 2}), Any({4, 3})}, {{"trans_a", 1}, {"trans_b", 1}}},
+       {"BatchMatMul", {Any({2, 1, 2, 3}), Any({2, 3, 2})}},
+       {"BatchMatMul", {Any({2, 2, 3}), Any({3})}},
+       {"ElementwiseLinear", {Any({2, 3}), Any({3}), Any({3})}},
+       {"Dropout", {Any({5})}, {{"is_test", 1}}},
+       {"Attention", {Any({2, 2, 2}), Any({3, 2}), Any({3, 2}), Any({3})}, {{"causal", 1}}},
+       {"Softmax", {Any({2, 2, 2})}},
+       {"LayerNorm", {Any({2, 4}), Any({4}), Any({4})}, {{"elementwise_affine", 1}}, 1, 1},
+       {"GroupNorm", {Any({2, 4, 2}), Any({4}), Any({4})}, {{"group", 2}}},
+       {"InstanceNorm", {Any({2, 3, 2}), Any({2}), Any({2})}, {{"order", "NHWC"}}},
+       {"LRN", {Any({1, 4, 2, 1})}, {{"size", 3}, {"alpha", 0.5}, {"beta", 0.75}}},
+       {"Normalize", {Any({2, 3})}},
+       {"LabelCrossEntropy", {Unit({3, 4}), labels}},
+       {"SoftmaxWithLoss", {Any({3, 4}), labels, Unit({3})}, {{"scale", 0.5}}, 2},
+       {"SoftmaxWithLoss", {Any({2, 3}), Unit({2, 3})}, {{"label_prob", 1}}, 2},
+       {"SigmoidCrossEntropyWithLogits", {Any({2, 3}), Unit({2, 3})}},
+       {"SquaredL2Distance", {Any({2, 3}), Any({2, 3})}},
+       {"AveragedLoss", {Any({2, 3})}}});
 }
 
 void AddImageLayers(std::vector<Case>& cases) {
@@ -155,20 +180,21 @@ void AddImageLayers(std::vector<Case>& cases) {
   const auto channels = [] {
     return Tensors{Any({2, 2, 3}), Any({2}), Any({2}), Any({2}), Unit({2})};
   };
-  cases.insert(cases.end(),
-               {{"Conv", {Any({2, 2, 3, 4}), Any({3, 2, 2, 2}), Any({3})}, window, 1, 1},
-                {"Conv",
-                 {Any({1, 5, 4}), Any({2, 2, 2})},
-                 {{"order", "NHWC"}, {"kernels", Ints{2}}, {"group", 2}, {"dilations", Ints{2}}},
-                 1,
-                 1},
-                {"ConvTranspose", {Any({2, 2, 2, 3}), Any({2, 3, 2, 2}), Any({3})}, window, 1, 1},
-                {"MaxPool", {Any({2, 2, 3, 4})}, window, 1, 1},
-                {"AveragePool", {Any({2, 2, 3, 4})}, window, 1, 1},
-                {"AveragePool", {Any({1, 2, 3, 2})}, {{"global_pooling", 1}}, 1, 1},
-                {"AffineChannel", {Any({2, 2, 3}), Any({2}), Any({2})}, {{"is_learnable", 1}}, 1, 1},
-                {"SpatialBN", channels(), {{"is_test", 1}}, 1, 1, {"x3", "x4"}},
-                {"SpatialBN", channels(), {}, 5, 1, {"x3", "x4", "y1", "y2", "y3", "y4"}}});
+  cases.insert(
+      cases.end(),
+      {{"Conv", {Any({2, 2, 3, 4}), Any({3, 2, 2, 2}), Any({3})}, window, 1, 1},
+       {"Conv",
+        {Any({1, 5, 4}), Any({2, 2, 2})},
+        {{"order", "NHWC"}, {"kernels", Ints{2}}, {"group", 2}, {"dilations", Ints{2}}},
+        1,
+        1},
+       {"ConvTranspose", {Any({2, 2, 2, 3}), Any({2, 3, 2, 2}), Any({3})}, window, 1, 1},
+       {"MaxPool", {Any({2, 2, 3, 4})}, window, 1, 1},
+       {"AveragePool", {Any({2, 2, 3, 4})}, window, 1, 1},
+       {"AveragePool", {Any({1, 2, 3, 2})}, {{"global_pooling", 1}}, 1, 1},
+       {"AffineChannel", {Any({2, 2, 3}), Any({2}), Any({2})}, {{"is_learnable", 1}}, 1, 1},
+       {"SpatialBN", channels(), {{"is_test", 1}}, 1, 1, {"x3", "x4"}},
+       {"SpatialBN", channels(), {}, 5, 1, {"x3", "x4", "y1", "y2", "y3", "y4"}}});
 }
 
 std::vector<Case> Cases() {

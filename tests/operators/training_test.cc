@@ -55,8 +55,8 @@ TEST_P(TrainingTest, Caffe2sGradientOperatorsAgreeWithDifferentiation) {
     Workspace workspace;
     Tensors xs;
     for (const Shape& shape : shapes) {
-      workspace.Feed(op.inputs.emplace_back(StrCat(xs.size())),
-                     xs.emplace_back(RandomTensor(shape)));
+      op.inputs.push_back(StrCat(xs.size()));
+      workspace.Feed(op.inputs.back(), xs.emplace_back(RandomTensor(shape)));
     }
     workspace.Feed("G", RandomTensor(Apply(forward, xs, arguments).shape()));
     const Gradients expected = AddGradients(net, "Y", {.loss_gradient = "G"});
@@ -68,6 +68,24 @@ TEST_P(TrainingTest, Caffe2sGradientOperatorsAgreeWithDifferentiation) {
       EXPECT_TRUE(Same(actual[std::stoi(input)], workspace.Fetch(gradient.values), kClose));
     }
   }
+}
+
+// Finite differences check float64, which takes other paths through these.
+TEST_P(TrainingTest, Float32KernelsHaveTheGradientsOfFloat64) {
+  Net net;
+  net.Add("LayerNorm", {"x"}, {"q"}, {{"axis", 2}});
+  net.Add("Attention", {"q", "x", "x"}, {"y"}, {{"causal", true}});
+  net.Add("Gelu", {"y"}, {"y"});
+  net.Add("Softmax", {"y"}, {"y"});
+  AddGradients(net, "y", {.loss_gradient = "dy"});
+  const NamedTensors feeds = {{"x", RandomTensor({2, 5, 8})}, {"dy", RandomTensor({2, 5, 8})}};
+  const auto gradient_in = [&](DType dtype) {
+    Workspace workspace;
+    for (const auto& [name, tensor] : feeds) workspace.Feed(name, tensor.Cast(dtype));
+    Runner(net, options()).Run(workspace);
+    return workspace.Fetch("x_grad").Cast(kFloat32);
+  };
+  EXPECT_TRUE(Same(gradient_in(kFloat32), gradient_in(kFloat64), {1e-4, 1e-5}));
 }
 
 TEST_P(TrainingTest, LossesHoldAtLargeLogits) {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from harness.net_runner import NetRunner
 from harness.report import Report
@@ -16,6 +17,8 @@ class Bench:
     rows: re.Pattern[str]
     seconds: float
     compiles: bool
+    models: Path  # Where exported ONNX files are kept.
+    seeded: bool
     report: Report = field(default_factory=Report)
 
     @property

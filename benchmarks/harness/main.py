@@ -28,6 +28,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--rows", type=re.compile, default="", metavar="REGEX", help="rows whose name matches")
     add("--seconds", type=float, help="for one timing; default: 0.1 on a CPU, 0.02 on a GPU")
     add("--no-compile", action="store_true", help="leave out torch.compile, for a quick look")
+    add("--models", type=Path, metavar="FOLDER", help="keep ONNX files here, and use those here")
+    add("--seeded", action="store_true", help="give public models seeded weights: no download")
     add("--json", type=Path, metavar="FILE", help="also write the rows here")
     built = Path(__file__).resolve().parents[2] / "build/bin/net_runner"
     add("--net-runner", type=Path, default=built, metavar="PATH")
@@ -48,6 +50,8 @@ def main() -> int:
             rows=arguments.rows,
             seconds=arguments.seconds or (0.1 if arguments.device == "cpu" else 0.02),
             compiles=not arguments.no_compile,
+            models=(arguments.models or Path(folder)).resolve(),
+            seeded=arguments.seeded,
         )
         for name in arguments.suites:
             importlib.import_module(f"suites.{name}").run(bench)

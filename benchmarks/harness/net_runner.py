@@ -54,25 +54,33 @@ class NetRunner:
     threads: int
     folder: Path
 
-    def start(self, net: str, *flags: str, under: tuple[str, ...] = ()) -> Job:
+    def start(self, net: str | Path, *flags: str, under: tuple[str, ...] = ()) -> Job:
+        """`net` is a net's text, or a file."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        (folder / "net.pbtxt").write_text(net)
+        if isinstance(net, str):
+            (folder / "net.pbtxt").write_text(net)
+            net = Path("net.pbtxt")
         common = [f"--device={self.device}", f"--threads={self.threads}"]
-        files = ["--net=net.pbtxt", "--init_net=/dev/stdin"]
+        files = [f"--net={net}", "--init_net=/dev/stdin"]
         return Job([*under, str(self.program), *common, *files, *flags], folder)
 
-    def start_timing(self, net: str, runs: int, *flags: str) -> Job:
+    def start_timing(self, net: str | Path, runs: int, *flags: str) -> Job:
         timing = [f"--warmup={max(runs // 4, 2)}", f"--iter={runs}", "--report=report.json"]
         return self.start(net, *timing, *flags)
 
     def fetch(
-        self, net: str, init_net: str, blobs: list[str], *flags: str
+        self, net: str | Path, init_net: str, blobs: list[str], *flags: str
     ) -> dict[str, NDArray[Any]]:
         with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".npz") as file:
             saving = [f"--output={','.join(blobs)}", f"--output_file={file.name}"]
             self.start(net, *saving, *flags).finish(init_net)
             with np.load(file.name) as arrays:
                 return dict(arrays)
+
+    def feed(self, arrays: dict[str, Any]) -> str:
+        """The flag that feeds these arrays, until the next call."""
+        np.savez(self.folder / "feeds.npz", **arrays)
+        return f"--input_file={self.folder / 'feeds.npz'}"
 
     def peak_bytes(self, net: str, *flags: str) -> int:
         """The most resident memory of a whole run, saving included."""

@@ -8,6 +8,8 @@ NAMES = (
     "embedding",
     "python",
     "models",
+    "onnx_models",
+    "attention",
     "int8",
     "training",
 )

@@ -1,5 +1,6 @@
 #include "doppio/operators/nn/attention.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <span>
@@ -8,7 +9,6 @@
 #include <vector>
 
 #include "doppio/core/differentiate.h"
-#include "doppio/core/integers.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/parts.h"
 
@@ -148,12 +148,13 @@ Schema AttentionSchema(std::string type, std::string doc) {
 }
 
 // A block of the GPU's kernel walks all the keys for 64 queries, so a few blocks leave it idle.
+// With wide heads, cuBLASLt's faster products outweigh the passes over the scores.
 bool SuitsGpu(const Shape& scores, int64_t depth, int64_t width) {
-  constexpr int64_t kFewestBlocks = 48;
-  constexpr int64_t kFewKeys = 256;
-  const int64_t blocks = NumElements(Leading(scores)) * DivideUp(scores.end()[-2], 64);
+  constexpr int64_t kFewestQueries = int64_t{384} * 64;
+  constexpr int64_t kFewKeys = 128;
+  const int64_t keys = scores.back();
   return std::max(depth, width) <= AttentionProblem::kWidestHeadOnGpu &&
-         (blocks >= kFewestBlocks || scores.back() <= kFewKeys);
+         (keys <= kFewKeys || NumElements(scores) / keys >= kFewestQueries);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 // highest score and sum so far, and rescales its result when the highest rises, so no score is
 // stored.
 
+#include <cuda_pipeline.h>
+
 #include <cmath>
 #include <cstdint>
 
@@ -16,18 +18,21 @@ constexpr int kThreads = 128;
 constexpr int kWarpQueries = 16;
 constexpr int kBlockQueries = kThreads / kWarp * kWarpQueries;
 
-// For heads of up to kSize features. The padding spreads a tile's rows over the memory banks.
+constexpr int kTileKeys = 64;
+static_assert(kTileKeys == kBlockQueries, "one function loads both");
+
+// Of a tile, for heads of up to kSize features. The padding spreads rows over the memory banks.
 template <int kSize>
-struct Tiles {
-  static constexpr int kPitch = kSize + 4;
-  static constexpr int kKeys = kSize <= 64 ? 64 : 32;
-  static constexpr size_t kBytes = (kBlockQueries + kKeys) * kPitch * sizeof(float);
-};
+constexpr int kPitchOf = kSize + 4;
+template <int kSize>
+constexpr int kTileElements = kTileKeys * kPitchOf<kSize>;
 
 // A warp holds a matrix of 16 rows as tensor cores do. Each group of four threads has the rows
 // `group` and `group + 8`. Of every eight columns, each member has two: elements 0 and 1 of a piece
 // are in the upper row, and 2 and 3 in the lower.
 using Piece = float[4];
+constexpr int kPieces = kTileKeys / 8;
+using Scores = Piece[kPieces];
 
 // Products in true float32. Neighbours read the same key, which shared memory serves fastest.
 struct Exact {
@@ -39,9 +44,9 @@ struct Exact {
     return piece / 2 * 16 + member() * 4 + piece % 2 * 2 + side;
   }
 
-  template <int kSize, int kPieces>
-  static __device__ void Score(const float* queries, const float* keys, Piece (&scores)[kPieces]) {
-    constexpr int kPitch = Tiles<kSize>::kPitch;
+  template <int kSize>
+  static __device__ void Score(const float* queries, const float* keys, Scores& scores) {
+    constexpr int kPitch = kPitchOf<kSize>;
 #pragma unroll 2
     for (int d = 0; d < kSize; d += 4) {
       const float4 rows[] = {Four(queries + group() * kPitch + d),
@@ -62,7 +67,7 @@ struct Exact {
   // Adds the values of eight keys.
   template <int kSize>
   static __device__ void Mix(const Piece& weights, const float* values, Piece (&y)[kSize / 8]) {
-#pragma unroll 1
+#pragma unroll
     for (int holder = 0; holder < 4; ++holder) {
 #pragma unroll
       for (int e = 0; e < 2; ++e) {
@@ -70,8 +75,7 @@ struct Exact {
                               __shfl_sync(kWholeWarp, weights[2 + e], group() + holder * 8)};
 #pragma unroll
         for (int n = 0; n < kSize / 8; n += 2) {
-          const float4 value =
-              Four(values + (2 * holder + e) * Tiles<kSize>::kPitch + Column(n, 0));
+          const float4 value = Four(values + (2 * holder + e) * kPitchOf<kSize> + Column(n, 0));
 #pragma unroll
           for (int r = 0; r < 2; ++r) {
             y[n][2 * r] = fmaf(rows[r], value.x, y[n][2 * r]);
@@ -83,8 +87,6 @@ struct Exact {
       }
     }
   }
-
-  static __device__ float Factor(float x) { return x; }
 
  private:
   static __device__ float4 Four(const float* from) {
@@ -100,9 +102,9 @@ struct TensorCores {
   static __device__ int member() { return threadIdx.x % 4; }
   static __device__ int Column(int piece, int side) { return piece * 8 + member() * 2 + side; }
 
-  template <int kSize, int kPieces>
-  static __device__ void Score(const float* queries, const float* keys, Piece (&scores)[kPieces]) {
-    constexpr int kPitch = Tiles<kSize>::kPitch;
+  template <int kSize>
+  static __device__ void Score(const float* queries, const float* keys, Scores& scores) {
+    constexpr int kPitch = kPitchOf<kSize>;
 #pragma unroll 4
     for (int d = 0; d < kSize; d += 8) {
       const int at = group() * kPitch + d + member();
@@ -117,27 +119,26 @@ struct TensorCores {
   // The terms of a sum may come in any order, so each member brings the two keys that it holds.
   template <int kSize>
   static __device__ void Mix(const Piece& weights, const float* values, Piece (&y)[kSize / 8]) {
-    constexpr int kPitch = Tiles<kSize>::kPitch;
-    const Piece rows = {Factor(weights[0]), Factor(weights[2]), Factor(weights[1]),
-                        Factor(weights[3])};
+    constexpr int kPitch = kPitchOf<kSize>;
+    const Piece rows = {weights[0], weights[2], weights[1], weights[3]};
     const float* value = values + 2 * member() * kPitch + group();
 #pragma unroll
     for (int n = 0; n < kSize / 8; ++n) Multiply(rows, value[8 * n], value[8 * n + kPitch], y[n]);
   }
 
-  static __device__ float Factor(float x) {
+ private:
+  static __device__ uint32_t Tf32(float x) {
     uint32_t rounded;
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
-    return __uint_as_float(rounded);
+    return rounded;
   }
 
- private:
   static __device__ void Multiply(const Piece& a, float b0, float b1, Piece& sums) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
-          "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+        : "r"(Tf32(a[0])), "r"(Tf32(a[1])), "r"(Tf32(a[2])), "r"(Tf32(a[3])), "r"(Tf32(b0)),
+          "r"(Tf32(b1)));
   }
 };
 #else
@@ -146,6 +147,7 @@ using TensorCores = Exact;
 
 struct Addresses {
   DType dtype;
+  bool has_whole_vectors;  // Q, K and V are float32, and can be read 16 bytes at a time.
   const void* inputs[3 + AttentionProblem::kMostMasks];
   void* y;
 };
@@ -162,41 +164,41 @@ __device__ void WithType(DType dtype, Function function) {
 template <int kSize, class Math>
 class Queries {
   using Operand = AttentionProblem::Operand;
-  static constexpr int kPitch = Tiles<kSize>::kPitch;
-  static constexpr int kKeys = Tiles<kSize>::kKeys;
-  using Scores = Piece[kKeys / 8];
+  static constexpr int kPitch = kPitchOf<kSize>;
 
  public:
   __device__ Queries(const AttentionProblem& p, const Addresses& at, int64_t head, int64_t first)
       : p_(p), at_(at), head_(p.CoordinatesOf(head)), first_(first) {}
 
+  // The values arrive while the scores are worked out, and the next keys while the values are
+  // mixed.
   __device__ void Run(float* queries) {
-    float* const tile = queries + kBlockQueries * kPitch;
+    float* const keys = queries + kTileElements<kSize>;
+    float* const values = keys + kTileElements<kSize>;
     const bool has_work = first_ + warp_start() < p_.queries;
     const int64_t seen = p_.KeysSeenBy(std::min(first_ + kBlockQueries, p_.queries) - 1);
-    __syncthreads();
-    Load<kBlockQueries>(0, p_.q, first_, p_.queries, p_.depth, queries);
-    for (int64_t key = 0; key < seen; key += kKeys) {
-      Load<kKeys>(1, p_.k, key, seen, p_.depth, tile);
-      __syncthreads();
+    Load(0, p_.q, first_, p_.queries, p_.depth, queries);
+    Load(1, p_.k, 0, seen, p_.depth, keys);
+    for (int64_t key = 0; key < seen; key += kTileKeys) {
+      AwaitTiles();
+      Load(2, p_.v, key, seen, p_.width, values);
       Scores scores = {};
-      if (has_work) Math::template Score<kSize>(queries + warp_start() * kPitch, tile, scores);
-      __syncthreads();
-      Load<kKeys>(2, p_.v, key, seen, p_.width, tile);
       if (has_work) {
-        Weigh<0>(key, scores);
-        Weigh<1>(key, scores);
+        Math::template Score<kSize>(queries + warp_start() * kPitch, keys, scores);
+        Mask(key, scores);
+        Weigh<0>(scores);
+        Weigh<1>(scores);
       }
-      __syncthreads();
-      if (has_work) {
+      AwaitTiles();
+      Load(1, p_.k, key + kTileKeys, seen, p_.depth, keys);
+      if (!has_work) continue;
 #pragma unroll
-        for (int n = 0; n < kKeys / 8; ++n)
-          Math::template Mix<kSize>(scores[n], tile + n * 8 * kPitch, y_);
-      }
-      __syncthreads();
+      for (int n = 0; n < kPieces; ++n)
+        Math::template Mix<kSize>(scores[n], values + n * 8 * kPitch, y_);
     }
     Store<0>();
     Store<1>();
+    AwaitTiles();
   }
 
  private:
@@ -205,57 +207,89 @@ class Queries {
     return first_ + warp_start() + Math::group() + 8 * row;
   }
 
-  // Past the matrix's rows and columns, the tile gets zeros.
-  template <int kRows>
+  static __device__ void AwaitTiles() {
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+    __syncthreads();
+  }
+
+  // Calls `copy(to, offset, is_inside)` for the thread's share of a tile, kCount elements at a
+  // time. Outside the matrix the offset is that of some element inside, so that no load waits for a
+  // branch.
+  template <int kCount, class Copy>
+  __device__ void ForEachPlace(const Operand& operand, int64_t first, int64_t rows, int64_t columns,
+                               float* tile, Copy copy) const {
+    constexpr int kRowsAtOnce = kThreads * kCount / kSize;
+    const int row = threadIdx.x * kCount / kSize;
+    const int column = threadIdx.x * kCount % kSize;
+    const int left = column < columns ? std::min<int64_t>(rows - first, +kTileKeys) - row : 0;
+    const int64_t corner = AttentionProblem::Offset(operand, head_, first);
+    int64_t offset = corner + row * operand.row + column * operand.column;
+#pragma unroll 16
+    for (int r = 0; r < kTileKeys; r += kRowsAtOnce, offset += kRowsAtOnce * operand.row)
+      copy(tile + (row + r) * kPitch + column, r < left ? offset : corner, r < left);
+  }
+
+  // Starts to load the rows from `first` on. Past the matrix, the tile gets zeros.
   __device__ void Load(int input, const Operand& operand, int64_t first, int64_t rows,
                        int64_t columns, float* tile) const {
-    constexpr int kRowsAtOnce = kThreads / kSize;
-    const int row = threadIdx.x / kSize;
-    const int column = threadIdx.x % kSize;
-    const int left = column < columns ? std::min<int64_t>(rows - first, kRows) - row : 0;
+    if (first >= rows) return;
+    if (at_.has_whole_vectors) {
+      const auto* from = static_cast<const float*>(at_.inputs[input]);
+      return ForEachPlace<4>(operand, first, rows, columns, tile,
+                             [&](float* to, int64_t offset, bool is_inside) {
+                               if (is_inside) __pipeline_memcpy_async(to, from + offset, 16);
+                               if (!is_inside) *reinterpret_cast<float4*>(to) = {};
+                             });
+    }
     WithType(at_.dtype, [&]<class T>(T*) {
-      const T* from = static_cast<const T*>(at_.inputs[input]) +
-                      AttentionProblem::Offset(operand, head_, first + row) +
-                      column * operand.column;
-#pragma unroll 16
-      for (int r = 0; r < kRows; r += kRowsAtOnce, from += kRowsAtOnce * operand.row) {
-        tile[(row + r) * kPitch + column] =
-            r < left ? Math::Factor(static_cast<float>(__ldg(from))) : 0;
-      }
+      const auto* from = static_cast<const T*>(at_.inputs[input]);
+      ForEachPlace<1>(operand, first, rows, columns, tile,
+                      [&](float* to, int64_t offset, bool is_inside) {
+                        const float element = static_cast<float>(__ldg(from + offset));
+                        *to = is_inside ? element : 0;
+                      });
     });
   }
 
-  // Calls `function(score, key)` for the thread's scores in a row, with keys counted from its
+  // Calls `function(score, row, key)` for each of the thread's scores, with keys counted from its
   // first.
-  template <int kRow, class Function>
+  template <class Function>
   static __device__ void ForEachScore(Scores& scores, Function function) {
 #pragma unroll
-    for (int n = 0; n < kKeys / 4; ++n)
-      function(scores[n / 2][2 * kRow + n % 2], n / 2 * 8 + n % 2);
+    for (int n = 0; n < 4 * kPieces; ++n)
+      function(scores[n / 4][n % 4], n % 4 / 2, n / 4 * 8 + n % 2);
   }
 
-  template <int kRow>
   __device__ void Mask(int64_t tile_key, Scores& scores) const {
     const int64_t key = tile_key + 2 * Math::member();
-    const int64_t row = std::min(query(kRow), p_.queries - 1);
-    const int seen = std::clamp<int64_t>(p_.KeysSeenBy(row) - key, 0, +kKeys);
-    ForEachScore<kRow>(scores, [&](float& score, int) { score *= p_.scale; });
+    const int64_t rows[] = {std::min(query(0), p_.queries - 1), std::min(query(1), p_.queries - 1)};
+    const int last = std::min<int64_t>(p_.keys - 1 - key, +kTileKeys);
+    ForEachScore(scores, [&](float& score, int, int) { score *= p_.scale; });
 #pragma unroll 1
     for (int i = 0; i < p_.num_masks; ++i) {
-      const int64_t offset = AttentionProblem::Offset(p_.masks[i], head_, row) + key;
+      const auto apply = [&]<class T>(const T* mask, auto masked) {
+        const T* const starts[] = {
+            mask + AttentionProblem::Offset(p_.masks[i], head_, rows[0]) + key,
+            mask + AttentionProblem::Offset(p_.masks[i], head_, rows[1]) + key};
+        ForEachScore(scores, [&](float& score, int row, int k) {
+          score = masked(score, __ldg(starts[row] + min(k, last)));
+        });
+      };
       if (p_.masks[i].is_bool) {
-        const auto* sees = static_cast<const uint8_t*>(at_.inputs[3 + i]) + offset;
-        ForEachScore<kRow>(scores, [&](float& score, int k) {
-          if (k < seen && __ldg(sees + k) == 0) score = p_.masked_score;
-        });
+        apply(static_cast<const uint8_t*>(at_.inputs[3 + i]),
+              [&](float score, uint8_t sees) { return sees != 0 ? score : p_.masked_score; });
       } else {
-        const float* terms = static_cast<const float*>(at_.inputs[3 + i]) + offset;
-        ForEachScore<kRow>(scores, [&](float& score, int k) {
-          if (k < seen) score += __ldg(terms + k);
-        });
+        apply(static_cast<const float*>(at_.inputs[3 + i]),
+              [](float score, float term) { return score + term; });
       }
     }
-    ForEachScore<kRow>(scores, [&](float& score, int k) { score = k < seen ? score : -INFINITY; });
+    const auto seen_by = [&](int row) {
+      return static_cast<int>(std::clamp<int64_t>(p_.KeysSeenBy(rows[row]) - key, 0, +kTileKeys));
+    };
+    const int seen[] = {seen_by(0), seen_by(1)};
+    ForEachScore(scores,
+                 [&](float& score, int row, int k) { score = k < seen[row] ? score : -INFINITY; });
   }
 
   template <class Combine>
@@ -266,17 +300,20 @@ class Queries {
 
   // Turns a row's scores into weights that are not yet divided by their sum.
   template <int kRow>
-  __device__ void Weigh(int64_t key, Scores& scores) {
-    Mask<kRow>(key, scores);
+  __device__ void Weigh(Scores& scores) {
     // The maximum drops a NaN, which still reaches the sum.
     float highest = highest_[kRow];
-    ForEachScore<kRow>(scores, [&](float score, int) { highest = fmaxf(highest, score); });
+    ForEachScore(scores, [&](float score, int row, int) {
+      if (row == kRow) highest = fmaxf(highest, score);
+    });
     highest = AcrossGroup(highest, [](float a, float b) { return fmaxf(a, b); });
     const float base = highest == -INFINITY ? 0 : highest;  // All keys so far are hidden.
     const float shrink = expf(highest_[kRow] - base);
     highest_[kRow] = highest;
     float sum = 0;
-    ForEachScore<kRow>(scores, [&](float& score, int) { sum += score = expf(score - base); });
+    ForEachScore(scores, [&](float& score, int row, int) {
+      if (row == kRow) sum += score = expf(score - base);
+    });
     sums_[kRow] = fmaf(sums_[kRow], shrink, sum);
 #pragma unroll
     for (int n = 0; n < kSize / 4; ++n) y_[n / 2][2 * kRow + n % 2] *= shrink;
@@ -320,19 +357,29 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+bool HasWholeVectors(const KernelSetup& setup, const AttentionProblem& p) {
+  const auto is_aligned = [](const AttentionProblem::Operand& operand) {
+    const auto& [a, b, c] = operand.leading;
+    return operand.column == 1 && (a | b | c | operand.row) % 4 == 0;
+  };
+  return setup.input(0).dtype == DType::kFloat32 && setup.alignment() >= sizeof(float4) &&
+         (p.depth | p.width) % 4 == 0 && is_aligned(p.q) && is_aligned(p.k) && is_aligned(p.v);
+}
+
 template <int kSize>
 Kernel PrepareOfSize(const KernelSetup& setup, const AttentionProblem& p) {
+  constexpr size_t kSharedBytes = 3 * kTileElements<kSize> * sizeof(float);
   const DType dtype = setup.input(0).dtype;
+  const bool has_whole_vectors = HasWholeVectors(setup, p);
   const bool is_exact = dtype == DType::kFloat32 && setup.precision() == Precision::kFp32;
   const auto attend = is_exact ? Attend<kSize, true> : Attend<kSize, false>;
-  Check(cudaFuncSetAttribute(attend, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             Tiles<kSize>::kBytes),
+  Check(cudaFuncSetAttribute(attend, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
         "reserve shared memory");
   return [=, blocks = DivideUp(p.queries, kBlockQueries)](const KernelCall& call) {
-    Addresses at = {dtype, {}, call.outputs[0]};
+    Addresses at = {dtype, has_whole_vectors, {}, call.outputs[0]};
     std::copy_n(call.inputs, 3 + p.num_masks, at.inputs);
-    attend<<<BlocksFor(p.heads() * blocks, 1), kThreads, Tiles<kSize>::kBytes, call.stream>>>(
-        p, at, blocks);
+    attend<<<BlocksFor(p.heads() * blocks, 1), kThreads, kSharedBytes, call.stream>>>(p, at,
+                                                                                      blocks);
     CheckLaunch();
   };
 }
@@ -341,7 +388,6 @@ Kernel PrepareAttention(KernelSetup& setup) {
   const AttentionProblem p(setup);
   const int64_t size = std::max(p.depth, p.width);
   if (size <= 32) return PrepareOfSize<32>(setup, p);
-  if (size <= 64) return PrepareOfSize<64>(setup, p);
   return PrepareOfSize<AttentionProblem::kWidestHeadOnGpu>(setup, p);
 }
 

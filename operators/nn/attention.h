@@ -18,7 +18,7 @@ namespace doppio {
 struct AttentionProblem {
   static constexpr int kMostMasks = 3;
   static constexpr int kMostLeadingDimensions = 3;
-  static constexpr int kWidestHeadOnGpu = 128;
+  static constexpr int kWidestHeadOnGpu = 64;
 
   using Leading = std::array<int64_t, kMostLeadingDimensions>;
 

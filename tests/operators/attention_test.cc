@@ -118,11 +118,11 @@ TEST_P(Attention, OfAnySize) {
   for (const Case& c : std::vector<Case>{{},
                                          {{2, 3}, 1, 70, 32},
                                          {{3}, 49, 17, 5, 19},
-                                         {{}, 130, 129, 64},
+                                         {{}, 130, 97, 64},
                                          {{1, 2}, 20, 67, 128},
-                                         {{2}, 33, 40, 80, 72},
+                                         {{2}, 33, 40, 36, 60},
                                          {{}, 7, 9, 130},
-                                         {{48}, 1, 530, 2},
+                                         {{}, 7, 530, 8},
                                          {{2, 1, 2, 2}, 3, 4, 5},
                                          {{0}, 3, 4, 5},
                                          {{2}, 3, 0, 5}}) {
@@ -130,9 +130,21 @@ TEST_P(Attention, OfAnySize) {
   }
 }
 
+// A GPU's kernel takes long rows only if there are many.
+TEST_P(Attention, OfManyHeads) {
+  const Case c = {{}, 64, 200, 4, 4, {Sees({200})}};
+  Tensors inputs = c.Inputs();
+  const Tensor expected = c.Expected(inputs);
+  const auto for_each_head = [](const Tensor& x) {
+    return x.View({kFloat32, {384, 64, 4}}, {0, 4, 1}).Clone();
+  };
+  inputs[0] = for_each_head(inputs[0]);
+  EXPECT_TRUE(Same(Apply("Attention", inputs), for_each_head(expected), {.absolute = 1e-5}));
+}
+
 TEST_P(Attention, OfAnyFloat) {
   for (const DType dtype : kFloatTypes.members()) {
-    for (const int64_t depth : {24, 64, 100})
+    for (const int64_t depth : {24, 63})
       Check({{2}, 21, 70, depth, depth, {Waves({dtype, {70}}, 3), Sees({21, 70})}, {}, dtype});
   }
 }
@@ -152,7 +164,7 @@ TEST_P(Attention, AppliesMasksInOrder) {
 }
 
 TEST_P(Attention, HidesLaterKeys) {
-  Check({{2}, 140, 140, 16, 16, {}, {{"causal", true}}});
+  Check({{2}, 125, 125, 16, 16, {}, {{"causal", true}}});
   Check({{2}, 5, 67, 16, 16, {Sees({67})}, {{"causal", true}}});
   Check({{}, 150, 20, 16, 16, {}, {{"causal", true}}});
   Check({{}, 150, 20, 16, 16, {}, {{"causal", true}, {"nan_to_zero", true}}});

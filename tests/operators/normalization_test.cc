@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <span>
 
@@ -93,6 +94,18 @@ TEST_P(Rows, SoftmaxOfSpecialValues) {
       return i % 37 == (i / 37 < 6 ? 2 : 36) ? special[i / 37 % 6] : others;
     });
     EXPECT_TRUE(Same(Apply("Softmax", {x}), SoftmaxOf(x), Within(kFloat32, 16, false)));
+  }
+}
+
+TEST_P(Rows, OfAMatrixLargerThanTheCaches) {
+  const Tensor x = Waves({kFloat32, {7, 131}});
+  const auto repeated = [](const Tensor& rows) {
+    return rows.View({kFloat32, {4600, 7, 131}}, {0, 131, 1}).Clone();
+  };
+  for (const char* type : {"Softmax", "LayerNorm"}) {
+    const Tensor y = Apply(type, {repeated(x)}, {{"axis", 2}}).To(kCpu);
+    const Tensor expected = repeated(Apply(type, {x}).To(kCpu));
+    EXPECT_EQ(std::memcmp(y.raw_data(), expected.raw_data(), y.spec().bytes()), 0) << type;
   }
 }
 

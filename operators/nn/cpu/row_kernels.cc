@@ -9,6 +9,8 @@
 #include <cstdint>
 
 #include "doppio/core/cpu/instruction_sets.h"
+#include "doppio/core/cpu/moves.h"
+#include "doppio/core/integers.h"
 #include "doppio/operators/cpu_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -100,18 +102,18 @@ HWY_INLINE Vector ScaledExp(Vector x) {
 }
 
 // Walks rows in blocks that fit the first-level cache. A row is whole vectors up to `end`, and then
-// a tail of 1 to kLanes elements.
+// a tail of 1 to kLanes elements. Rows that are all tail would spend most of their time on skipping
+// the loops, so they are compiled apart.
+template <bool kIsAllTail>
 struct Block {
-  static constexpr int64_t kElements = 2048;
-
   explicit Block(const Rows& rows)
       : x(rows.x),
         y(rows.y),
         pitch(rows.pitch),
-        end((rows.columns - 1) / kLanes * kLanes),
-        tail(rows.columns - end),
+        end(kIsAllTail ? 0 : (rows.columns - 1) / kLanes * kLanes),
+        tail(std::min(rows.columns - end, kLanes)),
         left(rows.count),
-        count(std::min(std::clamp<int64_t>(kElements / rows.columns, 1, kLanes), left)) {}
+        count(std::min(std::clamp<int64_t>(kBlockElements / rows.columns, 1, kLanes), left)) {}
 
   void Advance() {
     x += count * pitch;
@@ -121,7 +123,7 @@ struct Block {
   }
 
   // The distance to the next block, which is fetched while this one is worked on.
-  int64_t ahead() const { return left > count ? count * pitch : 0; }
+  int64_t ahead() const { return count * pitch; }
 
   const float* x;
   float* y;
@@ -132,12 +134,11 @@ struct Block {
   int64_t count;
 };
 
-}  // namespace
-
-void SoftmaxRows(const Rows& rows) {
+template <bool kIsAllTail>
+void Softmax(const Rows& rows) {
   VectorPerRow partial{};
   VectorPerRow tails;
-  for (Block b(rows); b.count > 0; b.Advance()) {
+  for (Block<kIsAllTail> b(rows); b.count > 0; b.Advance()) {
     for (int64_t r = 0; r < b.count; ++r) {
       const float* x = b.x + r * b.pitch;
       tails[r] = hn::IfThenElse(hn::FirstN(kFloats, b.tail), LoadFirst(kFloats, x + b.end, b.tail),
@@ -170,13 +171,19 @@ void SoftmaxRows(const Rows& rows) {
   }
 }
 
-// `gamma` and `beta` may both be null.
-void LayerNormRows(const Rows& rows, const float* gamma, const float* beta, float epsilon,
-                   float* means, float* deviations) {
+template <bool kIsAllTail>
+void LayerNorm(const Rows& rows, const LayerNormOperands& operands) {
+  auto [gamma, beta, epsilon, means, deviations] = operands;
+  const Block<kIsAllTail> first(rows);
+  const bool is_affine = gamma != nullptr;
+  const Vector tail_gamma =
+      is_affine ? LoadFirst(kFloats, gamma + first.end, first.tail) : Repeat(1);
+  const Vector tail_beta =
+      is_affine ? LoadFirst(kFloats, beta + first.end, first.tail) : Repeat(-0.0F);
   const Vector columns = Repeat(static_cast<float>(rows.columns));
   VectorPerRow partial{};
   VectorPerRow tails;
-  for (Block b(rows); b.count > 0; means += b.count, deviations += b.count, b.Advance()) {
+  for (auto b = first; b.count > 0; means += b.count, deviations += b.count, b.Advance()) {
     for (int64_t r = 0; r < b.count; ++r) {
       const float* x = b.x + r * b.pitch;
       tails[r] = LoadFirst(kFloats, x + b.end, b.tail);
@@ -206,20 +213,25 @@ void LayerNormRows(const Rows& rows, const float* gamma, const float* beta, floa
       for (int64_t i = 0; i < b.end; i += kLanes) {
         __builtin_prefetch(y + ahead + i);
         const Vector unit = (Load(x + i) - center) * scale;
-        hn::StoreU(gamma != nullptr ? hn::MulAdd(unit, Load(gamma + i), Load(beta + i)) : unit,
-                   kFloats, y + i);
+        hn::StoreU(is_affine ? hn::MulAdd(unit, Load(gamma + i), Load(beta + i)) : unit, kFloats,
+                   y + i);
       }
       __builtin_prefetch(y + ahead + b.end);
-      Vector last = tails[r] * scale;
-      if (gamma != nullptr) {
-        last = hn::MulAdd(last, LoadFirst(kFloats, gamma + b.end, b.tail),
-                          LoadFirst(kFloats, beta + b.end, b.tail));
-      }
-      StoreFirst(last, kFloats, y + b.end, b.tail);
+      StoreFirst(hn::MulAdd(tails[r] * scale, tail_gamma, tail_beta), kFloats, y + b.end, b.tail);
     }
     StoreFirst(mean, kFloats, means, b.count);
     StoreFirst(deviation, kFloats, deviations, b.count);
   }
+}
+
+}  // namespace
+
+void SoftmaxRows(const Rows& rows) {
+  rows.columns <= kLanes ? Softmax<true>(rows) : Softmax<false>(rows);
+}
+
+void LayerNormRows(const Rows& rows, const LayerNormOperands& operands) {
+  rows.columns <= kLanes ? LayerNorm<true>(rows, operands) : LayerNorm<false>(rows, operands);
 }
 
 }  // namespace doppio::cpu::HWY_NAMESPACE
@@ -229,17 +241,31 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::cpu {
 namespace {
 
-// `function(call, rows, first)` is given some of the rows, and the number of the first.
+// `function(call, rows, first)` is given some of the rows, and the number of the first. A result
+// too large for the caches is made a piece at a time, and stored past them.
 template <class Function>
-Kernel OverRows(const KernelSetup& setup, Function function) {
+Kernel OverRows(KernelSetup& setup, Function function) {
+  constexpr size_t kLeastToStream = 16 << 20;
+  constexpr int64_t kLongestToStream = 1 << 16;
   const TensorSpec& x = setup.input(0);
   Require(x.dtype == DType::kFloat32, "the CPU's kernel takes only float32");
-  return [function, split = WorkSplit(setup, x.shape[0], x.size()),
-          columns = x.shape[1]](const KernelCall& call) {
-    split.Run([&](int64_t begin, int64_t end, int) {
-      const Rows rows = {call.input<float>(0) + begin * columns,
-                         call.output<float>(0) + begin * columns, end - begin, columns, columns};
-      function(call, rows, begin);
+  const WorkSplit split(setup, x.shape[0], x.size());
+  const int64_t columns = x.shape[1];
+  const bool streams = x.bytes() >= kLeastToStream && columns <= kLongestToStream;
+  const int64_t piece = streams ? DivideUp(kBlockElements, columns) : x.shape[0];
+  if (streams) setup.ReserveScratch(split.shares() * piece * columns * sizeof(float));
+  return [=, &moves = FindMoves()](const KernelCall& call) {
+    split.Run([&](int64_t begin, int64_t end, int share) {
+      for (int64_t first = begin; first < end; first += piece) {
+        float* const y = call.output<float>(0) + first * columns;
+        const Rows rows = {
+            call.input<float>(0) + first * columns,
+            streams ? static_cast<float*>(call.scratch) + share * piece * columns : y,
+            std::min(piece, end - first), columns, columns};
+        function(call, rows, first);
+        if (streams) moves.stream(y, rows.y, rows.count * columns * sizeof(float));
+      }
+      if (streams) moves.finish_streams();
     });
   };
 }
@@ -259,9 +285,9 @@ Kernel PrepareLayerNorm(KernelSetup& setup) {
   const float epsilon = setup.arg<float>("epsilon");
   const auto normalize = DOPPIO_DISPATCH(LayerNormRows);
   return OverRows(setup, [=](const KernelCall& call, const Rows& rows, int64_t first) {
-    normalize(rows, is_affine ? call.input<float>(1) : nullptr,
-              is_affine ? call.input<float>(2) : nullptr, epsilon, call.output<float>(1) + first,
-              call.output<float>(2) + first);
+    normalize(rows, {is_affine ? call.input<float>(1) : nullptr,
+                     is_affine ? call.input<float>(2) : nullptr, epsilon,
+                     call.output<float>(1) + first, call.output<float>(2) + first});
   });
 }
 

@@ -15,6 +15,17 @@ struct Rows {
   int64_t pitch = 0;
 };
 
+// So many elements of X and of Y fit the first-level cache together.
+inline constexpr int64_t kBlockElements = 2048;
+
+struct LayerNormOperands {
+  const float* gamma = nullptr;  // Both or neither.
+  const float* beta = nullptr;
+  float epsilon = 0;
+  float* means = nullptr;
+  float* deviations = nullptr;
+};
+
 using SoftmaxFunction = void (*)(const Rows&);
 
 // For the instruction set that is allowed now.

@@ -5,6 +5,7 @@ set(operator_files
   detection/bbox_transform.cc
   detection/box_with_nms_limit.cc
   detection/generate_proposals.cc
+  detection/non_max_suppression.cc
   detection/roi_align.cc
   distributed/collectives.cc
   distributed/exchange.cc
@@ -12,12 +13,15 @@ set(operator_files
   fill/constant_fills.cc
   fill/constants.cc
   fill/random_fills.cc
+  index/elements.cc
   index/gather.cc
   index/ranges.cc
   index/ranking.cc
   index/row_updates.cc
+  index/search.cc
   index/segments.cc
   io/print.cc
+  nn/einsum.cc
   nn/elementwise_layers.cc
   nn/normalization.cc
   nn/rows.cc
@@ -29,14 +33,18 @@ set(operator_files
   nn/layers.cc
   nn/matmul.cc
   nn/pool.cc
+  nn/recurrent.cc
+  nn/window_places.cc
   pointwise/activations.cc
   pointwise/arithmetic.cc
   pointwise/convert.cc
   pointwise/logic.cc
   pointwise/math.cc
+  pointwise/remainder.cc
   pointwise/special.cc
   quantized/cpu/int8_kernels.cc
   quantized/int8_layers.cc
+  quantized/linear.cc
   quantized/quantized.cc
   reduce/reduce.cc
   reduce/scans.cc
@@ -51,6 +59,8 @@ set(operator_files
   train/optimizers.cc
   train/sparse_updates.cc
   triangular/triangular.cc
+  vision/grid_sample.cc
+  vision/resize.cc
   vision/stylizer.cc
   # These copy from the schemas of the files above.
   gradients/index_gradients.cc
@@ -64,12 +74,14 @@ set(operator_files
 set(cuda_kernel_files
   nn/cuda/layer_kernels.cc
   detection/roi_align.cu
+  index/elements.cu
   index/gather.cu
   index/ranking.cu
   index/row_updates.cu
   index/segments.cu
   nn/attention.cu
   nn/rows.cu
+  pointwise/remainder.cu
 )
 
 # Writes `output`, which defines `SIGNATURE` as a call of each file's function.

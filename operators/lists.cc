@@ -31,6 +31,12 @@ Ints DistinctAxes(Ints axes, int rank) {
   return axes;
 }
 
+Expr PlaceAlong(const Shape& shape, int axis) {
+  Shape line(shape.size(), 1);
+  line[axis] = shape[axis];
+  return Position(line);
+}
+
 Part Moved(Composer& op, const Part& part, int64_t source, int64_t destination) {
   Ints axes = DistinctAxes({}, part.rank());
   const int from = CanonicalAxis(source, part.rank());

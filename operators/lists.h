@@ -18,6 +18,8 @@ int64_t IntInputOrArg(const OpContext& op, int index, std::string_view name);
 // if one is named twice.
 Ints DistinctAxes(Ints axes, int rank);
 
+// Each element's place along an axis, lined up with a tensor of this shape.
+Expr PlaceAlong(const Shape& shape, int axis);
 // A view, with dimension `source` at `destination`. Both may count from the end.
 Part Moved(Composer& op, const Part& part, int64_t source, int64_t destination);
 

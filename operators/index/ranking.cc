@@ -11,6 +11,7 @@
 
 #include "doppio/core/cpu/instruction_sets.h"
 #include "doppio/operators/cpu_kernel.h"
+#include "doppio/operators/lists.h"
 #include "doppio/operators/parts.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -99,13 +100,6 @@ namespace {
 constexpr DTypeSet kRankedTypes = {DType::kInt64, DType::kFloat32, DType::kFloat64};
 
 Expr IsNaN(const Expr& x) { return !(x <= std::numeric_limits<double>::infinity()); }
-
-// Each element's place along an axis, lined up with a tensor of this shape.
-Expr PlaceAlong(const Shape& shape, int axis) {
-  Shape line(shape.size(), 1);
-  line[axis] = shape[axis];
-  return Position(line);
-}
 
 Schema ArgExtreme(std::string type, const std::string& what,
                   Expr (*reduce)(const Expr&, const Ints&)) {

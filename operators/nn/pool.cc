@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "doppio/core/backward.h"
+#include "doppio/core/integers.h"
+#include "doppio/operators/lists.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"
 #include "doppio/operators/parts.h"
@@ -33,14 +35,34 @@ Arguments KernelArguments(const Composer& op, const Window& window, bool average
   return arguments;
 }
 
+// The kernel's mean counts all of the padding. This takes out what only rounding up has added,
+// which lies in each dimension's last window.
+Part WithoutAddedPadding(Composer& op, const Part& means, const Window& window, bool average) {
+  if (!average || !op.arg<bool>("count_include_pad")) return means;
+  const Ints added = PaddingAddedByCeiling(op, window);
+  if (std::ranges::max(added) <= 0) return means;
+  return op.Compute({means}, [&](const Exprs& in) {
+    Expr y = Widen(in[0]);
+    for (int d = 0; d < window.rank(); ++d) {
+      if (added[d] <= 0) continue;
+      const auto taps = static_cast<double>(window.kernels[d]);
+      const auto left_out = static_cast<double>(DivideUp(added[d], window.dilations[d]));
+      const Expr is_last = PlaceAlong(y.shape(), d + 1) == y.shape()[d + 1] - 1;
+      y = Where(is_last, y * (taps / (taps - left_out)), y);
+    }
+    return Cast(y, means.dtype());
+  });
+}
+
 Part Pool(Composer& op, const Part& x, bool average) {
   const Window window = ParsePoolWindow(op, x.shape());
   if (x.spec.size() == 0)
     return ZerosPart(op, {x.dtype(), window.OutputShape(x.shape(), x.shape().back())});
   if (IsWhole(window, x)) return PoolWhole(op, x, window, average);
-  const Part y = op.Add("_Pool", {CastPart(op, x, KernelDType(op, x.dtype()))},
-                        KernelArguments(op, window, average));
-  return CastPart(op, y, x.dtype());
+  const DType dtype =
+      kFloatTypes.contains(x.dtype()) ? KernelDType(op, x.dtype()) : DType::kFloat32;
+  const Part y = op.Add("_Pool", {CastPart(op, x, dtype)}, KernelArguments(op, window, average));
+  return CastPart(op, WithoutAddedPadding(op, y, window, average), x.dtype());
 }
 
 Part PoolGradient(Composer& op, const Part& x, bool average) {
@@ -59,7 +81,7 @@ Part PoolGradient(Composer& op, const Part& x, bool average) {
     return op.Expand(share, x.shape());
   }
   const DType dtype = KernelDType(op, x.dtype());
-  Parts inputs(3, CastPart(op, dy, dtype));
+  Parts inputs(3, WithoutAddedPadding(op, CastPart(op, dy, dtype), window, average));
   if (average) {  // Only X's shape matters, so nothing keeps or copies its elements.
     inputs[0] = op.View(inputs[2], {dtype, x.shape()}, Strides(x.rank(), 0), 0);
   } else {
@@ -78,7 +100,10 @@ void AddPoolGradient(Backward& b) {
 Schema Pooling(std::string type, bool average, Part (*compose)(Composer&, const Part&, bool)) {
   Schema schema = WithWindowArgs(Schema(std::move(type)));
   if (average) schema.Arg("count_include_pad", 0, "Whether padding counts, as zeros.");
-  return schema.Input("X", kFloatTypes, "[N, C, spatial...], with one to three spatial dimensions.")
+  const DTypeSet dtypes = !average && compose == Pool
+                              ? kFloatTypes | DTypeSet{DType::kUInt8, DType::kInt8}
+                              : kFloatTypes;
+  return schema.Input("X", dtypes, "[N, C, spatial...], with one to three spatial dimensions.")
       .Arg("global_pooling", 0, "Whether the window is the whole image.")
       .Composite([=](Composer& op) {
         return Parts{FromImages(op, compose(op, AsImages(op, op.input_part(0)), average))};

@@ -160,6 +160,13 @@ Window ParsePoolWindow(const OpContext& op, const Shape& input) {
   return FitTo(std::move(window), input, ParsePadding(op));
 }
 
+Ints PaddingAddedByCeiling(const OpContext& op, const Window& window) {
+  const Window given = ParsePadding(op) == kCeiling ? Parse(op, window.rank()) : window;
+  Ints added(window.rank());
+  for (int d = 0; d < window.rank(); ++d) added[d] = window.pad_after(d) - given.pad_after(d);
+  return added;
+}
+
 Window ParseTransposedWindow(const OpContext& op, const Shape& filter) {
   Require(ParsePadding(op) != kRoundUp && ParsePadding(op) != kCeiling,
           "`legacy_pad` 3 and 5 are for pooling");

@@ -62,6 +62,8 @@ Schema WithCanonicalWindowArgs(Schema schema);
 Window ParseConvWindow(const OpContext& op, const Shape& input, const Shape& filter);
 // It also reads `global_pooling`, which the schema must declare.
 Window ParsePoolWindow(const OpContext& op, const Shape& input);
+// For each dimension, how far `legacy_pad` 5 has taken the padding at the end past the given one.
+Ints PaddingAddedByCeiling(const OpContext& op, const Window& window);
 // The window slides over the output, so the input's sizes do not limit it.
 Window ParseTransposedWindow(const OpContext& op, const Shape& filter);
 // One value a dimension, from `NAMEs`, `NAME`, or `NAME_h` and `NAME_w`.

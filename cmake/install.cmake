@@ -38,7 +38,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR DEB)
   set(CPACK_PACKAGE_CONTACT Doppio CACHE STRING "The maintainer that the .deb names")
   set(CPACK_PACKAGE_DESCRIPTION
-      "net_runner, quantize, the C++ library and its headers. Only the GPU needs the CUDA Toolkit.")
+      "The commands, the C++ library and its headers. Only the GPU needs the CUDA Toolkit.")
   set(CPACK_STRIP_FILES ON)
   set(CPACK_VERBATIM_VARIABLES ON)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

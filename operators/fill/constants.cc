@@ -97,7 +97,8 @@ DOPPIO_OPERATORS(constants, registry) {
                    .OptionalInput("stop", kTypes, "One element, of the same dtype.")
                    .OptionalInput("step", kTypes, "Likewise; 1 if absent.")
                    .Output("Y")
-                   .Composite(Range));
+                   .Composite(Range)
+                   .Gradient(ZeroGradient));
   registry.Add(Schema("_RealRange")
                    .Doc("Range, given the bits of floats.")
                    .InputList("bits", kIntegerTypes)

@@ -209,11 +209,13 @@ DOPPIO_OPERATORS(elements, registry) {
       Indexing("GatherElements",
                "For each index, the element at the index's own place, except along `axis`.")
           .Arg("axis", 0, axis)
-          .Composite(GatherElements));
+          .Composite(GatherElements)
+          .Gradient(Differentiate));
   registry.Add(
       Indexing("GatherND", "The slices named by the tuples in the indices' last dimension.")
           .Arg("batch_dims", 0, "How many leading dimensions the data and indices share.")
-          .Composite(GatherND));
+          .Composite(GatherND)
+          .Gradient(Differentiate));
   registry.Add(Scattering("ScatterElements", "GatherElements")
                    .Arg("axis", 0, axis)
                    .Composite(ScatterElements));
@@ -251,7 +253,8 @@ DOPPIO_OPERATORS(elements, registry) {
                    .Output("Y")
                    .Arg("time_axis", 0, "0 or 1.")
                    .Arg("batch_axis", 1, "The other.")
-                   .Composite(ReverseSequence));
+                   .Composite(ReverseSequence)
+                   .Gradient(Differentiate));
 }
 
 }  // namespace doppio

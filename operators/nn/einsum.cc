@@ -177,7 +177,8 @@ DOPPIO_OPERATORS(einsum, registry) {
           .InputList("X", kNumberTypes)
           .Output("Y")
           .RequiredArg("equation", {ArgumentKind::kString}, "Such as `bij,bjk->bik`.")
-          .Composite(Einsum));
+          .Composite(Einsum)
+          .Gradient(Differentiate));
 }
 
 }  // namespace doppio

@@ -131,7 +131,8 @@ DOPPIO_OPERATORS(grid_sample, registry) {
                    .Arg("padding", "zeros", "What lies outside X; or `border`, or `reflection`.")
                    .Arg("align_corners", false,
                         "-1 and 1 are the centers of the outer pixels, not their edges.")
-                   .Composite(GridSample));
+                   .Composite(GridSample)
+                   .Gradient(Differentiate));
 }
 
 }  // namespace doppio

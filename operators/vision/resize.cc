@@ -274,7 +274,7 @@ Parts Resize(Composer& op) {
 }  // namespace
 
 DOPPIO_OPERATORS(resize, registry) {
-  registry.Add(Resizing("Resize").Composite(Resize));
+  registry.Add(Resizing("Resize").Composite(Resize).Gradient(Differentiate));
   registry.Add(Resizing("_Resize").Composite(ResizeByBits));
 }
 

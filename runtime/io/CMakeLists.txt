@@ -8,6 +8,7 @@ target_sources(doppio_objects PRIVATE
   npz.cc
   onnx_file.cc
   onnx_tensor.cc
+  onnx_wire.cc
   output_file.cc
   syntax_error.cc
   tensor_file.cc

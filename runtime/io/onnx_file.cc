@@ -1,57 +1,18 @@
 #include "doppio/runtime/io/onnx_file.h"
 
-#include <google/protobuf/arena.h>
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-
-#include <exception>
-#include <functional>
 #include <utility>
 
 #include "doppio/core/text.h"
 #include "doppio/runtime/io/message.h"
 #include "doppio/runtime/io/onnx_tensor.h"
+#include "doppio/runtime/io/onnx_wire.h"
 
 namespace doppio::onnx {
 namespace {
 
 namespace pb = google::protobuf;
 
-using ReadFunction = std::function<size_t(void* to, size_t bytes)>;
-
 constexpr std::string_view kWanted = "an ONNX model";
-
-// Hands bytes to the parser, and stops it once the messages far outgrow them: an empty node takes
-// two bytes of a file, and a hundred times that of memory.
-class BoundedInput : public pb::io::CopyingInputStream {
- public:
-  BoundedInput(ReadFunction read, const pb::Arena& arena)
-      : read_(std::move(read)), arena_(&arena) {}
-
-  int Read(void* buffer, int size) override {
-    constexpr uint64_t kAllowance = uint64_t{512} << 20;
-    try {
-      Require(arena_->SpaceAllocated() <= kAllowance + 8 * bytes_read_,
-              "it has millions of nodes or other entries, which is past the limit");
-      const size_t count = read_(buffer, size);
-      bytes_read_ += count;
-      return static_cast<int>(count);
-    } catch (const Error&) {
-      error_ = std::current_exception();
-      return -1;
-    }
-  }
-
-  void RethrowError() const {
-    if (error_) std::rethrow_exception(error_);
-  }
-
- private:
-  ReadFunction read_;
-  const pb::Arena* arena_;
-  uint64_t bytes_read_ = 0;
-  std::exception_ptr error_;
-};
 
 std::string Domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
@@ -102,19 +63,14 @@ class Reader {
  public:
   explicit Reader(std::optional<std::filesystem::path> folder) : folder_(std::move(folder)) {}
 
-  ModelDef Read(ReadFunction read) {
-    constexpr int kPieceBytes = 256 << 10;
+  ModelDef Read(ReadFunction read, uint64_t size) {
     pb::Arena arena;
-    onnx_file::Model& proto = *pb::Arena::CreateMessage<onnx_file::Model>(&arena);
-    BoundedInput input(std::move(read), arena);
-    pb::io::CopyingInputStreamAdaptor stream(&input, kPieceBytes);
-    const bool parsed = proto.ParseFromZeroCopyStream(&stream);
-    input.RethrowError();
-    Require(parsed, "this is not a whole ONNX model. It may be another kind of file, damaged, cut ",
-            "short, or nested more than ", io::kMaxMessageDepth, " messages deep");
+    const Messages messages = ParseMessages(std::move(read), static_cast<int>(size), arena);
+    onnx_file::Model& proto = *messages.model;
     Require(proto.has_graph(), "this is not an ONNX model: it has no graph");
 
-    ModelDef model = {TakeGraph(*proto.mutable_graph()), OpsetsOf(proto.opset_import())};
+    ModelDef model = {TakeGraph(*proto.mutable_graph(), messages.raw_data),
+                      OpsetsOf(proto.opset_import())};
     constexpr int kFirstIrWithOpsets = 3;
     if (proto.has_ir_version() && proto.ir_version() < kFirstIrWithOpsets)
       model.opsets.emplace("", 1);
@@ -153,11 +109,13 @@ class Reader {
     return nodes;
   }
 
-  GraphDef TakeGraph(onnx_file::Graph& proto) {
+  GraphDef TakeGraph(onnx_file::Graph& proto, const std::vector<Tensor>& raw_data = {}) {
     Require(proto.sparse_initializer_size() == 0, "sparse initializers are not supported");
     GraphDef graph = {proto.name(), TakeNodes(*proto.mutable_node())};
-    for (onnx_file::Tensor& tensor : *proto.mutable_initializer())
-      graph.initializers.push_back(TakeTensor(tensor, folder_));
+    for (int i = 0; i < proto.initializer_size(); ++i) {
+      graph.initializers.push_back(TakeTensor(*proto.mutable_initializer(i), folder_,
+                                              raw_data.empty() ? Tensor() : raw_data[i]));
+    }
     for (const onnx_file::ValueInfo& value : proto.input()) graph.inputs.push_back(ValueOf(value));
     for (const onnx_file::ValueInfo& value : proto.output())
       graph.outputs.push_back(ValueOf(value));
@@ -179,7 +137,7 @@ class Reader {
 void CheckHead(std::string_view head, uint64_t size) {
   Require(!head.empty(), "this is not ", kWanted, ": it is empty");
   if (!IsOnnx(head)) io::RefuseOtherFormats(head, kWanted);
-  Require(size <= io::kMaxMessageBytes, "it has ", size, " bytes, and protobuf's limit is 2 GiB; ",
+  Require(size < io::kMaxMessageBytes, "it has ", size, " bytes, and protobuf's limit is 2 GiB; ",
           "save the model with external data");
 }
 
@@ -187,16 +145,20 @@ void CheckHead(std::string_view head, uint64_t size) {
 
 ModelDef ReadModel(io::InputFile& file, const std::filesystem::path& folder) {
   CheckHead(file.head(), file.size().value_or(0));
-  return Reader(folder).Read([&](void* to, size_t bytes) { return file.Read(to, bytes); });
+  return Reader(folder).Read([&](void* to, size_t bytes) { return file.Read(to, bytes); },
+                             file.size().value_or(io::kMaxMessageBytes - 1));
 }
 
 ModelDef ParseModel(std::string_view bytes) {
   CheckHead(bytes, bytes.size());
-  return Reader(std::nullopt).Read([&](void* to, size_t wanted) {
-    const size_t count = bytes.copy(static_cast<char*>(to), wanted);
-    bytes.remove_prefix(count);
-    return count;
-  });
+  return Reader(std::nullopt)
+      .Read(
+          [&](void* to, size_t wanted) {
+            const size_t count = bytes.copy(static_cast<char*>(to), wanted);
+            bytes.remove_prefix(count);
+            return count;
+          },
+          bytes.size());
 }
 
 }  // namespace doppio::onnx

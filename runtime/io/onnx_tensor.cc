@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstring>
 #include <fstream>
+#include <memory>
 #include <span>
 #include <type_traits>
 
@@ -117,19 +117,16 @@ Tensor FromList(const List& values, const TensorSpec& spec) {
   return tensor;
 }
 
-Tensor TakeElements(onnx_file::Tensor& proto, const TensorSpec& spec,
-                    const std::optional<fs::path>& folder) {
+Tensor Elements(const onnx_file::Tensor& proto, const Tensor& raw_data, const TensorSpec& spec,
+                const std::optional<fs::path>& folder) {
   if (proto.data_location() != 0) {
     Require(folder.has_value(), "it is external data, so the model must be loaded from its file");
     return ReadExternal(proto, spec, *folder);
   }
-  if (!proto.raw_data().empty()) {
-    const std::string bytes = std::move(*proto.mutable_raw_data());
-    Require(bytes.size() == spec.bytes(), spec, " needs ", spec.bytes(), " bytes, and has ",
-            bytes.size());
-    Tensor tensor(spec);
-    bytes.copy(static_cast<char*>(tensor.raw_data()), bytes.size());
-    return tensor;
+  if (raw_data.defined()) {
+    Require(raw_data.bytes() == spec.bytes(), spec, " needs ", spec.bytes(), " bytes, and has ",
+            raw_data.bytes());
+    return Tensor::Borrow(raw_data.raw_data(), spec, kCpu, {}, std::make_shared<Tensor>(raw_data));
   }
   switch (spec.dtype) {
     case DType::kFloat32: return FromList(proto.float_data(), spec);
@@ -151,16 +148,18 @@ Tensor UnpackNibbles(const Tensor& packed, const TensorSpec& spec) {
   return tensor;
 }
 
-Tensor Take(onnx_file::Tensor& proto, const std::optional<fs::path>& folder) {
+Tensor Read(const onnx_file::Tensor& proto, const Tensor& raw_data,
+            const std::optional<fs::path>& folder) {
   const Shape shape(proto.dims().begin(), proto.dims().end());
   const int64_t size = NumElements(shape);
   if (proto.data_type() == kUInt4 || proto.data_type() == kInt4) {
-    return UnpackNibbles(TakeElements(proto, {DType::kUInt8, {DivideUp(size, int64_t{2})}}, folder),
-                         {proto.data_type() == kInt4 ? DType::kInt8 : DType::kUInt8, shape});
+    return UnpackNibbles(
+        Elements(proto, raw_data, {DType::kUInt8, {DivideUp(size, int64_t{2})}}, folder),
+        {proto.data_type() == kInt4 ? DType::kInt8 : DType::kUInt8, shape});
   }
   const std::optional<DType> dtype = DTypeOfOnnx(proto.data_type());
   if (!dtype) return {};
-  Tensor tensor = TakeElements(proto, {*dtype, shape}, folder);
+  Tensor tensor = Elements(proto, raw_data, {*dtype, shape}, folder);
   if (dtype != DType::kBool) return tensor;
   // Any byte but zero is true.
   return tensor.View({DType::kUInt8, shape}, tensor.strides()).Cast(DType::kBool);
@@ -171,9 +170,15 @@ Tensor Take(onnx_file::Tensor& proto, const std::optional<fs::path>& folder) {
 std::optional<DType> DTypeOfOnnx(int64_t data_type) { return ElementTypeOf(data_type).dtype; }
 std::string_view NameOfOnnxType(int64_t data_type) { return ElementTypeOf(data_type).name; }
 
-TensorDef TakeTensor(onnx_file::Tensor& proto, const std::optional<fs::path>& folder) {
-  return {proto.name(), proto.data_type(),
-          io::At("the tensor " + Quoted(proto.name()), [&] { return Take(proto, folder); })};
+TensorDef TakeTensor(onnx_file::Tensor& proto, const std::optional<fs::path>& folder,
+                     Tensor raw_data) {
+  if (const std::string bytes = std::move(*proto.mutable_raw_data()); !bytes.empty()) {
+    raw_data = Tensor({DType::kUInt8, {std::ssize(bytes)}});
+    bytes.copy(static_cast<char*>(raw_data.raw_data()), bytes.size());
+  }
+  return {proto.name(), proto.data_type(), io::At("the tensor " + Quoted(proto.name()), [&] {
+            return Read(proto, raw_data, folder);
+          })};
 }
 
 }  // namespace doppio::onnx

@@ -122,7 +122,8 @@ void Importer::AddInputs(Scope& scope) {
       RequireSupported(input);
       Arguments declared;
       if (input.data_type != 0) declared["dtype"] = std::string(NameOfOnnxType(input.data_type));
-      if (input.shape) declared["shape"] = *input.shape;
+      // Some exporters write no dimensions where they mean an unknown shape.
+      if (input.shape && !input.shape->empty()) declared["shape"] = *input.shape;
       main_.net.Add("CheckTensor", {input.name}, {}, std::move(declared));
     });
   }

@@ -20,12 +20,12 @@ bool IsFullyConnected(Node& node) {
 
 void Gemm(Node& node) {
   if (IsFullyConnected(node))
-    return node.Emit(node.Flag("transB") ? "FC" : "FCTransposed", node.inputs());
+    return node.Emit(node.Flag("transB") ? "FC" : "FCTransposed", node.inputs(), {{"axis", -1}});
   const auto scaled = [&](const std::string& x, float factor) {
     return factor == 1 ? x : node.Add("Scale", {x}, {{"scale", factor}});
   };
   const std::string product =
-      node.Add("MatMul", {node.input(0), node.input(1)},
+      node.Add("BatchMatMul", {node.input(0), node.input(1)},
                {{"trans_a", node.Flag("transA")}, {"trans_b", node.Flag("transB")}});
   Strings terms = {scaled(product, node.Float("alpha", 1))};
   const float beta = node.Float("beta", 1);

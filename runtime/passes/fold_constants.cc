@@ -34,7 +34,7 @@ bool IsShapeArithmetic(const Graph& graph, const Node& node) {
   return !node.outputs.empty() && std::ranges::all_of(node.outputs, [&](ValueId id) {
     const Value& value = graph.values[id];
     const bool is_index = value.spec.dtype == DType::kInt64 || value.spec.dtype == DType::kInt32;
-    return value.known.defined() && is_index && value.spec.rank() <= 1;
+    return value.known.defined() && is_index;
   });
 }
 

@@ -7,7 +7,8 @@ if(NOT ONNX_FOUND OR NOT DOPPIO_ONNX_DATA)
   return()
 endif()
 
-doppio_test(onnx_test SOURCES import_test.cc node_test.cc LIBRARIES onnx onnx_proto)
+doppio_test(onnx_test SOURCES import_test.cc node_test.cc operators_test.cc
+  LIBRARIES onnx onnx_proto)
 add_dependencies(onnx_test import_onnx net_runner)
 target_compile_definitions(onnx_test PRIVATE
   IMPORT_ONNX="$<TARGET_FILE:import_onnx>"

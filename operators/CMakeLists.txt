@@ -1,5 +1,6 @@
 # Each of these files has one DOPPIO_OPERATORS function, named after the file.
 set(operator_files
+  control/atomic_iter.cc
   control/control_flow.cc
   control/tensor_lists.cc
   detection/bbox_transform.cc

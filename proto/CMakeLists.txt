@@ -3,7 +3,7 @@ target_link_libraries(doppio_proto PUBLIC doppio_settings protobuf::libprotobuf)
 
 # Compiled as "doppio/proto/doppio.proto": protobuf registers a file under that name, and the name
 # must differ from that of Caffe2's schema for both to live in one process.
-foreach(schema doppio onnx_file)
+foreach(schema checkpoint doppio onnx_file)
   set(generated ${DOPPIO_INCLUDE_DIR}/doppio/proto/${schema}.pb)
   add_custom_command(
     OUTPUT ${generated}.h ${generated}.cc

@@ -25,6 +25,7 @@ target_sources(doppio_objects PRIVATE
   passes/fuse.cc
   passes/fuse_groups.cc
   passes/hoist_derivations.cc
+  passes/hoist_host_work.cc
   passes/linear_layers.cc
   passes/match_attention.cc
   passes/match_formulas.cc
@@ -51,5 +52,6 @@ target_link_libraries(doppio_objects PRIVATE nlohmann_json::nlohmann_json)
 add_subdirectory(io)
 add_subdirectory(net_runner)
 add_subdirectory(onnx)
+add_subdirectory(plans)
 add_subdirectory(quantize)
 add_subdirectory(gradients)

@@ -10,6 +10,14 @@ uint64_t NextSerial() {
   return ++last;
 }
 
+std::optional<int64_t> CountIn(const Blob& blob) {
+  if (!blob.is_tensor() || blob.tensor().size() != 1) return std::nullopt;
+  const Tensor& tensor = blob.tensor();
+  if (tensor.dtype() == DType::kInt64) return *tensor.To(kCpu).data<int64_t>();
+  if (tensor.dtype() == DType::kInt32) return *tensor.To(kCpu).data<int32_t>();
+  return std::nullopt;
+}
+
 Slot* BlobStore::Find(std::string_view name) {
   const auto own = slots_.find(name);
   if (own != slots_.end() && !own->second.blob.empty()) return &own->second;

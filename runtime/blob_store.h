@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -18,6 +19,9 @@ namespace doppio {
 // A number that no earlier call in this process has returned, and greater than all of those.
 uint64_t NextSerial();
 
+// The value of one int32 or int64, on any device that has finished writing it.
+std::optional<int64_t> CountIn(const Blob& blob);
+
 // Holds a blob, and its copies on other devices.
 struct Slot {
   struct Mirror {
@@ -30,11 +34,13 @@ struct Slot {
   Blob blob;
   uint64_t version = 0;     // Rises each time the blob is fed or written.
   bool is_dropped = false;  // Only the tensor's spec is left; what was derived from it lives on.
+  std::optional<int64_t> count;  // The value of a counter on a GPU, if the host has kept up.
   std::mutex mirror_mutex;
   std::list<Mirror> mirrors;  // A list, since other threads hold references into it.
 
   void Set(Blob value) {
     blob = std::move(value);
+    count.reset();
     ++version;
   }
 };

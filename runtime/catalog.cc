@@ -17,6 +17,7 @@
 #include "doppio/operators/builtin.h"
 #include "doppio/runtime/gradients/gradient_operator.h"
 #include "doppio/runtime/operator_table.h"
+#include "doppio/runtime/plans/file_operators.h"
 
 namespace doppio {
 namespace {
@@ -121,6 +122,8 @@ class Catalog {
   Catalog() {
     Add(RegisterBuiltinOperators);
     Add(RegisterGradientOperator);
+    Add(RegisterFileOperators);
+    Add(RegisterReaderOperators);
   }
 
   void Check(const Registry& registry) const {

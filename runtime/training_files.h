@@ -14,7 +14,8 @@ namespace doppio {
 // the tensors, which agree in their first dimension.
 DOPPIO_API void SaveRows(const std::vector<Tensor>& columns, const std::filesystem::path& file);
 
-// Feeds every blob of a file that Save or Checkpoint wrote. A file that is refused changes nothing.
+// Feeds the blobs of a file that Save or Checkpoint wrote, readers aside, and those that a plan
+// added in order to resume. A file that is refused changes nothing.
 DOPPIO_API void LoadCheckpoint(const std::filesystem::path& file, Workspace& workspace);
 
 struct ExportedModel {

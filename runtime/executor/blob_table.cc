@@ -90,6 +90,16 @@ void BlobTable::RequireFeeds() const {
   if (!missing.empty()) net_.FailMissing(missing, store_->Names());
 }
 
+std::optional<int64_t> BlobTable::ReadCount(BlobId blob) {
+  const Blob& found = Read(blob);
+  if (!found.is_tensor() || found.tensor().device().is_cpu()) return CountIn(found);
+  Slot& slot = *entries_[blob].current;
+  if (slot.count) return slot.count;
+  const std::optional<int64_t> count = CountIn(ReadValues(blob));
+  if (!is_shared_) slot.count = count;
+  return count;
+}
+
 Steadiness BlobTable::SteadinessOf(BlobId blob) const {
   if (!is_shared_) return Steadiness::kUnknown;
   return entries_[blob].current == entries_[blob].source ? Steadiness::kSteady
@@ -135,7 +145,14 @@ void* BlobTable::Acquire(BlobId blob, const Value& value, bool may_overwrite, bo
   return entry.spare.raw_data();
 }
 
-void BlobTable::Commit(BlobId blob) {
+void BlobTable::Commit(BlobId blob, int64_t increment) {
+  const Entry& entry = entries_[blob];
+  const std::optional<int64_t> count = increment != 0 ? entry.current->count : std::nullopt;
+  CommitMemory(blob);
+  if (count) entry.target->count = static_cast<uint64_t>(*count) + increment;
+}
+
+void BlobTable::CommitMemory(BlobId blob) {
   Entry& entry = entries_[blob];
   const Blob old = entry.target->blob;
   if (entry.writes_in_place) return Write(blob, old);
@@ -146,6 +163,25 @@ void BlobTable::Commit(BlobId blob) {
     entry.spare = old.tensor();
   }
   Write(blob, std::move(written));
+}
+
+void BlobTable::Replace(BlobId blob, Blob value) {
+  Entry& entry = entries_[blob];
+  // A batch that the net goes on to overwrite on a GPU keeps its address there from run to run.
+  const Blob& old = entry.target->blob;
+  if (old.is_tensor() && value.is_tensor() && old.tensor().device() != value.tensor().device() &&
+      !entry.spare.defined() && old.tensor().is_unique()) {
+    entry.spare = old.tensor();
+  }
+  Write(blob, std::move(value));
+}
+
+void BlobTable::Replace(const std::string& name, Blob value) {
+  const BlobId blob = net_.FindBlob(name);
+  if (blob != kNoBlob) Write(blob, value);
+  if (is_shared_) return;
+  store_->Own(name).Set(std::move(value));
+  store_->Touch();
 }
 
 void BlobTable::Write(BlobId blob, Blob value) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "doppio/runtime/blob_store.h"
@@ -34,6 +36,8 @@ class BlobTable final : public BlobReader {
     return slot != nullptr ? slot->blob : nothing_;
   }
   Tensor ReadValues(BlobId blob) override { return On(blob, kCpu).Contiguous(); }
+  // The value of one integer, if the blob is that. Following a counter, it waits for a GPU once.
+  std::optional<int64_t> ReadCount(BlobId blob);
   Steadiness SteadinessOf(BlobId blob) const override;
   bool WasWritten(BlobId blob) const { return entries_[blob].current == entries_[blob].target; }
   const Slot& slot(BlobId blob) const { return *entries_[blob].current; }
@@ -43,8 +47,10 @@ class BlobTable final : public BlobReader {
   // Memory for a blob that is about to be written. It is that of an earlier run if nobody else
   // holds it. Commit then makes it the blob.
   void* Acquire(BlobId blob, const Value& value, bool may_overwrite, bool is_last_write);
-  void Commit(BlobId blob);
-  void Write(BlobId blob, Blob value);
+  void Commit(BlobId blob, int64_t increment);
+  // For a dynamic operator. The name need not be one of the net's.
+  void Replace(BlobId blob, Blob value);
+  void Replace(const std::string& name, Blob value);
 
  private:
   struct Entry {
@@ -60,6 +66,8 @@ class BlobTable final : public BlobReader {
   };
 
   void Look(BlobStore& store, bool is_shared);
+  void CommitMemory(BlobId blob);
+  void Write(BlobId blob, Blob value);
 
   const CheckedNet& net_;
   Lanes& lanes_;

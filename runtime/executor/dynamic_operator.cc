@@ -6,11 +6,12 @@
 #include "doppio/core/text.h"
 #include "doppio/runtime/graph/check_operator.h"
 #include "doppio/runtime/graph/operator_context.h"
+#include "doppio/runtime/plans/file_operators.h"
 
 namespace doppio {
 namespace {
 
-class Call final : public OperatorContext<DynamicCall> {
+class Call final : public OperatorContext<RuntimeCall> {
  public:
   Call(const CheckedNet& net, const CheckedOperator& op, std::span<const TensorSpec> specs,
        BlobTable& blobs, Lanes& lanes)
@@ -45,12 +46,18 @@ class Call final : public OperatorContext<DynamicCall> {
     outputs_[index] = std::move(blob);
   }
 
+  const Operator& def() const override { return *op().def; }
+  void SetUnlistedOutput(const std::string& name, Blob blob) override {
+    blobs_.Replace(name, std::move(blob));
+  }
+
   void Commit() {
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      Require(!outputs_[i].empty(), "its kernel did not set output ", i);
+      Require(!outputs_[i].empty() || LoadsAnyBlob(def()), "its kernel did not set output ", i);
     }
-    for (size_t i = 0; i < outputs_.size(); ++i)
-      blobs_.Write(op().outputs[i], std::move(outputs_[i]));
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (!outputs_[i].empty()) blobs_.Replace(op().outputs[i], std::move(outputs_[i]));
+    }
   }
 
  private:
@@ -79,6 +86,12 @@ const Blob& RequireBlob(const CheckedNet& net, const CheckedOperator& op, BlobId
 }
 
 }  // namespace
+
+void AddRuntimeKernel(Registry& registry, std::string type, void (*kernel)(RuntimeCall&)) {
+  registry.AddDynamicKernel(std::move(type), DeviceType::kCpu, [kernel](DynamicCall& call) {
+    kernel(dynamic_cast<RuntimeCall&>(call));
+  });
+}
 
 bool IsTaken(const CheckedNet& net, const CheckedOperator& op, BlobTable& blobs) {
   if (op.jump->when == Jump::When::kAlways) return true;

@@ -105,6 +105,7 @@ std::string Explain(const CheckedNet& net, const std::vector<const Plan*>& plans
     }
     end = graph.end;
   }
+  while (end < net.size() && net.net().operators[end].type == "Checkpoint") ++end;
   if (end < net.size()) {
     out << "from " << Named(net, end)
         << " on, shapes depend on data: the rest is compiled during the run\n";

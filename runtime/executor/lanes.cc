@@ -89,6 +89,31 @@ void Lanes::Wait() {
   }
 }
 
+void Lanes::Follow(Lanes& earlier) {
+  for (Lane& lane : earlier.lanes_) {
+    if (lane.gpu == nullptr) continue;
+    const DeviceScope scope(lane.device);
+    lane.done->Record(lane.stream);
+    lane.done->Block((*this)[lane.device].stream);
+  }
+}
+
+void Lanes::LimitBacklog() {
+  constexpr int kRunsAMilestone = 8;
+  if (++runs_since_milestone_ < kRunsAMilestone) return;
+  runs_since_milestone_ = 0;
+  for (Lane& lane : lanes_) {
+    if (lane.gpu == nullptr) continue;
+    const DeviceScope scope(lane.device);
+    if (lane.milestone == nullptr) {
+      lane.milestone = lane.gpu->CreateEvent(false);
+    } else {
+      lane.milestone->Wait();
+    }
+    lane.milestone->Record(lane.stream);
+  }
+}
+
 void Lanes::Copy(void* to, Device to_device, const void* from, Device from_device, size_t bytes) {
   const bool between_gpus =
       !to_device.is_cpu() && !from_device.is_cpu() && to_device != from_device;

@@ -23,7 +23,8 @@ struct Lane {
   Gpu* gpu = nullptr;
   CudaStream stream = nullptr;  // Of the current run: the lane's own, or the caller's.
   std::shared_ptr<CUstream_st> own_stream{};
-  std::unique_ptr<Event> done{};  // After the last run on a caller's stream.
+  std::unique_ptr<Event> done{};       // After the last run on a caller's stream.
+  std::unique_ptr<Event> milestone{};  // Of LimitBacklog.
   Block arena{};
   Block counters{};
   Block run_number{};
@@ -44,6 +45,10 @@ class Lanes {
   void End();
   void SetRunNumber(int64_t number);
   void Wait();
+  // Between runs on the lanes' own streams: holds back later work until that of `earlier` is done.
+  void Follow(Lanes& earlier);
+  // Called after each run, it keeps the host from getting more than a few runs ahead of a GPU.
+  void LimitBacklog();
 
   // Copies between devices, in order with the work on both.
   void Copy(void* to, Device to_device, const void* from, Device from_device, size_t bytes);
@@ -57,6 +62,7 @@ class Lanes {
   std::deque<Lane> lanes_;  // The CPU's comes first.
   std::shared_ptr<void> status_;
   bool is_running_ = false;
+  int runs_since_milestone_ = 0;
 };
 
 }  // namespace doppio

@@ -225,7 +225,9 @@ void LinkedPlan::QueueOnGpu(int step, CudaStream stream) {
 }
 
 void LinkedPlan::Commit(BlobTable& blobs) const {
-  for (const Graph::Output& output : plan_->graph.outputs) blobs.Commit(output.blob);
+  for (size_t i = 0; i < plan_->increments.size(); ++i) {
+    blobs.Commit(plan_->graph.outputs[i].blob, plan_->increments[i]);
+  }
 }
 
 }  // namespace doppio

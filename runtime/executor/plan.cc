@@ -10,7 +10,9 @@
 
 #include "doppio/runtime/distributed/nccl_nodes.h"
 #include "doppio/runtime/graph/prepare.h"
+#include "doppio/runtime/passes/hoist_host_work.h"
 #include "doppio/runtime/passes/passes.h"
+#include "doppio/runtime/plans/file_operators.h"
 
 namespace doppio {
 namespace {
@@ -34,6 +36,7 @@ void RunPasses(const CheckedNet& net, Graph& graph) {
     AbsorbViews(graph);
     Fuse(graph);
     AdvanceUpdates(graph);
+    if (!net.gpus().empty()) HoistHostWork(graph);
   }
   PlaceConcats(graph, optimize);
   RemoveEmptyNodes(graph);
@@ -135,6 +138,23 @@ void GatherSources(Plan& plan) {
 
 }  // namespace
 
+std::unordered_map<BlobId, int64_t> Increments(const CheckedNet& net, int begin, int end) {
+  std::unordered_map<BlobId, int64_t> increments;
+  std::vector<BlobId> others;
+  for (int index = begin; index < end; ++index) {
+    const CheckedOperator& op = net.operators()[index];
+    if (op.jump || LoadsAnyBlob(*op.def)) return {};
+    if ((op.def->type == "Iter" || op.def->type == "AtomicIter") && !op.inputs.empty() &&
+        op.inputs.back() == op.outputs.at(0)) {
+      ++increments[op.outputs[0]];
+    } else {
+      others.insert(others.end(), op.outputs.begin(), op.outputs.end());
+    }
+  }
+  for (const BlobId blob : others) increments.erase(blob);
+  return increments;
+}
+
 bool Plan::Fits(BlobReader& blobs) const {
   for (const Graph::Assumption& assumed : graph.assumptions) {
     const Blob& blob = blobs.Read(assumed.blob);
@@ -164,7 +184,9 @@ std::shared_ptr<const Plan> Compile(const CheckedNet& net, int begin, KeptBlobs 
   plan->kept = std::move(kept);
   Graph& graph = plan->graph = BuildGraph(net, begin, *plan->kept, blobs);
   RunPasses(net, graph);
+  auto increments = Increments(net, graph.begin, graph.end);
   for (const Graph::Output& output : graph.outputs) {
+    plan->increments.push_back(increments[output.blob]);
     graph.values[graph.root_id(output.value)].alignment = output_alignment;
   }
 

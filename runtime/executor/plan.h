@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "doppio/runtime/graph/build.h"
@@ -42,10 +43,14 @@ struct Plan {
   std::map<Device, size_t> counters;
   std::vector<ValueId> feeds;           // The roots that are blobs, and that a step reads.
   std::map<ValueId, Tensor> constants;  // On their devices.
+  std::vector<int64_t> increments;      // For each output: see Increments; else 0.
 
   // Whether the blobs are as the graph assumes.
   bool Fits(BlobReader& blobs) const;
 };
+
+// The blobs that those operators change only by counting up, and by how much.
+std::unordered_map<BlobId, int64_t> Increments(const CheckedNet& net, int begin, int end);
 
 // Compiles the operators from `begin` on, as far as their shapes are known. The memory of the
 // outputs will be aligned to `output_alignment`.

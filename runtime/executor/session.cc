@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "doppio/runtime/executor/dynamic_operator.h"
+#include "doppio/runtime/plans/file_operators.h"
 
 namespace doppio {
 
@@ -43,11 +44,16 @@ LinkedPlan* Session::FirstPlan() {
 void Session::Queue(Profiler* profiler) {
   blobs_.RequireFeeds();
   has_run_number_ = false;
+  bool follows_plan = false;
   for (int next = 0; next < net_.size();) {
-    // What follows the first plan acts on data, which a fault would have spoilt.
-    if (next > 0 && net_.can_fault()) Wait();
-    if (net_.options().poll) net_.options().poll();
     const CheckedOperator& op = net_.operators()[next];
+    if (op.is_dynamic() && PassesCheckpoint(op)) {
+      ++next;
+      continue;
+    }
+    // What follows a plan acts on data, which a fault would have spoilt.
+    if (std::exchange(follows_plan, !op.is_dynamic()) && net_.can_fault()) Wait();
+    if (net_.options().poll) net_.options().poll();
     next = op.is_dynamic() ? QueueDynamic(op, profiler) : QueuePlan(next, profiler);
     if (next <= op.index) has_run_number_ = false;
   }
@@ -56,7 +62,7 @@ void Session::Queue(Profiler* profiler) {
 int Session::QueuePlan(int begin, Profiler* profiler) {
   LinkedPlan& linked = PlanAt(begin);
   if (linked.plan().is_random && !std::exchange(has_run_number_, true)) {
-    lanes_.SetRunNumber(net_.NextRunNumber());
+    lanes_.SetRunNumber(run_number_ ? (*run_number_)++ : net_.NextRunNumber());
   }
   linked.Bind(blobs_);
   linked.Queue(profiler);
@@ -72,6 +78,20 @@ int Session::QueueDynamic(const CheckedOperator& op, Profiler* profiler) {
   RunDynamicOperator(net_, op, blobs_, lanes_);
   if (profiler != nullptr) profiler->Stop(lanes_[op.device], {op.def->type, {op.index}});
   return op.index + 1;
+}
+
+bool Session::PassesCheckpoint(const CheckedOperator& op) {
+  if (op.def->type != std::string_view("Checkpoint")) return false;
+  const std::optional<int64_t> count = blobs_.ReadCount(op.inputs[0]);
+  if (!count) return false;
+  if (*count % ArgumentOr<int64_t>(*op.def, "every", 1) != 0) return true;
+  if (!checkpoint_handler_) return false;
+  std::vector<Blob> inputs;
+  for (const BlobId blob : op.inputs) {
+    if (inputs.emplace_back(blobs_.Read(blob)).empty()) return false;
+  }
+  checkpoint_handler_(op, std::move(inputs));
+  return true;
 }
 
 void Session::Wait() {

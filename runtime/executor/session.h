@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -43,11 +44,20 @@ class Session {
   // Fails if a kernel has faulted.
   void Wait();
 
+  // If it is set, it counts the runs that draw random numbers, in place of the net's own count.
+  std::optional<int64_t>& run_number() { return run_number_; }
+
+  // A Checkpoint that is due then calls this with its inputs, and writes nothing itself.
+  using CheckpointHandler = std::function<void(const CheckedOperator&, std::vector<Blob>)>;
+  void HandleCheckpoints(CheckpointHandler handler) { checkpoint_handler_ = std::move(handler); }
+
  private:
   LinkedPlan& PlanAt(int begin);
   // These return the operator that comes next.
   int QueuePlan(int begin, Profiler* profiler);
   int QueueDynamic(const CheckedOperator& op, Profiler* profiler);
+  // Whether it is a Checkpoint whose kernel need not run, which is told without a wait.
+  bool PassesCheckpoint(const CheckedOperator& op);
   void Abandon() noexcept;
 
   PlanCache& plans_;
@@ -58,6 +68,8 @@ class Session {
   std::unordered_map<int, RecentlyUsed<std::unique_ptr<LinkedPlan>, kPlansKept>> linked_;
   // Random operators get one number for a run or a turn of a loop, wherever the net is split.
   bool has_run_number_ = false;
+  std::optional<int64_t> run_number_;
+  CheckpointHandler checkpoint_handler_;
 };
 
 }  // namespace doppio

@@ -33,8 +33,9 @@ constexpr std::array<std::string_view, 18> kTuningHints = {"allow_broadcast_fast
 void CheckCount(size_t count, const std::vector<SchemaInfo::Port>& ports, const char* noun) {
   const auto optional =
       std::ranges::count(ports, SchemaInfo::Count::kOptional, &SchemaInfo::Port::count);
-  const size_t least = ports.size() - optional;
   const bool unbounded = !ports.empty() && ports.back().count == SchemaInfo::Count::kList;
+  // A list that follows an optional one may be empty.
+  const size_t least = ports.size() - optional - (unbounded && optional > 0 ? 1 : 0);
   if (count >= least && (unbounded || count <= ports.size())) return;
   Strings names;
   for (const SchemaInfo::Port& port : ports) names.push_back(port.name);

@@ -9,6 +9,7 @@
 #include "doppio/core/text.h"
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/graph/check_operator.h"
+#include "doppio/runtime/plans/file_operators.h"
 
 namespace doppio {
 namespace {
@@ -68,6 +69,7 @@ void CheckedNet::CheckOperators() {
     }
     try {
       for (const auto& warning : CheckAgainstSchema(def, *op.schema)) WarnOnce(op.index, warning);
+      CheckFileArguments(def);
       WarnOnce(op.index, Place(op, net_, options_));
       if (op.device.is_cpu() || std::ranges::count(gpus_, op.device) > 0) continue;
       gpus_.push_back(op.device);
@@ -99,7 +101,8 @@ BlobId CheckedNet::Intern(const std::string& name) {
 }
 
 // Between two jumps the last reader of each value is exact. A value that is still there at a jump
-// lives on if any stretch reads its blob before writing it.
+// lives on if any stretch reads its blob before writing it. A Load that may write any blob, or
+// none, is like a branch.
 void CheckedNet::TraceBlobs() {
   struct Writer {
     BlobId blob;
@@ -110,11 +113,14 @@ void CheckedNet::TraceBlobs() {
   std::vector<Writer> at_jumps;
   std::unordered_set<BlobId> read_across_jumps;
   bool has_jumps = false;
+  bool follows_open_load = false;
   const auto end_stretch = [&] {
     for (const auto& [blob, writer] : std::exchange(latest, {})) at_jumps.push_back(writer);
   };
   for (CheckedOperator& op : operators_) {
-    const bool needs_inputs = !op.jump || op.jump->when != Jump::When::kInputExists;
+    const bool needs_inputs =
+        !follows_open_load && (!op.jump || op.jump->when != Jump::When::kInputExists);
+    const bool is_open_load = LoadsAnyBlob(*op.def);
     for (const std::string& name : op.def->inputs) {
       const BlobId blob = op.inputs.emplace_back(Intern(name));
       if (needs_inputs && !is_written(blob) && first_reader_[blob] < 0) feeds_.push_back(blob);
@@ -126,6 +132,7 @@ void CheckedNet::TraceBlobs() {
         read_across_jumps.insert(blob);
       }
     }
+    if (is_open_load) end_stretch();
     for (const std::string& name : op.def->outputs) {
       const BlobId blob = Intern(name);
       if (latest.contains(blob) && latest[blob].op == op.index) {
@@ -137,8 +144,9 @@ void CheckedNet::TraceBlobs() {
     }
     op.last_reader.assign(op.outputs.size(), -1);
     op.is_final.assign(op.outputs.size(), false);
-    if (op.jump) end_stretch();
-    has_jumps |= op.jump.has_value();
+    if (op.jump || is_open_load) end_stretch();
+    has_jumps |= op.jump || is_open_load;
+    follows_open_load |= is_open_load;
   }
   const size_t before_last_stretch = at_jumps.size();
   end_stretch();
@@ -151,13 +159,15 @@ void CheckedNet::TraceBlobs() {
 }
 
 void CheckedNet::FindOutputs() {
+  const bool follows_open_load = std::ranges::any_of(net_.operators, LoadsAnyBlob);
   std::set<BlobId> seen;
   for (const Strings* names : {&net_.external_outputs, &options_.outputs}) {
     for (const std::string& name : *names) {
       const BlobId blob = Intern(name);
       if (!seen.insert(blob).second) continue;
       outputs_.push_back(blob);
-      if (!is_written(blob) && first_reader_[blob] < 0) feeds_.push_back(blob);
+      if (!follows_open_load && !is_written(blob) && first_reader_[blob] < 0)
+        feeds_.push_back(blob);
     }
   }
 }

@@ -3,46 +3,11 @@
 
 #include "doppio/runtime/io/net_proto.h"
 #include "doppio/runtime/io/place.h"
+#include "doppio/runtime/io/source.h"
 #include "doppio/runtime/io/tensor_proto.h"
 
 namespace doppio::io {
 namespace {
-
-template <class T>
-using List = google::protobuf::RepeatedPtrField<T>;
-
-// Where one message stands in its file. A binary file has no lines.
-struct Source {
-  const std::string& file;
-  const Locations* locations = nullptr;
-  int line = 0;
-
-  // Of an entry in one of this message's fields. The index of a field that is no list is -1.
-  template <class Message>
-  Source Of(int field_number, int index) const {
-    if (locations == nullptr) return *this;
-    const auto* field = Message::descriptor()->FindFieldByNumber(field_number);
-    return {file, locations->GetTreeForNested(field, index),
-            locations->GetLocation(field, index).line + 1};
-  }
-
-  std::string place() const {
-    return StrCat(file.empty() ? "the net" : file, line > 0 ? ":" + std::to_string(line) : "");
-  }
-};
-
-// Moves a list that was given under its older name to today's, and returns the number of the field
-// that the file used.
-template <class T>
-int Modernize(List<T>& list, int number, List<T>& older_list, const Source& source) {
-  if (older_list.empty()) return number;
-  if (!list.empty()) {
-    Fail(source.place(), ": a list is given under both its present and its older name; ",
-         "use only op, input, output and arg");
-  }
-  list.Swap(&older_list);
-  return number + kOlderFieldOffset;
-}
 
 Net TakeNet(NetDef& def, const Source& source);
 

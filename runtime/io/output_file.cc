@@ -1,11 +1,13 @@
 #include "doppio/runtime/io/output_file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
+#include <ctime>
 #include <random>
 #include <string>
 #include <system_error>
@@ -23,6 +25,8 @@ namespace fs = std::filesystem;
 
 constexpr size_t kBufferBytes = 256 << 10;
 constexpr int kMaxLinks = 40;
+constexpr std::string_view kTemporaryPrefix = ".doppio-";
+constexpr std::string_view kTemporarySuffix = ".tmp";
 
 void Check(bool succeeded) {
   if (!succeeded) Fail("cannot write it: ", std::strerror(errno));
@@ -58,7 +62,33 @@ fs::path FollowLinks(fs::path path) {
   return path;
 }
 
+// A writer locks its file before the first byte, and holds the lock as long as it lives.
+bool IsAbandoned(const fs::path& temporary) {
+  constexpr int kSecondsToTakeLock = 60;
+  const int descriptor = open(temporary.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (descriptor < 0) return false;
+  struct stat status{};
+  const bool is_abandoned =
+      fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) &&
+      (status.st_size > 0 || std::time(nullptr) - status.st_mtime > kSecondsToTakeLock) &&
+      flock(descriptor, LOCK_EX | LOCK_NB) == 0;
+  close(descriptor);
+  return is_abandoned;
+}
+
 }  // namespace
+
+void RemoveAbandonedFilesBeside(const fs::path& path) {
+  std::error_code error;
+  for (fs::directory_iterator entry(FolderOf(FollowLinks(path)), error);
+       !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with(kTemporaryPrefix) && name.ends_with(kTemporarySuffix) &&
+        IsAbandoned(entry->path())) {
+      unlink(entry->path().c_str());
+    }
+  }
+}
 
 OutputFile::OutputFile(const fs::path& path)
     : target_(FollowLinks(path)), buffer_(std::make_unique_for_overwrite<char[]>(kBufferBytes)) {
@@ -87,12 +117,14 @@ OutputFile::~OutputFile() {
 
 void OutputFile::CreateBesideTarget() {
   const fs::path folder = FolderOf(target_);
-  temporary_ = folder / StrCat(".doppio-", getpid(), "-", std::random_device()(), ".tmp");
+  temporary_ =
+      folder / StrCat(kTemporaryPrefix, getpid(), "-", std::random_device()(), kTemporarySuffix);
   file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
   if (file_ == nullptr && errno == ENOENT) {
     Fail("cannot write it: the folder ", folder.native(), " does not exist");
   }
   Check(file_ != nullptr);
+  flock(fileno(file_.get()), LOCK_EX);
 }
 
 void OutputFile::Write(std::string_view bytes) {
@@ -116,9 +148,9 @@ void OutputFile::Commit() {
 
 void OutputFile::ReplaceTarget() {
   Check(fsync(fileno(file_.get())) == 0);
-  Check(std::fclose(file_.release()) == 0);
   Check(std::rename(temporary_.c_str(), target_.c_str()) == 0);
   temporary_.clear();
+  file_.reset();  // Only now, since it holds the lock.
   // The new name survives a power cut only once the folder is synced too.
   if (const int folder = open(FolderOf(target_).c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
     fsync(folder);

@@ -36,4 +36,7 @@ class OutputFile {
   FileHandle file_;
 };
 
+// Removes the temporary files that killed processes left in the folder of `path`.
+void RemoveAbandonedFilesBeside(const std::filesystem::path& path);
+
 }  // namespace doppio::io

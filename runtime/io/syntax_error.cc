@@ -36,7 +36,7 @@ std::string ExplainUnknownField(const std::string& type_name, const std::string&
              "a net has `op { ... }` and `external_input`";
     }
     if (field == "network" || field == "execution_step")
-      return cause + "; this is a plan, not a net";
+      return cause + "; this is a plan, not a net: run it with --plan";
   }
   std::vector<std::string> fields;
   for (int i = 0; i < type->field_count(); ++i) {

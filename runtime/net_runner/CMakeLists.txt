@@ -8,6 +8,8 @@ add_executable(net_runner
   flags.cc
   main.cc
   outputs.cc
+  plans.cc
+  progress_line.cc
   reports.cc
   timing.cc
 )

@@ -78,7 +78,6 @@ Assignment ParseAssignment(const std::string& word, const FlagTypes& flags) {
     const auto negated = flags.find(flag.name.substr(2));
     if (negated != flags.end() && negated->second == "bool") return {negated->first, "false"};
   }
-  Require(flag.name != "plan", "--plan: plans are not supported; run one net with --net");
   if (!flags.contains(flag.name)) {
     Fail("unknown flag ", word.substr(0, equals), NearestFlag(flag.name, flags), "; see --help");
   }

@@ -1,6 +1,8 @@
 #include "doppio/runtime/net_runner/feeds.h"
 
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/runner.h"
@@ -83,6 +85,23 @@ void WarnOfUnusedFeeds(const Workspace& feeds, const BlobNames& used) {
   Warn(StrCat("no net uses the feed '", unused[0], "'",
               DidYouMean(unused[0], {used.begin(), used.end()}),
               unused.size() > 1 ? StrCat(", or ", unused.size() - 1, " more") : ""));
+}
+
+// An empty file is a valid net, and more often a failed export.
+Net WarnIfEmpty(Net net) {
+  if (net.operators.empty()) Warn(net.file + " has no operators");
+  return net;
+}
+
+Workspace MakeWorkspace(const Request& request, BlobNames used, Net weights) {
+  std::optional<Net> init_net;
+  if (!request.init_net.empty()) init_net = WarnIfEmpty(LoadNet(request.init_net));
+  Workspace workspace = LoadFeeds(request);
+  if (init_net) AddBlobNames(*init_net, used);
+  WarnOfUnusedFeeds(workspace, used);
+  if (init_net) RunInitNet(std::move(*init_net), workspace, request.options);
+  if (!weights.operators.empty()) RunInitNet(std::move(weights), workspace, request.options);
+  return workspace;
 }
 
 }  // namespace doppio::net_runner

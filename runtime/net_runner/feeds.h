@@ -19,4 +19,9 @@ void AddBlobNames(const Net& net, BlobNames& names);
 // A placeholder from the init net would otherwise hide a misspelt feed.
 void WarnOfUnusedFeeds(const Workspace& feeds, const BlobNames& used);
 
+Net WarnIfEmpty(Net net);
+// The feeds win over the init net, and that over the weights that came with the net. `used` are the
+// blobs of the other nets.
+Workspace MakeWorkspace(const Request& request, BlobNames used, Net weights = {});
+
 }  // namespace doppio::net_runner

@@ -12,6 +12,10 @@
 
 // kHelp describes them.
 DEFINE_string(net, "", "");
+DEFINE_string(plan, "", "");
+DEFINE_string(watch, "", "");
+DEFINE_bool(resume, false, "");
+DEFINE_string(resume_from, "", "");
 DEFINE_string(init_net, "", "");
 DEFINE_string(input, "", "");
 DEFINE_string(input_file, "", "");
@@ -53,6 +57,8 @@ constexpr std::string_view kHelp =
   net_runner --net=net.pbtxt --input_file=in.npz --output_file=out.npz --device=cuda
 
   --net=FILE  --init_net=FILE       A NetDef or an ONNX model; the init net runs first
+  --plan=FILE  --watch=loss,lr      A PlanDef, in place of --net; blobs to show as it runs
+  --resume  --resume_from=FILE      Go on from the plan's newest checkpoint, or from this one
   --input_file=in.npz               Feed every array under its name
   --input=a,b --input_file=a.npy,b.pb                   Feed one file a blob
   --input=a,b --input_dims="1,3;3" --input_type=float   Feed seeded random values
@@ -63,8 +69,7 @@ constexpr std::string_view kHelp =
   --threads=N  --cpu_isa=NAME       CPU threads; the best instruction set to use
   --precision=fp32|tf32|fp16|bf16   The lowest precision for matrix work
   --seed=N  --optimize=false        Random seed; one kernel an operator, in file order
-  --warmup=N  --iter=N              Time the net (default: run it once)
-  --run_individual                  Time each step too
+  --warmup=N  --iter=N  --run_individual   Time the net, and each step (default: one run)
   --report=FILE  --trace=FILE       Write the timing as JSON; write a Chrome trace
   --check  --explain  --dot=FILE    Check the net; print its compiled plan; draw it
   --plugins=a.so,b.so               Load custom operators
@@ -198,6 +203,20 @@ void AddTiming(Request& request) {
   request.run_individual = FLAGS_run_individual;
 }
 
+void AddPlan(Request& request) {
+  request.plan = FLAGS_plan;
+  request.watch = List(FLAGS_watch);
+  request.resume = FLAGS_resume;
+  request.resume_from = FLAGS_resume_from;
+  for (const char* flag : {"watch", "resume", "resume_from"}) {
+    Require(!IsGiven(flag) || !request.plan.empty(), "--", flag, " needs --plan");
+  }
+  for (const char* flag : {"net", "warmup", "iter", "run_individual", "report", "trace", "dot"}) {
+    Require(!IsGiven(flag) || request.plan.empty(), "--", flag,
+            " is for one net, and does not go with --plan, whose steps say what runs how often");
+  }
+}
+
 void WarnOfFlagsWithNoEffect() {
   for (const char* flag : {"engine", "force_engine", "algo", "force_algo", "opt"}) {
     if (IsGiven(flag)) Warn(StrCat("--", flag, " changes nothing: Doppio chooses its own kernels"));
@@ -233,6 +252,7 @@ Request ParseFlags(std::span<char* const> arguments) {
                      .dot = FLAGS_dot};
   AddFeeds(request);
   AddTiming(request);
+  AddPlan(request);
   WarnOfFlagsWithNoEffect();
   return request;
 }

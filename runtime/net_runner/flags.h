@@ -26,6 +26,7 @@ struct Request {
   std::string describe_op{};
 
   std::string net{};
+  std::string plan{};
   std::string init_net{};
   std::vector<std::string> plugins{};
   std::string cpu_isa{};
@@ -42,6 +43,10 @@ struct Request {
   bool run_individual = false;
   std::string report{};
   std::string trace{};
+
+  std::vector<std::string> watch{};
+  bool resume = false;
+  std::string resume_from{};
 
   bool check = false;
   bool explain = false;

@@ -1,6 +1,5 @@
 #include <iomanip>
 #include <iostream>
-#include <optional>
 #include <utility>
 
 #include "doppio/runtime/catalog.h"
@@ -9,6 +8,7 @@
 #include "doppio/runtime/net_runner/feeds.h"
 #include "doppio/runtime/net_runner/flags.h"
 #include "doppio/runtime/net_runner/outputs.h"
+#include "doppio/runtime/net_runner/plans.h"
 #include "doppio/runtime/net_runner/reports.h"
 #include "doppio/runtime/net_runner/timing.h"
 #include "doppio/runtime/onnx.h"
@@ -37,26 +37,8 @@ Device MainDevice(const Net& net) {
   return kCpu;
 }
 
-// An empty file is a valid net, and more often a failed export.
-Net WarnIfEmpty(Net net) {
-  if (net.operators.empty()) Warn(net.file + " has no operators");
-  return net;
-}
-
-// The feeds win over the init net, and that over the weights that came with the net.
-Workspace MakeWorkspace(const Request& request, BlobNames used, Net weights) {
-  std::optional<Net> init_net;
-  if (!request.init_net.empty()) init_net = WarnIfEmpty(LoadNet(request.init_net));
-  Workspace workspace = LoadFeeds(request);
-  if (init_net) AddBlobNames(*init_net, used);
-  WarnOfUnusedFeeds(workspace, used);
-  if (init_net) RunInitNet(std::move(*init_net), workspace, request.options);
-  if (!weights.operators.empty()) RunInitNet(std::move(weights), workspace, request.options);
-  return workspace;
-}
-
 void ServeNet(const Request& request, Clock::time_point program_start) {
-  Require(!request.net.empty(), "no net is given; use --net=FILE, or see --help");
+  Require(!request.net.empty(), "no net is given; use --net=FILE or --plan=FILE, or see --help");
   if (!request.cpu_isa.empty()) CapCpuInstructionSet(request.cpu_isa);
   Model model = LoadModel(request.net);
   Net net = WarnIfEmpty(std::move(model.net));
@@ -102,6 +84,8 @@ void Serve(const Request& request, Clock::time_point program_start) {
     ListOperators();
   } else if (!request.describe_op.empty()) {
     std::cout << DescribeOperator(request.describe_op);
+  } else if (!request.plan.empty()) {
+    ServePlan(request);
   } else {
     ServeNet(request, program_start);
   }

@@ -1,0 +1,31 @@
+#include "doppio/runtime/passes/hoist_host_work.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "doppio/runtime/graph/operator_context.h"
+
+namespace doppio {
+
+void HoistHostWork(Graph& graph) {
+  std::vector<bool> is_late(graph.values.size());
+  const auto may_come_early = [&](ValueId id) {
+    return !is_late[graph.root_id(id)] && graph.values[id].spec.size() <= kMaxKnownElements;
+  };
+  std::vector<Node> early;
+  std::vector<Node> late;
+  for (Node& node : graph.nodes) {
+    const bool is_upload =
+        node.kind == Node::Kind::kTransfer && graph.values[node.inputs[0]].device.is_cpu();
+    const bool is_early = (node.device.is_cpu() || is_upload) && !node.left_alone &&
+                          std::ranges::all_of(node.inputs, may_come_early) &&
+                          std::ranges::all_of(node.outputs, may_come_early);
+    for (const ValueId output : node.outputs) is_late[graph.root_id(output)] = !is_early;
+    (is_early ? early : late).push_back(std::move(node));
+  }
+  std::ranges::move(late, std::back_inserter(early));
+  graph.nodes = std::move(early);
+}
+
+}  // namespace doppio

@@ -79,7 +79,7 @@ RESNET50 = PublicModel(
 MODELS = (MINILM, DISTILGPT2, RESNET50)
 
 
-class FirstOutput(torch.nn.Module):
+class FirstOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self, module: torch.nn.Module, names: list[str]) -> None:
         super().__init__()
         self.module, self.names = module, names

@@ -22,6 +22,7 @@ class LateOperator final : GraphSources, OperatorInputs {
   ValueId Add(const std::string& type, std::vector<ValueId> inputs, Arguments arguments = {}) {
     inputs_ = std::move(inputs);
     std::vector<TensorSpec> specs;
+    specs.reserve(inputs_.size());
     for (const ValueId id : inputs_) specs.push_back(graph_.values[id].spec);
     const auto op =
         MakeOperator(net_, like_.operators.back(),

@@ -27,6 +27,7 @@ nanobind_add_module(_core NB_DOMAIN doppio NB_SUPPRESS_WARNINGS
   module/gil.cc
   module/module.cc
   module/net.cc
+  module/plans.cc
   module/pointwise.cc
   module/running.cc
   module/tensor.cc

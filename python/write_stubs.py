@@ -13,6 +13,7 @@ HEADER = '''\
 """The built-in operators as methods of Net. The build writes this from their schemas."""
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any, overload
 
 from numpy.typing import DTypeLike, NDArray

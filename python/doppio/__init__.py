@@ -9,6 +9,7 @@ from doppio._core import Error, Tensor
 from doppio._core import version as __version__
 from doppio._net import Model, Net, Operator, load
 from doppio._options import Options
+from doppio._plan import Plan, PlanResult, Progress, Step, export, save_rows
 from doppio._pointwise import Expr, pointwise
 from doppio._predictor import Predictor
 from doppio._quantize import Quantized, quantize
@@ -23,10 +24,14 @@ __all__ = [
     "Net",
     "Operator",
     "Options",
+    "Plan",
+    "PlanResult",
     "Predictor",
+    "Progress",
     "Quantized",
     "Runner",
     "SparseGradient",
+    "Step",
     "StepTime",
     "Tensor",
     "Workspace",
@@ -35,10 +40,12 @@ __all__ = [
     "add_optimizer",
     "cmake_prefix",
     "describe",
+    "export",
     "load",
     "load_plugin",
     "operator_types",
     "pointwise",
     "quantize",
+    "save_rows",
     "why_unavailable",
 ]

@@ -1,5 +1,6 @@
 """Python's values as the arguments of an operator, in the kinds that its schema takes."""
 
+import os
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -36,6 +37,8 @@ def fit(value: Any, kinds: Sequence[Kind]) -> tuple[Kind, object]:
         return Kind.NET, value
     if isinstance(value, str | bytes):
         return Kind.STRING, _encoded(value)
+    if isinstance(value, os.PathLike):
+        return Kind.STRING, os.fsencode(value)
     if _is_dtype(value):
         return Kind.STRING, _encoded(dtype_name(value))
     if isinstance(value, Integral | np.bool_) and (Kind.INT in kinds or Kind.FLOAT not in kinds):

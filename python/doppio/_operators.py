@@ -19,7 +19,7 @@ _TYPES = {
     Kind.EMPTY_LIST: "Sequence[object]",
     Kind.INT: "int",
     Kind.FLOAT: "float",
-    Kind.STRING: "str | bytes",
+    Kind.STRING: "str | bytes | PathLike[str]",
     Kind.INTS: "Sequence[int] | NDArray[Any] | Tensor",
     Kind.FLOATS: "Sequence[float] | NDArray[Any] | Tensor",
     Kind.STRINGS: "Sequence[str]",

@@ -30,6 +30,10 @@ class Workspace(MutableMapping[str, Tensor]):
         net = init_net if isinstance(init_net, Net) else Net.load(init_net)
         self._core.initialize(net._core, to_core(options))
 
+    def load(self, checkpoint: str | PathLike[str]) -> None:
+        """Stores the blobs of a file that Save or Checkpoint wrote. An Error changes nothing."""
+        _core.load_checkpoint(checkpoint, self._core)
+
     def child(self) -> Workspace:
         """A workspace that sees this one's blobs. What is stored or written there stays there."""
         child = Workspace()

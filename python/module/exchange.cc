@@ -151,7 +151,7 @@ void EndLoan(void* pointer) noexcept {
 }
 
 template <class Framework>
-nb::object Lend(Loan loan) {
+nb::object Lend(const Loan& loan) {
   const Tensor& tensor = loan.array.tensor;
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::capsule owner(new Loan(loan), EndLoan);

@@ -53,4 +53,5 @@ NB_MODULE(_core, module) {
   BindPointwise(module);
   BindRunning(module);
   BindTraining(module);
+  BindPlans(module);
 }

@@ -21,5 +21,6 @@ void BindNet(nb::module_& module);
 void BindPointwise(nb::module_& module);
 void BindRunning(nb::module_& module);
 void BindTraining(nb::module_& module);
+void BindPlans(nb::module_& module);
 
 }  // namespace doppio::python

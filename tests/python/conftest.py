@@ -1,9 +1,13 @@
+import signal
 import subprocess
 import sys
 import textwrap
 
 import doppio
 import pytest
+
+# A process that was started in the background ignores Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -187,3 +187,5 @@ def test_the_code_of_the_guide_runs(tmp_path, monkeypatch):
         exec(code, names)
     assert_array_equal(names["y"], [[2, 6]])
     assert_array_equal(names["workspace"]["y"], [5, 3])
+    (logits,) = names["served"](x=np.eye(4, dtype=np.float32)).values()
+    assert_array_equal(logits.numpy().argmax(1), [0, 1, 1, 0])

@@ -33,13 +33,11 @@ def ctrl_c_after(action):
         finally:
             os.kill(os.getpid(), signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with ThreadPoolExecutor(1) as pool:
         with pytest.raises(KeyboardInterrupt):
             done = pool.submit(lambda: (time.sleep(0.3), interrupt()))
             yield
         done.result()
-    signal.signal(signal.SIGINT, previous)
 
 
 def test_ctrl_c_stops_a_loop_and_the_runner_still_works(device):
@@ -49,6 +47,15 @@ def test_ctrl_c_stops_a_loop_and_the_runner_still_works(device):
         runner.run(workspace)
     workspace["go"] = False
     runner.run(workspace)
+
+
+def test_a_second_ctrl_c_stops_a_plan_inside_its_iteration():
+    def press_once():
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(1)
+
+    with ctrl_c_after(press_once):
+        doppio.Plan(doppio.Net.parse(ENDLESS)).run(doppio.Workspace(go=True, x=1.0))
 
 
 def test_ctrl_c_stops_a_long_straight_net():

@@ -1,5 +1,8 @@
 """Training, from the gradients to the model that serves."""
 
+import os
+import signal
+
 import doppio
 import numpy as np
 import pytest
@@ -10,8 +13,11 @@ X = RNG.normal(size=(256, 2)).astype(np.float32)
 LABEL = (X[:, 0] * X[:, 1] > 0).astype(np.int32)
 
 
-def classifier(method="adam", **settings):
+def classifier(method="adam", rows=None, **settings):
     init_net, net = doppio.Net("init"), doppio.Net("train")
+    if rows:
+        reader = init_net.CreateDB(db=rows, db_type="minidb", outputs="reader")
+        net.TensorProtosDBInput(reader, batch_size=48, outputs=["x", "label"])
     weights = [
         init_net.XavierFill(shape=shape, outputs=name)
         for name, shape in {"w1": [16, 2], "b1": [16], "w2": [2, 16], "b2": [2]}.items()
@@ -78,3 +84,63 @@ def test_an_error_changes_no_net():
     with pytest.raises(doppio.Error, match="newton"):
         doppio.add_optimizer(init_net, net, {"w1": "w1_grad"}, "newton")
     assert (str(init_net), str(net)) == before
+
+
+@pytest.fixture
+def nets(tmp_path):
+    doppio.save_rows([X, LABEL], tmp_path / "rows.db")
+    init_net, net = classifier(rows=tmp_path / "rows.db")
+    net.Checkpoint("optimizer_iteration", "w1", db=tmp_path / "%d.db", every=10**9)
+    return init_net, net
+
+
+def test_a_saved_plan_trains_and_its_model_serves(nets, tmp_path, device):
+    init_net, net = nets
+    epochs = doppio.Step(doppio.Step(net, num_iter=100), num_iter=3, name="epochs")
+    doppio.Plan(init_net, epochs).save(tmp_path / "plan.pbtxt")
+    plan, workspace, seen = doppio.Plan.load(tmp_path / "plan.pbtxt"), doppio.Workspace(), []
+    assert "epochs" in plan.explain(workspace)
+    plan.run(workspace, progress=seen.append, watch="loss", device=device)
+    assert int(workspace["optimizer_iteration"]) == 300
+    assert float(seen[-1].blobs["loss"]) == float(workspace["loss"])
+    assert "reader" not in dict(workspace)
+    model = doppio.export(net, workspace, inputs="x", outputs="logits")
+    logits = doppio.Predictor(model, device=device)(x=X)["logits"].numpy()
+    assert np.mean(logits.argmax(1) == LABEL) > 0.95
+
+
+def test_ctrl_c_writes_a_checkpoint_from_which_the_plan_resumes_exactly(nets, tmp_path):
+    init_net, net = nets
+
+    def interrupt(progress):
+        if "loss" in progress.blobs:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    def train(iterations, **control):
+        workspace = doppio.Workspace()
+        plan = doppio.Plan(init_net, doppio.Step(net, num_iter=iterations))
+        return workspace, plan.run(workspace, watch="loss", threads=1, **control)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(10**8, progress=interrupt)
+    (file,) = tmp_path.glob("[1-9]*.db")
+    saved = doppio.Workspace()
+    saved.load(file)
+    total = int(saved["optimizer_iteration"]) + 20
+    resumed, result = train(total, resume=True)
+    assert result.resumed_from == file
+    with pytest.warns(UserWarning, match="starts over"):
+        unbroken, _ = train(total)
+    assert_array_equal(resumed["w1"], unbroken["w1"])
+
+
+def test_the_fields_of_steps():
+    count, test = doppio.Net(), doppio.Net()
+    count.Add("n", "one", outputs="n")
+    test.output(test.LT("n", "limit"))
+    workspace = doppio.Workspace(n=0, one=1, limit=10)
+    until = doppio.Step(count, criteria_network=test)
+    doppio.Plan(until, doppio.Step(count, num_concurrent_instances=3), count).run(workspace)
+    assert int(workspace["n"]) == 14
+    with pytest.raises(TypeError, match="no field 'iterations'"):
+        doppio.Step(count, iterations=2)

@@ -4,6 +4,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstring>
 #include <iomanip>
 #include <map>
@@ -24,6 +25,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+template <class T>
+std::span<const std::byte> BytesOf(const google::protobuf::RepeatedField<T>& values) {
+  return std::as_bytes(std::span(values.data(), values.size()));
+}
+
 class MinidbRows final : public Rows {
  public:
   explicit MinidbRows(const fs::path& path) : file_(path) {}
@@ -40,6 +46,7 @@ class MinidbRows final : public Rows {
                 Counted(protos.protos_size(), "tensor"), ", and the operator has ",
                 Counted(std::ssize(columns), "output"));
         for (int c = 0; c < protos.protos_size(); ++c) {
+          if (i > 0 && TryToCopy(protos.protos(c), i, batch[c])) continue;
           Place(protos.protos(c), i, std::ssize(rows), batch[c]);
         }
       } catch (const Error& error) {
@@ -50,6 +57,22 @@ class MinidbRows final : public Rows {
   }
 
  private:
+  // The usual row: like the first, with its elements stored as they lie in memory.
+  static bool TryToCopy(const TensorProto& proto, int64_t position, const Tensor& column) {
+    const DType dtype = column.dtype();
+    std::span<const std::byte> bytes = std::as_bytes(std::span(proto.byte_data()));
+    if (bytes.empty() && dtype == DType::kFloat32) bytes = BytesOf(proto.float_data());
+    if (bytes.empty() && dtype == DType::kInt32) bytes = BytesOf(proto.int32_data());
+    if (bytes.empty() || dtype == DType::kBool || DTypeFromNumber(proto.data_type()) != dtype ||
+        proto.has_segment() || proto.data_format() != TensorProto::FMT_PROTOBUF ||
+        !std::ranges::equal(proto.dims(), std::span(column.shape()).subspan(1)) ||
+        bytes.size() * column.shape()[0] != column.bytes()) {
+      return false;
+    }
+    std::ranges::copy(bytes, static_cast<std::byte*>(column.raw_data()) + position * bytes.size());
+    return true;
+  }
+
   static void Place(const TensorProto& proto, int64_t position, int64_t rows, Tensor& column) {
     TensorSpec spec = SpecOf(proto);
     Require(ChunkOf(proto).size() == spec.size(), "it holds only a part of ", spec);

@@ -58,6 +58,7 @@ void RegisterReaderOperators(Registry& registry) {
                    .Arg("batch_size", 0,
                         "The rows to stack along a new first dimension; 0 for one row as it is.")
                    .IgnoredArgs({"no_prefetch"})
+                   .Gradient(ZeroGradient)
                    .Dynamic()
                    .RunsOn(DeviceType::kCpu));
   AddRuntimeKernel(registry, "TensorProtosDBInput", TakeBatch);

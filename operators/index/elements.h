@@ -3,6 +3,7 @@
 // What the two devices' scatter kernels share.
 
 #include <cstdint>
+#include <limits>
 
 #include "doppio/core/kernel.h"
 
@@ -24,8 +25,8 @@ struct ScatterPlan {
     switch (reduction) {
       case Reduction::kAdd: return static_cast<T>(Wrapping(old) + Wrapping(update));
       case Reduction::kMul: return static_cast<T>(Wrapping(old) * Wrapping(update));
-      case Reduction::kMax: return update > old || !(update <= update) ? update : old;
-      case Reduction::kMin: return update < old || !(update <= update) ? update : old;
+      case Reduction::kMax: return update > old || IsNaN(update) ? update : old;
+      case Reduction::kMin: return update < old || IsNaN(update) ? update : old;
       default: return update;
     }
   }
@@ -36,6 +37,9 @@ struct ScatterPlan {
   Reduction reduction;
 
  private:
+  static constexpr bool IsNaN(auto value) {
+    return !(value <= std::numeric_limits<double>::infinity());
+  }
   static constexpr uint64_t Wrapping(int64_t value) { return value; }
   static constexpr auto Wrapping(auto value) { return value; }
 };

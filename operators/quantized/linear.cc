@@ -12,7 +12,7 @@ namespace {
 
 // A scale or a zero point, in a shape that broadcasts against X.
 Part LinedUp(Composer& op, int index) {
-  const Part part = op.input_part(index);
+  Part part = op.input_part(index);
   if (part.spec.size() == 1) return op.Reshape(part, {});
   const Shape& shape = op.input(0).shape;
   const int axis = CanonicalAxis(op.arg<int64_t>("axis"), std::ssize(shape));

@@ -129,7 +129,8 @@ Taps TapsOf(const OpContext& op, const Side& side) {
   taps.weights.resize(taps.count * side.to, 1);
   for (int64_t i = 0; i < side.to; ++i) {
     float x = SourceOf(coordinates, side, static_cast<float>(i));
-    taps.is_outside.push_back(crops && !(0 <= x && x <= static_cast<float>(side.from - 1)));
+    const bool is_inside = 0 <= x && x <= static_cast<float>(side.from - 1);
+    taps.is_outside.push_back(crops && !is_inside);
     if (taps.is_outside.back()) x = 0;
     const auto first = static_cast<int64_t>(
                            taps.count == 1 ? Nearest(op.arg<std::string>("rounding"), x, side.scale)

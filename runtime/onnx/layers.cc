@@ -46,7 +46,8 @@ void OverRows(Node& node) {
 void BatchNormalization(Node& node) {
   node.Ignore("momentum");
   Require(node.opset() >= 9 || node.Flag("spatial", true), "`spatial: 0` is not supported");
-  Require(!(node.opset() >= 14 && node.Flag("training_mode")) && !node.has_output(1),
+  const bool trains = node.opset() >= 14 && node.Flag("training_mode");
+  Require(!trains && !node.has_output(1),
           "training is not supported; export the model for inference");
   node.Emit("SpatialBN", node.inputs(),
             {{"is_test", 1}, {"epsilon", node.Float("epsilon", 1e-5F)}});

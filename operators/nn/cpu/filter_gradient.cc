@@ -77,7 +77,8 @@ Kernel PrepareFilterGradient(KernelSetup& setup) {
     }
   }
   const int64_t tasks = split.parts * split.shares;
-  const int64_t task_bytes = RoundUp(sum.scratch_bytes, kLineBytes);
+  const int64_t task_bytes =
+      RoundUp(sum.scratch_bytes + DivideUp(sum.strips, split.shares) * sum.strip_bytes, kLineBytes);
   const int64_t part_bytes = RoundUp(elements * g.element, kLineBytes);
   setup.ReserveScratch(tasks * task_bytes + (split.parts - 1) * part_bytes);
   const auto add = FindStripKernel(g.dtype).add;

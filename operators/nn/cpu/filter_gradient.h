@@ -32,7 +32,9 @@ struct FilterSum {
   int64_t strips = 1;
   double strip_cost = 0;
   double fixed_cost = 0;  // However few the strips.
+  // A task's scratch memory, and how much more each of its strips takes.
   int64_t scratch_bytes = 0;
+  int64_t strip_bytes = 0;
   std::function<void(const FilterTask&)> run{};
 };
 

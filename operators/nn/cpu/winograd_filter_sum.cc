@@ -12,7 +12,6 @@ namespace doppio::cpu {
 namespace {
 
 constexpr int64_t kChunkTiles = 128;
-constexpr int64_t kBlockRows = 48;  // Whole panels, and whole tiles of registers.
 constexpr int64_t kStripColumns = kStripBytes / sizeof(float);
 
 class WinogradSum {
@@ -22,58 +21,62 @@ class WinogradSum {
         m_(m),
         points_((m + 2) * (m + 2)),
         transforms_(FindWinogradTransforms(m)),
-        product_(g.dtype, std::min(kChunkTiles, CountTiles(g, m)), kBlockRows, kStripBytes),
-        input_step_(Staggered(InPanels(kStripBytes, product_.panel_bytes()))),
-        gradient_step_(Staggered(DivideUp(g.y_pitch, kLineBytes) * product_.panel_bytes())) {}
+        product_(g.dtype, std::min(kChunkTiles, CountTiles(g, m)), kStripColumns, kStripBytes),
+        step_(Staggered(InPanels(kStripBytes, product_.panel_bytes()))) {}
 
   int64_t points() const { return points_; }
-  int64_t scratch_bytes() const { return points_ * (input_step_ + gradient_step_ + sum_step_); }
+  // A task holds the sums, a block of dY's channels, and each of its strips of X's.
+  int64_t sum_bytes() const { return points_ * sum_step_; }
+  int64_t strip_bytes() const { return points_ * step_; }
 
   void operator()(const FilterTask& task) const {
     const int64_t chunks = DivideUp(task.terms.size(), kChunkTiles);
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       const Range tiles = task.terms.Piece(chunk, chunks);
-      for (int64_t t = 0; t < tiles.size(); ++t) {
-        transforms_.output_gradient(
-            g_, task.dy, CornerOf(g_, m_, tiles.begin + t),
-            {gradients(task) + t * kLineBytes, gradient_step_, product_.panel_bytes()});
-      }
       for (int64_t s = task.strips.begin; s < task.strips.end; ++s)
-        SumStrip(task, tiles, s, chunk > 0);
+        Transform(transforms_.input, task.x, s, tiles, inputs(task, s));
+      for (int64_t block = 0; block * kStripColumns < g_.output_channels; ++block) {
+        Transform(transforms_.output_gradient, task.dy, block, tiles, gradients(task));
+        for (int64_t s = task.strips.begin; s < task.strips.end; ++s)
+          Sum(task, tiles.size(), block, s, chunk > 0);
+      }
     }
   }
 
  private:
-  static std::byte* inputs(const FilterTask& task) { return task.scratch; }
-  std::byte* gradients(const FilterTask& task) const {
-    return inputs(task) + points_ * input_step_;
+  std::byte* gradients(const FilterTask& task) const { return task.scratch + sum_bytes(); }
+  std::byte* inputs(const FilterTask& task, int64_t strip) const {
+    return gradients(task) + (1 + strip - task.strips.begin) * strip_bytes();
   }
-  std::byte* sums(const FilterTask& task) const {
-    return gradients(task) + points_ * gradient_step_;
+  static int64_t Width(int64_t channels, int64_t strip) {
+    return std::min(kStripColumns, channels - strip * kStripColumns);
   }
 
-  void SumStrip(const FilterTask& task, Range tiles, int64_t index, bool continues) const {
-    Geometry strip = g_;
-    strip.channels = std::min(kStripColumns, g_.channels - index * kStripColumns);
-    for (int64_t t = 0; t < tiles.size(); ++t) {
-      transforms_.input(strip, task.x + index * kStripBytes, CornerOf(g_, m_, tiles.begin + t),
-                        {inputs(task) + t * kLineBytes, input_step_, product_.panel_bytes()});
+  // One strip of the channels of X or of dY.
+  void Transform(decltype(WinogradTransforms::input) transform, const std::byte* images,
+                 int64_t strip, Range tiles, std::byte* to) const {
+    Geometry narrow = g_;
+    narrow.channels = Width(g_.channels, strip);
+    narrow.output_channels = Width(g_.output_channels, strip);
+    for (int64_t t = tiles.begin; t < tiles.end; ++t, to += kLineBytes) {
+      transform(narrow, images + strip * kStripBytes, CornerOf(g_, m_, t),
+                {to, step_, product_.panel_bytes()});
     }
-    for (int64_t first = 0; first < g_.output_channels; first += kBlockRows) {
-      const int64_t rows = std::min(kBlockRows, g_.output_channels - first);
-      const std::byte* block =
-          gradients(task) + InPanels(first * g_.element, product_.panel_bytes());
-      for (int64_t point = 0; point < points_; ++point) {
-        product_.Multiply(block + point * gradient_step_, inputs(task) + point * input_step_,
-                          tiles.size(), rows, strip.channels, sums(task) + point * sum_step_,
-                          false);
-      }
-      for (int64_t r = 0; r < rows; ++r) {
-        transforms_.filter_gradient(
-            {sums(task) + r * kStripBytes, sum_step_}, strip.channels,
-            task.dw + (first + r) * g_.taps() * g_.x_pitch + index * kStripBytes, g_.x_pitch,
-            continues);
-      }
+  }
+
+  void Sum(const FilterTask& task, int64_t tiles, int64_t block, int64_t strip,
+           bool continues) const {
+    const int64_t rows = Width(g_.output_channels, block);
+    const int64_t columns = Width(g_.channels, strip);
+    for (int64_t point = 0; point < points_; ++point) {
+      product_.Multiply(gradients(task) + point * step_, inputs(task, strip) + point * step_, tiles,
+                        rows, columns, task.scratch + point * sum_step_, false);
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      transforms_.filter_gradient(
+          {task.scratch + r * kStripBytes, sum_step_}, columns,
+          task.dw + (block * kStripColumns + r) * g_.taps() * g_.x_pitch + strip * kStripBytes,
+          g_.x_pitch, continues);
     }
   }
 
@@ -83,9 +86,8 @@ class WinogradSum {
   WinogradTransforms transforms_;
   PanelProduct product_;
   // From one point to the next in the scratch memory.
-  int64_t input_step_;
-  int64_t gradient_step_;
-  int64_t sum_step_ = Staggered(kBlockRows * kStripBytes);
+  int64_t step_;
+  int64_t sum_step_ = Staggered(kStripColumns * kStripBytes);
 };
 
 }  // namespace
@@ -107,7 +109,8 @@ FilterSum WinogradFilterSum(const Geometry& geometry, int64_t m) {
           .strips = strips,
           .strip_cost = column_cost * static_cast<double>(sum.points() * columns),
           .fixed_cost = tiles * kTransform * rows * static_cast<double>(sum.points()),
-          .scratch_bytes = sum.scratch_bytes(),
+          .scratch_bytes = sum.sum_bytes() + sum.strip_bytes(),
+          .strip_bytes = sum.strip_bytes(),
           .run = sum};
 }
 

@@ -27,24 +27,11 @@ Tensor ChannelSums(const Tensor& y) {
 // dW, dB and dX. Each product of the forward layer gives one to dW and one to dX.
 Tensors ConvGradients(const Layer& layer, const Tensors& in, bool transposed) {
   Tensors out = {Zeros(layer.w), ChannelSums(in[2]), Zeros(layer.x)};
-  const Shape kernel = Spatial(layer.w);
-  const Shape& windows = in[transposed ? 0 : 2].shape();
-  const Shape& image = in[transposed ? 2 : 0].shape();
   const auto *x = in[0].data<double>(), *w = in[1].data<double>(), *dy = in[2].data<double>();
   auto *dw = out[0].data<double>(), *dx = out[2].data<double>();
-  const int64_t taps = NumElements(kernel);
-  const int64_t depth = layer.w.back();
-  layer.ForEachTap(windows, kernel, image, [&](int64_t window, int64_t tap, int64_t pixel) {
-    for (int64_t f = 0; f < layer.w[0]; ++f) {
-      const int64_t outer = window * windows.back() + f;
-      const int64_t inner = pixel * image.back() + f / (layer.w[0] / layer.group) * depth;
-      for (int64_t c = 0; c < depth; ++c) {
-        const int64_t from = transposed ? outer : inner + c;
-        const double gradient = dy[transposed ? inner + c : outer];
-        dw[(f * taps + tap) * depth + c] += x[from] * gradient;
-        dx[from] += w[(f * taps + tap) * depth + c] * gradient;
-      }
-    }
+  ForEachProduct(layer, in[2].shape(), transposed, [&](int64_t i, int64_t k, int64_t o) {
+    dw[k] += x[i] * dy[o];
+    dx[i] += w[k] * dy[o];
   });
   return out;
 }

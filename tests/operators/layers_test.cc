@@ -178,6 +178,27 @@ TEST_P(LayersTest, MatrixProducts) {
   }
 }
 
+TEST_P(LayersTest, FCWithAMatrixThatChanges) {
+  for (const auto& [m, k, n] :
+       {std::tuple<int64_t, int64_t, int64_t>{13, 531, 67}, {251, 18, 35}}) {
+    const Tensor x = Draw({1, m, k}), w = Draw({1, k, n}), bias = Draw({n}),
+                 residual = Draw({m, n});
+    const Tensor product = Multiplied(x, w);
+    Net net = {.external_outputs = {"Y"}};
+    net.Add("Negative", {"W"}, {"W"});
+    net.Add("FC", {"X0", "W", "B"}, {"fc"}, {{"axis_w", 2}});
+    net.Add("Add", {"fc", "R"}, {"sum"});
+    net.Add("Relu", {"sum"}, {"Y"});
+    Expect(net,
+           {{"X0", Reshaped(x, {m, k})}, {"W", ChannelsFirst(w)}, {"B", bias}, {"R", residual}},
+           Generate(residual.spec(), [&](int64_t i) {
+             return std::max(bias.data<double>()[i % bias.size()] + residual.data<double>()[i] -
+                                 product.data<double>()[i],
+                             0.0);
+           }));
+  }
+}
+
 TEST_P(LayersTest, AFusedReluPassesNanOn) {
   const Tensor y = Apply("ConvRelu", {Make({1, 1, 3}, {-1, kNaN, 2}), Make({1, 1, 1}, {3})});
   EXPECT_TRUE(Same(y, Make({1, 1, 3}, {0, kNaN, 6}), {}));

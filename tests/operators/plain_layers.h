@@ -88,30 +88,36 @@ inline Tensor Repeated(const Tensor& bias, const Shape& shape) {
 }
 
 // Each element of the filter joins a channel of a window to a channel of a pixel. A convolution
-// sums into the windows, and its transpose into the pixels.
-inline Tensor Convolved(const Layer& layer, const Tensors& in, bool transposed) {
+// sums into the windows, and its transpose into the pixels. Calls `visit(x, w, y)` with positions.
+template <class Visit>
+void ForEachProduct(const Layer& layer, const Shape& y, bool transposed, const Visit& visit) {
   const Shape kernel = Spatial(layer.w);
-  Shape shape = layer.Output(kernel, in[2].size());
-  for (size_t d = 0; transposed && d < layer.rank(); ++d)
-    shape[d + 1] = (layer.x[d + 1] - 1) * layer.stride(d) + layer.Overhang(kernel, d);
-  Tensor result = Repeated(in[2], shape);
-  const Shape& windows = transposed ? layer.x : shape;
-  const Shape& image = transposed ? shape : layer.x;
-  const double* x = in[0].data<double>();
-  const double* w = in[1].data<double>();
-  auto* y = result.data<double>();
+  const Shape& windows = transposed ? layer.x : y;
+  const Shape& image = transposed ? y : layer.x;
   const int64_t taps = NumElements(kernel);
   const int64_t depth = layer.w.back();
   layer.ForEachTap(windows, kernel, image, [&](int64_t window, int64_t tap, int64_t pixel) {
     for (int64_t f = 0; f < layer.w[0]; ++f) {
       const int64_t outer = window * windows.back() + f;
       const int64_t inner = pixel * image.back() + f / (layer.w[0] / layer.group) * depth;
-      for (int64_t c = 0; c < depth; ++c) {
-        y[transposed ? inner + c : outer] +=
-            x[transposed ? outer : inner + c] * w[(f * taps + tap) * depth + c];
-      }
+      for (int64_t c = 0; c < depth; ++c)
+        visit(transposed ? outer : inner + c, (f * taps + tap) * depth + c,
+              transposed ? inner + c : outer);
     }
   });
+}
+
+inline Tensor Convolved(const Layer& layer, const Tensors& in, bool transposed) {
+  const Shape kernel = Spatial(layer.w);
+  Shape shape = layer.Output(kernel, in[2].size());
+  for (size_t d = 0; transposed && d < layer.rank(); ++d)
+    shape[d + 1] = (layer.x[d + 1] - 1) * layer.stride(d) + layer.Overhang(kernel, d);
+  Tensor result = Repeated(in[2], shape);
+  const double* x = in[0].data<double>();
+  const double* w = in[1].data<double>();
+  auto* y = result.data<double>();
+  ForEachProduct(layer, shape, transposed,
+                 [&](int64_t i, int64_t k, int64_t o) { y[o] += x[i] * w[k]; });
   return result;
 }
 

@@ -106,7 +106,7 @@ def peak_bytes(task: Task, layout: str) -> int:
         step()
         torch.cuda.reset_peak_memory_stats()
         step()
-        return torch.cuda.max_memory_allocated() - before
+        return int(torch.cuda.max_memory_allocated() - before)
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step = make_step(task, getattr(torch, layout))
         step()

@@ -73,9 +73,11 @@ def measure(bench: Bench, name: str, task: Task) -> None:
 
     layouts = ["channels_last"] if bench.on_gpu else ["channels_last", "contiguous_format"]
     peer_peak = min(in_peer(training_peer.peak_bytes, layout) for layout in layouts)
+    if len(layouts) > 1:
+        layouts.sort(key=lambda layout: in_peer(training_peer.step_ms, layout, bench.seconds))
     rounds = []
     for _ in range(bench.rounds):
-        peer_ms = min(in_peer(training_peer.step_ms, layout, bench.seconds) for layout in layouts)
+        peer_ms = in_peer(training_peer.step_ms, layouts[0], bench.seconds)
         rounds.append((peer_ms, *ours.measure(peer_ms / 2)))
     peer_ms, own_ms, peak = map(min, zip(*rounds, strict=True))
     target = 1.1 if bench.on_gpu else 1.2

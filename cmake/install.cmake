@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set(commands add_gradients export_model import_onnx make_db net_runner quantize)
+set(commands add_gradients data_parallel export_model import_onnx make_db net_runner quantize)
 set_target_properties(${commands} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 set_target_properties(doppio PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS doppio ${commands} EXPORT doppio-targets

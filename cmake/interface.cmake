@@ -18,6 +18,7 @@ set(DOPPIO_PUBLIC_HEADERS
   core/shape.h
   core/tensor.h
   runtime/catalog.h
+  runtime/distributed.h
   runtime/files.h
   runtime/gradients.h
   runtime/onnx.h

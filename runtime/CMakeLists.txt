@@ -51,6 +51,7 @@ target_link_libraries(doppio_objects PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(io)
 add_subdirectory(net_runner)
+add_subdirectory(distributed)
 add_subdirectory(onnx)
 add_subdirectory(plans)
 add_subdirectory(quantize)

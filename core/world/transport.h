@@ -52,7 +52,7 @@ inline constexpr const char* kOpenMpiSymbol = "doppio_open_mpi";
 // The memory of the current GPU, between processes that have a GPU each.
 class GpuTransport {
  public:
-  using GpuId = std::array<char, 16>;
+  using GpuId = std::array<uint64_t, 3>;  // Equal for two ranks that NCCL would refuse.
   using Address = std::array<char, 128>;
 
   virtual ~GpuTransport() = default;

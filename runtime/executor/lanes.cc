@@ -108,6 +108,7 @@ void Lanes::LimitBacklog() {
     if (lane.milestone == nullptr) {
       lane.milestone = lane.gpu->CreateEvent(false);
     } else {
+      const auto deadline = DeadlineAmongRanks();
       lane.milestone->Wait();
     }
     lane.milestone->Record(lane.stream);

@@ -45,9 +45,9 @@ RowReader::RowReader(RowSource source)
     : source_(std::move(source)),
       rows_(OpenRows(Validated(source_).db, source_.db_type == "npz")) {}
 
-RowReader::Batch RowReader::Take(int64_t batch_size, const Strings& outputs) {
+RowReader::Batch RowReader::Take(int64_t batch_size, const Strings& outputs, Share share) {
   const std::lock_guard lock(mutex_);
-  Expect(batch_size, outputs);
+  Expect(batch_size, outputs, share);
   if (ready_.empty() && std::exchange(is_reading_ahead_, false)) {
     worker_.Wait();
     ready_.swap(coming_);
@@ -64,10 +64,10 @@ RowReader::Batch RowReader::Take(int64_t batch_size, const Strings& outputs) {
   return batch;
 }
 
-RowReader::Batch RowReader::Peek(int64_t batch_size, const Strings& outputs) {
+RowReader::Batch RowReader::Peek(int64_t batch_size, const Strings& outputs, Share share) {
   const std::lock_guard lock(mutex_);
   DropReadAhead();
-  Expect(batch_size, outputs);
+  Expect(batch_size, outputs, share);
   return Read(rows_read_);
 }
 
@@ -91,14 +91,17 @@ void RowReader::DropReadAhead() {
   coming_.clear();
 }
 
-void RowReader::Expect(int64_t batch_size, const Strings& outputs) {
-  if (batch_size == batch_size_ && outputs == outputs_) return;
+void RowReader::Expect(int64_t batch_size, const Strings& outputs, Share share) {
+  if (batch_size == batch_size_ && outputs == outputs_ && share == share_) return;
   Require(batch_size >= 0 && batch_size <= kMaxBatchSize, "`batch_size` is ", batch_size,
           ", and must be from 0 to ", kMaxBatchSize);
   Require(source_.arrays.empty() || source_.arrays.size() == outputs.size(), "CreateDB lists ",
           Counted(std::ssize(source_.arrays), "array"), ", and the operator has ",
           Counted(std::ssize(outputs), "output"));
+  Require(std::max<int64_t>(batch_size, 1) % share.count == 0, "a `batch_size` of ", batch_size,
+          " does not divide among ", share.count, " ranks; change one of the two numbers");
   DropReadAhead();
+  share_ = share;
   batch_size_ = batch_size;
   outputs_ = outputs;
 }
@@ -124,7 +127,8 @@ RowReader::Batch RowReader::Read(int64_t position) {
   return At(source_.db, [&] {
     const Strings& columns = source_.arrays.empty() ? outputs_ : source_.arrays;
     const int64_t size = rows_->CountRows(columns);
-    std::vector<int64_t> rows(rows_a_batch());
+    std::vector<int64_t> rows(rows_a_batch() / share_.count);
+    position += share_.index * std::ssize(rows);
     for (int64_t& row : rows) row = RowAt(position++, size);
     Batch batch = rows_->Stack(rows, columns);
     if (batch_size_ == 0) {

@@ -30,15 +30,21 @@ struct RowSource {
 class RowReader {
  public:
   using Batch = std::vector<Tensor>;
+  // One of `count` equal parts of a batch.
+  struct Share {
+    int index;
+    int count;
+    bool operator==(const Share&) const = default;
+  };
 
   explicit RowReader(RowSource source);
 
   const RowSource& source() const { return source_; }
 
   // The next rows; with a size of 0, one row as it is. Another thread then reads ahead.
-  Batch Take(int64_t batch_size, const Strings& outputs);
+  Batch Take(int64_t batch_size, const Strings& outputs, Share share);
   // What Take would give.
-  Batch Peek(int64_t batch_size, const Strings& outputs);
+  Batch Peek(int64_t batch_size, const Strings& outputs, Share share);
 
   // Those that were taken. What has been read ahead does not count.
   int64_t rows_read();
@@ -46,7 +52,7 @@ class RowReader {
 
  private:
   void DropReadAhead();
-  void Expect(int64_t batch_size, const Strings& outputs);
+  void Expect(int64_t batch_size, const Strings& outputs, Share share);
   void ReadAhead(size_t batch_bytes);
   int64_t rows_a_batch() const { return std::max<int64_t>(batch_size_, 1); }
 
@@ -61,6 +67,7 @@ class RowReader {
   int64_t rows_read_ = 0;
   int64_t batch_size_ = 0;
   Strings outputs_;
+  Share share_ = {0, 1};
   std::deque<Batch> ready_;
   bool is_reading_ahead_ = false;
 

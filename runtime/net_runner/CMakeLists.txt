@@ -10,6 +10,7 @@ add_executable(net_runner
   outputs.cc
   plans.cc
   progress_line.cc
+  ranks.cc
   reports.cc
   timing.cc
 )

@@ -9,6 +9,7 @@
 #include "doppio/runtime/net_runner/flags.h"
 #include "doppio/runtime/net_runner/outputs.h"
 #include "doppio/runtime/net_runner/plans.h"
+#include "doppio/runtime/net_runner/ranks.h"
 #include "doppio/runtime/net_runner/reports.h"
 #include "doppio/runtime/net_runner/timing.h"
 #include "doppio/runtime/onnx.h"
@@ -42,6 +43,7 @@ void ServeNet(const Request& request, Clock::time_point program_start) {
   if (!request.cpu_isa.empty()) CapCpuInstructionSet(request.cpu_isa);
   Model model = LoadModel(request.net);
   Net net = WarnIfEmpty(std::move(model.net));
+  const Net broadcast = ShareTraining(net);
   const Device device = request.options.device.value_or(MainDevice(net));
   Options options = request.options;
   if (!request.names_outputs()) options.outputs = DefaultOutputs(net);
@@ -51,12 +53,16 @@ void ServeNet(const Request& request, Clock::time_point program_start) {
 
   // The quick refusals come before the feeds and the init net, which may take long.
   Runner runner(std::move(net), options);
-  PrepareDestinations(request, options.outputs);
+  if (IsRankZero()) PrepareDestinations(request, options.outputs);
   Workspace workspace = MakeWorkspace(request, std::move(used), std::move(model.init_net));
+  if (!broadcast.operators.empty()) Runner(broadcast, {.device = options.device}).Run(workspace);
 
   // After a run there is more to explain, if shapes depend on data.
   if (request.explain && !request.runs_net()) std::cout << runner.Explain(workspace);
-  if (!request.dot.empty()) SaveText(runner.Dot(workspace), request.dot);
+  if (!request.dot.empty()) {
+    const std::string dot = runner.Dot(workspace);  // Compiling a collective takes every rank.
+    if (IsRankZero()) SaveText(dot, request.dot);
+  }
   if (request.check) {
     const bool is_whole = runner.Prepare(workspace);
     std::cout << request.net
@@ -68,6 +74,7 @@ void ServeNet(const Request& request, Clock::time_point program_start) {
 
   const Timing timing = RunNet(request, runner, workspace, program_start);
   if (request.explain) std::cout << runner.Explain(workspace);
+  if (!IsRankZero()) return;
   if (request.timed) PrintTiming(request, timing, std::cout);
   if (!request.trace.empty()) SaveText(Trace(timing.traced_steps), request.trace);
   if (!request.report.empty()) SaveText(Report(request, device, timing), request.report);
@@ -85,9 +92,9 @@ void Serve(const Request& request, Clock::time_point program_start) {
   } else if (!request.describe_op.empty()) {
     std::cout << DescribeOperator(request.describe_op);
   } else if (!request.plan.empty()) {
-    ServePlan(request);
+    AsRank([&] { ServePlan(request); });
   } else {
-    ServeNet(request, program_start);
+    AsRank([&] { ServeNet(request, program_start); });
   }
 }
 

@@ -14,6 +14,7 @@
 #include "doppio/runtime/net_runner/feeds.h"
 #include "doppio/runtime/net_runner/outputs.h"
 #include "doppio/runtime/net_runner/progress_line.h"
+#include "doppio/runtime/net_runner/ranks.h"
 #include "doppio/runtime/plan_runner.h"
 
 namespace doppio::net_runner {
@@ -38,7 +39,8 @@ void StopOnSignals() {
   struct sigaction action{};
   action.sa_handler = OnSignal;
   action.sa_flags = SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  // mpirun passes on SIGUSR1 as it is; after the others it soon kills its ranks.
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
 }
 
 void AddStopBlobs(const std::vector<PlanStep>& steps, BlobNames& names) {
@@ -74,19 +76,23 @@ void ServePlan(const Request& request) {
   StopOnSignals();
   if (!request.cpu_isa.empty()) CapCpuInstructionSet(request.cpu_isa);
   ExecutionPlan plan = LoadPlan(request.plan);
+  ShareTraining(plan);
   Options options = request.options;
   if (!request.names_outputs()) options.outputs = DefaultOutputs(plan);
   BlobNames used = BlobsOf(plan, options.outputs);
 
   ProgressLine line(request.watch);
   PlanRunner runner(std::move(plan), options,
-                    {.progress = [&](const PlanProgress& progress) { line.Show(progress); },
+                    {.progress =
+                         [&](const PlanProgress& progress) {
+                           if (IsRankZero()) line.Show(progress);
+                         },
                      .progress_interval = line.interval(),
                      .watch = request.watch,
                      .should_stop = [] { return first_signal >= 0; },
                      .resume = request.resume,
                      .resume_from = request.resume_from});
-  PrepareDestinations(request, options.outputs);
+  if (IsRankZero()) PrepareDestinations(request, options.outputs);
   Workspace workspace = MakeWorkspace(request, std::move(used));
 
   if (request.explain) std::cout << runner.Explain(workspace) << std::flush;
@@ -99,6 +105,7 @@ void ServePlan(const Request& request) {
   if (!request.runs_net()) return;
 
   const PlanResult result = runner.Run(workspace);
+  if (!IsRankZero()) return;
   line.End();
   Announce(request, result);
   // A step that was skipped, or never reached, has written nothing.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "doppio/core/text.h"
+#include "doppio/core/world/world.h"
 #include "doppio/runtime/io/blob_db.h"
 #include "doppio/runtime/io/place.h"
 #include "doppio/runtime/io/plan_state.h"
@@ -38,7 +39,7 @@ fs::path Write(const DueCheckpoint& due, const std::vector<io::NamedBlob>& blobs
   const Operator& op = due.net->net().operators[due.op];
   try {
     fs::path file = PatternOf(op).Format(CountIn(due.inputs[0]).value_or(0));
-    io::SaveBlobs(blobs, file, ChunkSizeOf(op));
+    if (IsFirstRank()) io::SaveBlobs(blobs, file, ChunkSizeOf(op));
     return file;
   } catch (...) {
     due.net->Rethrow(due.op, {});

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "doppio/core/text.h"
+#include "doppio/runtime/distributed/votes.h"
 #include "doppio/runtime/plans/checkpoints.h"
 #include "doppio/runtime/plans/gate.h"
 #include "doppio/runtime/plans/progress.h"
@@ -38,13 +39,15 @@ struct Shared {
 // One thread of a run: the caller's, or that of a concurrent substep.
 class Strand {
  public:
-  Strand(Shared& shared, bool is_callers) : shared_(shared), is_callers_(is_callers) {}
+  Strand(Shared& shared, bool is_callers, bool meets_ranks)
+      : shared_(shared), is_callers_(is_callers), meets_ranks_(meets_ranks) {}
 
   // Returns false if it was stopped first. Afterwards no GPU is busy with its work.
   bool RunToEnd(Step& step) noexcept {
     const std::lock_guard inside(shared_.gate);
     bool has_ended = false;
     Guarded([&] { has_ended = Run(step); });
+    if (!has_ended) shared_.is_stopping = true;  // Perhaps for another rank, which only it heard.
     while (!unsettled_.empty()) Guarded([&] { Settle(); });
     return has_ended;
   }
@@ -81,7 +84,9 @@ class Strand {
     const bool is_root = &step == &shared_.tree.root();
     while (!step.is_done()) {
       const int part = step.next_part.load(kRelaxed);
-      if ((is_root || (part == 0 && step.iteration.load(kRelaxed) > 0)) && MustStop()) return false;
+      if ((is_root || (part == 0 && step.iteration.load(kRelaxed) > 0)) &&
+          AnyRank(step, MustStop()))
+        return false;
       if (is_root) StartMeter(*step.substeps[part]);
       PlanNet* net = NetOf(step, part);
       if (net != nullptr) {
@@ -90,7 +95,9 @@ class Strand {
         return false;
       }
       Advance(step, part);
+      const bool writes = net != nullptr && (net->saves() || !net->due().empty());
       if (net != nullptr && !net->due().empty()) WriteDue(*net);
+      if (writes) AnyRank(step, false);  // No rank reads a file before rank 0 has written it.
       if (!is_root) Attend();
     }
     return true;
@@ -103,8 +110,9 @@ class Strand {
 
   void Advance(Step& step, int part) {
     const bool is_criteria = part < step.first_body_part();
-    if (is_criteria ? !ReadFlag(step, step.criteria->checked().net().external_outputs[0])
-                    : !step.stop_blob.empty() && ReadFlag(step, step.stop_blob)) {
+    if (is_criteria
+            ? AnyRank(step, !ReadFlag(step, step.criteria->checked().net().external_outputs[0]))
+            : !step.stop_blob.empty() && AnyRank(step, ReadFlag(step, step.stop_blob))) {
       step.stopped = true;
     }
     if (!is_criteria && part + 1 == step.parts() && !step.nets.empty()) {
@@ -122,6 +130,11 @@ class Strand {
     RequireFlag(step, name, blob);
     if (!blob.tensor().device().is_cpu()) Settle();
     return *blob.tensor().To(kCpu).data<bool>();
+  }
+
+  // Reports come at other moments on each rank, and so decide alone.
+  bool AnyRank(const Step& step, bool yes) const {
+    return meets_ranks_ && !is_reporting_ ? distributed::AnyRank(step, yes) : yes;
   }
 
   bool MustStop() {
@@ -145,7 +158,8 @@ class Strand {
     Settle();
     std::deque<Helper>& helpers = helpers_[&step];
     while (helpers.size() < step.substeps.size()) {
-      helpers.emplace_back().strand = std::make_unique<Strand>(shared_, false);
+      const bool meets_ranks = distributed::NeedsOtherRanks(*step.substeps[helpers.size()]);
+      helpers.emplace_back().strand = std::make_unique<Strand>(shared_, false, meets_ranks);
     }
     ++forks_;
     shared_.gate.unlock();
@@ -160,7 +174,7 @@ class Strand {
     shared_.gate.lock();
     --forks_;
     if (shared_.tree.has_failed) throw Cancelled();
-    if (!std::ranges::all_of(helpers, &Helper::has_ended)) return false;
+    if (AnyRank(step, !std::ranges::all_of(helpers, &Helper::has_ended))) return false;
     for (Step* substep : step.substeps) substep->Rewind();
     return true;
   }
@@ -284,6 +298,7 @@ class Strand {
 
   Shared& shared_;
   const bool is_callers_;
+  const bool meets_ranks_;  // Of the strands that run at one time, at most one does.
   // The nets whose work may still be queued, in order of their last runs.
   std::vector<std::pair<PlanNet*, const Step*>> unsettled_;
   std::vector<Report> reports_;  // Of the steps that it is in.
@@ -298,7 +313,9 @@ class Strand {
 
 PlanResult Execute(StepTree& tree, const PlanControl& control, int64_t nets_run) {
   Shared shared = {tree, control, nets_run};
-  const bool has_ended = Strand(shared, true).RunToEnd(tree.root());
+  const bool meets_ranks = distributed::NeedsOtherRanks(tree.root());
+  if (meets_ranks) distributed::RequireSameStart(nets_run);
+  const bool has_ended = Strand(shared, true, meets_ranks).RunToEnd(tree.root());
   if (shared.failure) std::rethrow_exception(shared.failure);
   if (!has_ended && shared.nets_run > nets_run) {
     if (const std::optional<DueCheckpoint> last = CheckpointForAStop(tree)) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "doppio/core/text.h"
+#include "doppio/core/world/world.h"
 #include "doppio/runtime/executor/dynamic_operator.h"
 #include "doppio/runtime/io/blob_db.h"
 #include "doppio/runtime/plans/checkpoint_pattern.h"
@@ -82,7 +83,7 @@ void SaveInputs(const RuntimeCall& call, const std::filesystem::path& file) {
   for (std::string& name : SavedNames(call.def())) {
     blobs.emplace_back(std::move(name), call.input_blob(static_cast<int>(blobs.size())));
   }
-  io::SaveBlobs(blobs, file, ChunkSizeOf(call.def()));
+  if (IsFirstRank()) io::SaveBlobs(blobs, file, ChunkSizeOf(call.def()));
 }
 
 // The session calls it only when it is due.

@@ -36,5 +36,7 @@ int64_t ChunkSizeOf(const Operator& op);
 
 // Of CreateDB.
 io::RowSource RowSourceOf(const Operator& op);
+// Of each batch, for a TensorProtosDBInput.
+io::RowReader::Share ShareOf(const Operator& op);
 
 }  // namespace doppio

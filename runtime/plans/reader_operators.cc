@@ -1,6 +1,7 @@
 #include <memory>
 #include <utility>
 
+#include "doppio/core/world/world.h"
 #include "doppio/runtime/executor/dynamic_operator.h"
 #include "doppio/runtime/plans/file_operators.h"
 
@@ -10,11 +11,16 @@ namespace {
 void TakeBatch(RuntimeCall& call) {
   Require(call.input_blob(0).holds<io::RowReader>(), "the input must be a reader from CreateDB");
   io::RowReader::Batch batch = call.input_blob(0).object<io::RowReader>()->Take(
-      call.arg<int64_t>("batch_size"), call.def().outputs);
+      call.arg<int64_t>("batch_size"), call.def().outputs, ShareOf(call.def()));
   for (int i = 0; i < call.num_outputs(); ++i) call.SetOutput(i, std::move(batch[i]));
 }
 
 }  // namespace
+
+io::RowReader::Share ShareOf(const Operator& op) {
+  if (!ArgumentOr<bool>(op, "shard")) return {0, 1};
+  return {World::Join().rank(), World::Join().size()};
+}
 
 io::RowSource RowSourceOf(const Operator& op) {
   const auto db = ArgumentOr<std::string>(op, "db");
@@ -50,17 +56,19 @@ void RegisterReaderOperators(Registry& registry) {
     call.SetOutput(0, std::make_shared<io::RowReader>(RowSourceOf(call.def())));
   });
 
-  registry.Add(Schema("TensorProtosDBInput")
-                   .Doc("Takes a reader's next rows, going on from the first after the last. "
-                        "Another thread reads ahead.")
-                   .Input("reader", kAllTypes, "From CreateDB.")
-                   .OutputList("batch", "One for each tensor of a row.")
-                   .Arg("batch_size", 0,
-                        "The rows to stack along a new first dimension; 0 for one row as it is.")
-                   .IgnoredArgs({"no_prefetch"})
-                   .Gradient(ZeroGradient)
-                   .Dynamic()
-                   .RunsOn(DeviceType::kCpu));
+  registry.Add(
+      Schema("TensorProtosDBInput")
+          .Doc("Takes a reader's next rows, going on from the first after the last. "
+               "Another thread reads ahead.")
+          .Input("reader", kAllTypes, "From CreateDB.")
+          .OutputList("batch", "One for each tensor of a row.")
+          .Arg("batch_size", 0,
+               "The rows to stack along a new first dimension; 0 for one row as it is.")
+          .Arg("shard", 0, "Pass the whole batch, but give only this rank's equal share of it.")
+          .IgnoredArgs({"no_prefetch"})
+          .Gradient(ZeroGradient)
+          .Dynamic()
+          .RunsOn(DeviceType::kCpu));
   AddRuntimeKernel(registry, "TensorProtosDBInput", TakeBatch);
 }
 

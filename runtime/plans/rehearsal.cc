@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "doppio/core/text.h"
+#include "doppio/core/world/world.h"
 #include "doppio/runtime/executor/explain.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/plans/checkpoint_pattern.h"
@@ -100,7 +101,7 @@ class NetRehearsal final : BlobReader {
         if (!TryToOpen(op)) return false;
       } else if (type == "TensorProtosDBInput" && blobs_[op.inputs[0]].holds<io::RowReader>()) {
         const io::RowReader::Batch batch = blobs_[op.inputs[0]].object<io::RowReader>()->Peek(
-            ArgumentOr<int64_t>(*op.def, "batch_size"), op.def->outputs);
+            ArgumentOr<int64_t>(*op.def, "batch_size"), op.def->outputs, ShareOf(*op.def));
         for (size_t i = 0; i < batch.size(); ++i) blobs_[op.outputs[i]] = batch[i];
       } else if (type != "Save" && type != "Checkpoint") {
         return false;
@@ -132,6 +133,7 @@ class NetRehearsal final : BlobReader {
 };
 
 void RequireWritableFiles(const CheckedNet& net) {
+  if (!IsFirstRank()) return;
   for (const CheckedOperator& op : net.operators()) {
     try {
       if (op.def->type == "Save") RequireWritable(ArgumentOr<std::string>(*op.def, "db"));

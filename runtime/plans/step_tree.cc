@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "doppio/core/text.h"
+#include "doppio/runtime/distributed/steps.h"
 #include "doppio/runtime/runner.h"
 
 namespace doppio {
@@ -102,6 +103,7 @@ StepTree::StepTree(ExecutionPlan plan, Options options, const Strings& watched)
   }
   for (const PlanStep& def : plan_.steps) CheckStep(def, 1, faults);
   RequireNone(faults);
+  distributed::RequireOneOrder(plan_);
   if (plan_.steps.empty()) Warn(place + "the plan has no execution_step, so nothing runs");
 
   needed_.insert(options_.outputs.begin(), options_.outputs.end());

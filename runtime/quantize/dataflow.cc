@@ -9,6 +9,7 @@ namespace {
 
 // A net inside an operator may skip a write, so it also needs what the blob held before.
 void AddInnerBlobs(const Operator& op, Strings& read, Strings& written) {
+  if (op.type == "Gradient") return;  // Its net only describes the forward operator.
   for (const auto& [name, value] : op.arguments) {
     std::vector<ArgumentValue::NetPointer> nets;
     if (value.kind() == ArgumentKind::kNet) nets = {value.as<ArgumentValue::NetPointer>()};

@@ -1,6 +1,7 @@
 add_subdirectory(io)
 add_subdirectory(net_runner)
 add_subdirectory(onnx)
+add_subdirectory(distributed)
 add_subdirectory(plans)
 
 add_library(test_operators STATIC test_operators.cc)

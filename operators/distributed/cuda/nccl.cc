@@ -1,6 +1,9 @@
 #include <nccl.h>
 
+#include <array>
 #include <bit>
+#include <cstdlib>
+#include <string_view>
 
 #include "doppio/core/cuda/runtime.h"
 #include "doppio/core/world/transport.h"
@@ -42,7 +45,10 @@ class NcclTransport final : public GpuTransport {
   GpuId gpu_id() const override {
     cudaDeviceProp properties{};
     Check(cudaGetDeviceProperties(&properties, CurrentGpu()), "query the GPU");
-    return std::bit_cast<GpuId>(properties.uuid);
+    const auto uuid = std::bit_cast<std::array<uint64_t, 2>>(properties.uuid);
+    // NCCL takes processes with different values of this for different machines.
+    const char* host = std::getenv("NCCL_HOSTID");
+    return {uuid[0], uuid[1], std::hash<std::string_view>()(host != nullptr ? host : "")};
   }
 
   Address Listen() override {

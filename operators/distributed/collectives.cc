@@ -110,7 +110,7 @@ class Reducer {
     if (kind_ == Kind::kSum || !kFloatTypes.contains(bucket.dtype())) return result;
     // Neither library's maximum passes NaN on.
     const Part is_nan = op_.Compute(
-        {bucket}, [](const Exprs& in) { return Cast(!(in[0] == in[0]), DType::kInt32); });
+        {bucket}, [](const Exprs& in) { return Cast(!(Abs(in[0]) >= 0), DType::kInt32); });
     return op_.Compute({result, Exchange(op_, is_nan, Kind::kMax, 0, description)},
                        [](const Exprs& in) {
                          return Where(in[1] > 0, std::numeric_limits<double>::quiet_NaN(), in[0]);

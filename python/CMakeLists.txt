@@ -23,6 +23,7 @@ endforeach()
 
 # It links the shared library, and so can use nothing but the public interface.
 nanobind_add_module(_core NB_DOMAIN doppio NB_SUPPRESS_WARNINGS
+  module/distributed.cc
   module/exchange.cc
   module/gil.cc
   module/module.cc

@@ -7,6 +7,7 @@ logits = model(pixels=images)["logits"].numpy()
 from doppio._catalog import cmake_prefix, describe, load_plugin, operator_types, why_unavailable
 from doppio._core import Error, Tensor
 from doppio._core import version as __version__
+from doppio._distributed import Rank, data_parallel, join_world
 from doppio._net import Model, Net, Operator, load
 from doppio._options import Options
 from doppio._plan import Plan, PlanResult, Progress, Step, export, save_rows
@@ -29,6 +30,7 @@ __all__ = [
     "Predictor",
     "Progress",
     "Quantized",
+    "Rank",
     "Runner",
     "SparseGradient",
     "Step",
@@ -39,8 +41,10 @@ __all__ = [
     "add_gradients",
     "add_optimizer",
     "cmake_prefix",
+    "data_parallel",
     "describe",
     "export",
+    "join_world",
     "load",
     "load_plugin",
     "operator_types",

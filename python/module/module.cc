@@ -54,4 +54,5 @@ NB_MODULE(_core, module) {
   BindRunning(module);
   BindTraining(module);
   BindPlans(module);
+  BindDistributed(module);
 }

@@ -22,5 +22,6 @@ void BindPointwise(nb::module_& module);
 void BindRunning(nb::module_& module);
 void BindTraining(nb::module_& module);
 void BindPlans(nb::module_& module);
+void BindDistributed(nb::module_& module);
 
 }  // namespace doppio::python

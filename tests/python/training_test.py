@@ -2,6 +2,9 @@
 
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import doppio
 import numpy as np
@@ -144,3 +147,34 @@ def test_the_fields_of_steps():
     assert int(workspace["n"]) == 14
     with pytest.raises(TypeError, match="no field 'iterations'"):
         doppio.Step(count, iterations=2)
+
+
+def train_on_every_rank():
+    """Returns the weights after a plan, and after a loop in Python."""
+    init_net, net = classifier("sgd")
+    by_plan, by_loop = (doppio.Workspace(x=X, label=LABEL) for _ in range(2))
+    doppio.data_parallel(doppio.Plan(init_net, doppio.Step(net, num_iter=20))).run(by_plan)
+    net, init_net = doppio.data_parallel(doppio.Model(net, init_net), batch=["x", "label"])
+    by_loop.initialize(init_net)
+    runner = doppio.Runner(net)
+    for _ in range(20):
+        runner.run(by_loop)
+    return np.stack([by_plan["w1"], by_loop["w1"]])
+
+
+@pytest.mark.skipif(not os.environ.get("MPIRUN"), reason="there is no MPI")
+def test_two_ranks_take_the_steps_of_one_process(tmp_path, monkeypatch):
+    for folder in ("net_runner", "distributed"):
+        monkeypatch.syspath_prepend(Path(__file__).parents[1] / "runtime" / folder)
+    from job import ENVIRONMENT, MPIRUN
+
+    command = [MPIRUN, "--oversubscribe", "-n", "2", sys.executable, __file__]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | ENVIRONMENT, check=True, timeout=120)
+    first, second = (np.load(tmp_path / f"{rank} of 2.npy") for rank in range(2))
+    assert_array_equal(first, second)
+    assert_allclose(first, train_on_every_rank(), atol=1e-5)
+
+
+if __name__ == "__main__":
+    rank = doppio.join_world()
+    np.save(f"{rank.number} of {rank.world_size}.npy", train_on_every_rank())

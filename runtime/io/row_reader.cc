@@ -14,9 +14,9 @@ namespace {
 constexpr int64_t kMaxShards = 1 << 20;
 constexpr int64_t kMaxBatchSize = 1 << 24;
 
-const RowSource& Validated(const RowSource& source) {
+std::shared_ptr<const Rows> Open(const RowSource& source) {
   source.Validate();
-  return source;
+  return OpenRows(source.db, source.db_type == "npz");
 }
 
 // Not std::shuffle, whose order differs between libraries: a checkpoint's position relies on it.
@@ -41,9 +41,7 @@ void RowSource::Validate() const {
   Require(arrays.empty() || db_type == "npz", "`arrays` is only for an npz");
 }
 
-RowReader::RowReader(RowSource source)
-    : source_(std::move(source)),
-      rows_(OpenRows(Validated(source_).db, source_.db_type == "npz")) {}
+RowReader::RowReader(RowSource source) : source_(std::move(source)), rows_(Open(source_)) {}
 
 RowReader::Batch RowReader::Take(int64_t batch_size, const Strings& outputs, Share share) {
   const std::lock_guard lock(mutex_);

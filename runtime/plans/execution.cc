@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <list>
 #include <map>
 #include <utility>
 
@@ -58,8 +59,9 @@ class Strand {
     Clock::time_point due;
   };
   struct Helper {
+    Step* step;
     std::unique_ptr<Strand> strand;
-    WorkerThread thread;
+    WorkerThread thread{};
     bool has_ended = false;
   };
 
@@ -75,7 +77,7 @@ class Strand {
   bool Run(Step& step) {
     for (Step* report : step.reports) reports_.push_back({report, Clock::now() + report->interval});
     const bool has_ended = Iterate(step);
-    reports_.resize(reports_.size() - step.reports.size());
+    reports_.erase(std::prev(reports_.end(), std::ssize(step.reports)), reports_.end());
     for (Step* report : step.reports) RunReport(*report);
     return has_ended;
   }
@@ -158,16 +160,16 @@ class Strand {
     Settle();
     std::deque<Helper>& helpers = helpers_[&step];
     while (helpers.size() < step.substeps.size()) {
-      const bool meets_ranks = distributed::NeedsOtherRanks(*step.substeps[helpers.size()]);
-      helpers.emplace_back().strand = std::make_unique<Strand>(shared_, false, meets_ranks);
+      Step* substep = step.substeps[helpers.size()];
+      helpers.emplace_back(substep, std::make_unique<Strand>(
+                                        shared_, false, distributed::NeedsOtherRanks(*substep)));
     }
     ++forks_;
     shared_.gate.unlock();
     Guarded([&] {
-      for (size_t i = 0; i < helpers.size(); ++i) {
-        helpers[i].thread.Start([&helper = helpers[i], &substep = *step.substeps[i]] {
-          helper.has_ended = helper.strand->RunToEnd(substep);
-        });
+      for (Helper& helper : helpers) {
+        helper.thread.Start(
+            [&helper] { helper.has_ended = helper.strand->RunToEnd(*helper.step); });
       }
     });
     for (Helper& helper : helpers) Await(helper.thread);
@@ -258,11 +260,10 @@ class Strand {
     const bool shows_progress = is_callers_ && shared_.control.progress;
     if (is_reporting_ || (reports_.empty() && !shows_progress)) return;
     const Clock::time_point now = Clock::now();
-    // By index, since a report's own reports may move the list.
-    for (size_t i = 0; i != reports_.size(); ++i) {
-      if (now < reports_[i].due) continue;
-      RunReport(*reports_[i].step);
-      reports_[i].due = Clock::now() + reports_[i].step->interval;
+    for (Report& report : reports_) {
+      if (now < report.due) continue;
+      RunReport(*report.step);
+      report.due = Clock::now() + report.step->interval;
     }
     // The end of the step is shown once, after its last reports.
     if (!shows_progress || now < progress_due_) return;
@@ -301,7 +302,8 @@ class Strand {
   const bool meets_ranks_;  // Of the strands that run at one time, at most one does.
   // The nets whose work may still be queued, in order of their last runs.
   std::vector<std::pair<PlanNet*, const Step*>> unsettled_;
-  std::vector<Report> reports_;  // Of the steps that it is in.
+  // Of the steps that it is in. A list, since a report may add its own while it runs.
+  std::list<Report> reports_;
   bool is_reporting_ = false;
   int forks_ = 0;
   std::map<const Step*, std::deque<Helper>> helpers_;

@@ -22,7 +22,7 @@ void RegisterReaderOperators(Registry& registry);
 void CheckFileArguments(const Operator& op);
 
 template <class T>
-T ArgumentOr(const Operator& op, std::string_view name, T absent = {}) {
+T ArgumentOr(const Operator& op, std::string_view name, const T& absent = {}) {
   const auto found = op.arguments.find(name);
   return found != op.arguments.end() ? found->second.as<T>() : absent;
 }

@@ -144,10 +144,11 @@ void StepTree::CheckStep(const PlanStep& def, int depth, Strings& faults) {
 void StepTree::NoteNet(const PlanStep& def, const std::string& name, Strings& faults) {
   const auto net = defs_.find(name);
   if (net == defs_.end()) {
-    if (faults.size() > kMostFaultsShown) return faults.push_back("");
     const auto names = std::views::keys(defs_);
-    return faults.push_back(PlaceOf(def) + ": the plan has no net named " + Quoted(name) +
-                            DidYouMean(name, {names.begin(), names.end()}));
+    const bool is_shown = faults.size() < kMostFaultsShown;
+    faults.push_back(PlaceOf(def) + ": the plan has no net named " + Quoted(name) +
+                     (is_shown ? DidYouMean(name, {names.begin(), names.end()}) : ""));
+    return;
   }
   const auto [entry, is_new] = footprints_.try_emplace(name, *net->second);
   if (!is_new) return;

@@ -34,20 +34,25 @@ Kernel LoopEngine::Prepare(const LoopNest& nest, KernelResources& resources) {
   GeneratedKernel generated = GenerateKernel(nest, multiprocessors_);
   if (generated.scratch_bytes > 0) resources.ReserveScratch(generated.scratch_bytes);
   if (generated.counters > 0) resources.ReserveCounters(generated.counters);
-  return [kernel = Load(generated.source), parameters = std::move(generated.parameters),
-          blocks = generated.blocks, threads = generated.threads,
-          has_inputs = !nest.inputs.empty()](const KernelCall& call) {
-    const void* const no_input = nullptr;
-    std::array<const void*, 6> arguments = {has_inputs ? call.inputs : &no_input,
-                                            call.outputs,
-                                            parameters.data(),
-                                            &call.scratch,
-                                            &call.counters,
-                                            &call.status};
-    Check(cudaLaunchKernel(kernel, dim3(blocks), dim3(threads),
-                           const_cast<void**>(arguments.data()), 0, call.stream),
-          "launch a GPU kernel");
-  };
+  return
+      [kernel = Load(generated.source), parameters = std::move(generated.parameters),
+       blocks = generated.blocks, threads = generated.threads, starts_early = architecture_ >= 90,
+       has_inputs = !nest.inputs.empty()](const KernelCall& call) {
+        const void* const no_input = nullptr;
+        std::array<const void*, 6> arguments = {has_inputs ? call.inputs : &no_input,
+                                                call.outputs,
+                                                parameters.data(),
+                                                &call.scratch,
+                                                &call.counters,
+                                                &call.status};
+        cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                     .pad = {},
+                                     .val = {.programmaticStreamSerializationAllowed = 1}};
+        const cudaLaunchConfig_t launch = {dim3(blocks), dim3(threads), 0,
+                                           call.stream,  &early,        starts_early ? 1U : 0U};
+        Check(cudaLaunchKernelExC(&launch, kernel, const_cast<void**>(arguments.data())),
+              "launch a GPU kernel");
+      };
 }
 
 }  // namespace doppio::cuda

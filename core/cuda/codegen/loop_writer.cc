@@ -114,6 +114,7 @@ GeneratedKernel LoopWriter::Finish(int64_t blocks, int64_t threads, LaunchBounds
          << kKernelName
          << "(\n    const Inputs inputs, const Outputs outputs, const Parameters p,\n"
          << "    void* scratch, u32* counters, i32* status) {\n"
+         << "  WaitForEarlierKernels();\n"
          << body_ << "}\n";
   return {.source = std::move(source).str(),
           .parameters = std::move(values_),

@@ -24,6 +24,13 @@ INLINE To Bits(From from) {
 INLINE u32 Quotient(u32 n, u32 magic, u32 shift) { return (__umulhi(n, magic) + n) >> shift; }
 INLINE u64 Quotient(u64 n, u64 magic, u32 shift) { return (__umul64hi(n, magic) + n) >> shift; }
 
+// A kernel may be started before those that it depends on have ended. It calls this first.
+INLINE void WaitForEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // Memory.
 
 template <class T, int kCount>

@@ -104,7 +104,12 @@ void LocateOutputs(LoopWriter& out, const ReduceLayout& layout) {
 }
 
 void LocateTerms(LoopWriter& out, const ReduceLayout& layout) {
-  if (!layout.has_skewed_rows()) return UnflattenAxis(out, layout.reduced, "reduced");
+  if (!layout.has_skewed_rows()) {
+    // Columns are read from their ends, where a kernel that wrote them has left them in the cache.
+    const bool descends = layout.kept_lanes_are_adjacent && !layout.has_skewed_columns();
+    return UnflattenAxis(out, layout.reduced,
+                         descends ? "(p.reduced_chunks - 1 - reduced)" : "reduced");
+  }
   const std::string row = UnflattenRows(out, layout, layout.reduced, "reduced");
   out.Line("const Index c", layout.chunking.dimension, " = part * kWidth - (", row, ") % kWidth;");
 }

@@ -20,7 +20,7 @@ constexpr int kWidestTileBytes = 512;
 constexpr int64_t kMostRounds = 64;
 // Combining splits takes as long as about this many rounds.
 constexpr int64_t kRoundsWorthSplitting = 4;
-// How many partial results a thread of the last block may be left to gather.
+// How many partial results of 16 bytes a thread of the last block may be left to gather.
 constexpr int64_t kMostGathered = 16;
 // A wave is as many blocks as the GPU holds. One leaves the fewest partial results. Masks and
 // narrow loads make blocks end unevenly, and then it takes several to keep the GPU full until the
@@ -109,8 +109,11 @@ void ChooseColumnLanes(const LoopNest& nest, int64_t wave, ReduceLayout& layout)
   const int64_t needed = DivideUp(layout.reduced.chunks, layout.chunking.count);
   const int chunk_bytes = WidestElement(nest, layout.chunking.dimension) * layout.chunking.width;
   int64_t lanes = std::min<int64_t>(kWidestTileBytes / chunk_bytes, kThreads / 2);
-  while (lanes * chunk_bytes > kLineBytes &&
-         lanes * lanes * wave / (kMostGathered * kThreads) > kept) {
+  const int64_t total_bytes =
+      layout.kept.width * ReducedOutputs(nest).size() * SizeOf(nest.outputs.back().dtype);
+  // Larger partial results must all be gathered in one trip.
+  const int64_t gathered = total_bytes <= kVectorBytes ? kMostGathered : kLineBytes / total_bytes;
+  while (lanes * chunk_bytes > kLineBytes && lanes * lanes * wave / (gathered * kThreads) > kept) {
     lanes /= 2;
   }
   const int64_t adjacent = DivideUp(nest.sizes[layout.kept.dimensions.back()], layout.kept.width);

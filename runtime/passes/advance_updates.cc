@@ -1,10 +1,9 @@
 // A net updates its parameters after the whole backward pass. Run as soon as its gradient is there,
 // an update finds that in the cache, and frees its memory while the activations still need theirs.
-// A GPU's steps stay where they are: there, sharing less memory lets them run side by side.
 
 #include <algorithm>
+#include <map>
 #include <numeric>
-#include <unordered_map>
 #include <utility>
 
 #include "doppio/runtime/passes/passes.h"
@@ -19,18 +18,18 @@ class Scheduler {
         producer_(graph.values.size(), -1),
         readers_(graph.values.size()),
         replaced_(graph.values.size(), -1) {
-    std::unordered_map<BlobId, ValueId> feeds;
+    std::map<std::pair<BlobId, Device>, ValueId> feeds;
     for (int n = 0; n < std::ssize(graph.nodes); ++n) {
       for (const ValueId output : graph.nodes[n].outputs) producer_[graph.root_id(output)] = n;
       for (const ValueId input : graph.nodes[n].inputs) {
         const Value& root = graph.root(input);
         readers_[root.root].push_back(n);
-        if (root.source == Value::Source::kBlob && root.device.is_cpu())
-          feeds[root.blob] = root.root;
+        if (root.source == Value::Source::kBlob) feeds[{root.blob, root.device}] = root.root;
       }
     }
     for (const auto& [blob, value] : graph.outputs) {
-      if (feeds.contains(blob)) replaced_[graph.root_id(value)] = feeds[blob];
+      const auto old = feeds.find({blob, graph.values[value].device});
+      if (old != feeds.end()) replaced_[graph.root_id(value)] = old->second;
     }
   }
 
@@ -68,8 +67,8 @@ class Scheduler {
     };
     for (size_t n = advances.size(); n-- > 0;) {
       const Node& node = graph_.nodes[n];
-      advances[n] = node.device.is_cpu() && !node.left_alone && !node.outputs.empty() &&
-                    std::ranges::all_of(node.outputs, [&](ValueId id) {
+      advances[n] = node.kind != Node::Kind::kTransfer && !node.left_alone &&
+                    !node.outputs.empty() && std::ranges::all_of(node.outputs, [&](ValueId id) {
                       return is_new_state(id) || is_awaited_scalar(id);
                     });
     }

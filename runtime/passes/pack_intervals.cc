@@ -122,7 +122,7 @@ Packing Pack(std::span<const Interval> intervals) {
   }
   Packing best = PackInTime(intervals);
   if (intervals.size() > kMostForQuadraticTime) return best;
-  const size_t floor = MostAlive(intervals);
+  const size_t floor = MostAlive(intervals).bytes;
   using Key = double (*)(const Interval&);
   for (const Key key : std::initializer_list<Key>{
            [](const Interval& i) { return -static_cast<double>(i.bytes); },
@@ -135,16 +135,19 @@ Packing Pack(std::span<const Interval> intervals) {
   return best;
 }
 
-size_t MostAlive(std::span<const Interval> intervals) {
+Peak MostAlive(std::span<const Interval> intervals) {
   std::map<int, size_t> changes;  // A decrease wraps around.
   for (const Interval& interval : intervals) {
     changes[interval.first] += interval.bytes;
     changes[interval.last + 1] -= interval.bytes;
   }
   size_t alive = 0;
-  size_t most = 0;
-  for (const auto& [step, change] : changes) most = std::max(most, alive += change);
-  return most;
+  Peak peak;
+  for (const auto& [step, change] : changes) {
+    alive += change;
+    if (alive > peak.bytes) peak = {step, alive};
+  }
+  return peak;
 }
 
 }  // namespace doppio

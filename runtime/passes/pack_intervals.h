@@ -21,7 +21,12 @@ struct Packing {
 // Offsets at which no two intervals that share a step overlap. Each is a sum of their sizes.
 Packing Pack(std::span<const Interval> intervals);
 
-// The most bytes that are needed at any one step, which no packing can beat.
-size_t MostAlive(std::span<const Interval> intervals);
+struct Peak {
+  int step = 0;
+  size_t bytes = 0;
+};
+
+// The step at which the most bytes are needed, which no packing can beat.
+Peak MostAlive(std::span<const Interval> intervals);
 
 }  // namespace doppio

@@ -33,8 +33,9 @@ bool MayOverwrite(const Graph& graph, const Node& node, size_t index, ValueId vi
   return true;
 }
 
-// Makes the smallest intervals, up to `budget` bytes of them, last through all steps.
-std::vector<Interval> WithSmallOnesApart(std::vector<Interval> intervals, size_t budget,
+// Makes the smallest intervals, up to `budget` bytes of them, last through all steps on their
+// side of the peak, to which they so add nothing.
+std::vector<Interval> WithSmallOnesApart(std::vector<Interval> intervals, size_t budget, int peak,
                                          int steps) {
   std::vector<Interval*> by_size;
   by_size.reserve(intervals.size());
@@ -44,20 +45,20 @@ std::vector<Interval> WithSmallOnesApart(std::vector<Interval> intervals, size_t
   for (Interval* interval : by_size) {
     spent += interval->bytes;
     if (spent > budget) break;
-    interval->first = 0;
-    interval->last = steps;
+    interval->first = interval->first > peak ? peak + 1 : 0;
+    interval->last = interval->last < peak ? peak - 1 : steps;
   }
   return intervals;
 }
 
 // Branches can only run side by side if they share no memory. The smallest intervals, whose
 // kernels are those that leave the GPU idle, stay apart as far as the arena then stays within a
-// tenth, or 64 KiB, of what is alive.
-Packing PackForGpu(const std::vector<Interval>& intervals, size_t most_alive, int steps) {
-  const size_t limit = most_alive + std::max(most_alive / 10, size_t{64} << 10);
+// tenth of what is alive, or from 64 KiB to 16 MiB of it.
+Packing PackForGpu(const std::vector<Interval>& intervals, Peak peak, int steps) {
+  const size_t limit = peak.bytes + std::clamp(peak.bytes / 10, size_t{64} << 10, size_t{16} << 20);
   Packing tight = Pack(intervals);
   if (tight.bytes >= limit) return tight;
-  Packing apart = Pack(WithSmallOnesApart(intervals, limit - tight.bytes, steps));
+  Packing apart = Pack(WithSmallOnesApart(intervals, limit - tight.bytes, peak.step, steps));
   return apart.bytes <= limit ? apart : tight;
 }
 
@@ -73,6 +74,10 @@ class Planner {
     }
     for (int i = 0; i < std::ssize(graph.outputs); ++i) {
       output_of_[graph.root_id(graph.outputs[i].value)] = i;
+    }
+    for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+      const Value& value = graph.values[id];
+      if (value.source == Value::Source::kBlob) feeds_[{value.blob, value.device}] = id;
     }
   }
 
@@ -123,6 +128,17 @@ class Planner {
     buffer.place.output = output_of_[id];
   }
 
+  // Whether the root can lie over the old value of the blob that it becomes, if its memory is first
+  // written as output `index` of step n.
+  bool MayReplaceBlob(ValueId root, int n, size_t index) const {
+    if (output_of_[root] < 0) return true;
+    const auto old =
+        feeds_.find({graph_.outputs[output_of_[root]].blob, graph_.values[root].device});
+    return old == feeds_.end() || last_use_[old->second] < n ||
+           (last_use_[old->second] == n &&
+            MayOverwrite(graph_, graph_.nodes[n], index, old->second));
+  }
+
   int FindVictim(int n, size_t index) const {
     const Node& node = graph_.nodes[n];
     const Value& output = graph_.values[node.outputs[index]];
@@ -130,6 +146,10 @@ class Planner {
       const ValueId root = graph_.root_id(input);
       if (buffer_of_[root] < 0 || last_use_[root] != n || output_of_[root] >= 0) continue;
       const Buffer& buffer = buffers_[buffer_of_[root]];
+      // An update in place is worth more: without it, its blob needs two tensors.
+      if (MayReplaceBlob(output.root, n, index) &&
+          !MayReplaceBlob(output.root, buffer.interval.first, buffer.first_output))
+        continue;
       if (buffer.holder == root && buffer.interval.bytes == output.extent_bytes() &&
           graph_.values[root].alignment == output.alignment &&
           MayOverwrite(graph_, node, index, root)) {
@@ -150,34 +170,21 @@ class Planner {
           RoundUp(static_cast<int64_t>(buffer.interval.bytes),
                   device.is_cpu() ? kAlignment : kGpuAlignment);
     }
-    const size_t most_alive = MostAlive(intervals);
+    const Peak peak = MostAlive(intervals);
     const Packing packing =
         device.is_cpu() ? Pack(intervals)
-                        : PackForGpu(intervals, most_alive, static_cast<int>(graph_.nodes.size()));
+                        : PackForGpu(intervals, peak, static_cast<int>(graph_.nodes.size()));
     for (size_t i = 0; i < buffers.size(); ++i) buffers[i]->place.offset = packing.offsets[i];
-    return {packing.bytes, most_alive};
+    return {packing.bytes, peak.bytes};
   }
 
   std::vector<bool> FindOverwrites() const {
-    std::map<std::pair<BlobId, Device>, ValueId> feeds;
-    for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
-      const Value& value = graph_.values[id];
-      if (value.source == Value::Source::kBlob) feeds[{value.blob, value.device}] = id;
-    }
     std::vector<bool> overwrites;
     for (const Graph::Output& output : graph_.outputs) {
       const ValueId root = graph_.root_id(output.value);
-      const auto old = feeds.find({output.blob, graph_.values[root].device});
-      if (old == feeds.end() || buffer_of_[root] < 0) {
-        overwrites.push_back(true);
-        continue;
-      }
-      const Buffer& buffer = buffers_[buffer_of_[root]];
-      const int first = buffer.interval.first;
-      overwrites.push_back(
-          last_use_[old->second] < first ||
-          (last_use_[old->second] == first &&
-           MayOverwrite(graph_, graph_.nodes[first], buffer.first_output, old->second)));
+      const Buffer* buffer = buffer_of_[root] < 0 ? nullptr : &buffers_[buffer_of_[root]];
+      overwrites.push_back(buffer == nullptr ||
+                           MayReplaceBlob(root, buffer->interval.first, buffer->first_output));
     }
     return overwrites;
   }
@@ -186,6 +193,7 @@ class Planner {
   std::vector<int> last_use_;
   std::vector<int> buffer_of_;
   std::vector<int> output_of_;
+  std::map<std::pair<BlobId, Device>, ValueId> feeds_;
   std::vector<Buffer> buffers_;
 };
 

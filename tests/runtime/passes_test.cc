@@ -224,8 +224,18 @@ TEST_P(Passes, PackTheArenaNearWhatIsAlive) {
   }
 }
 
+TEST_P(Passes, UpdateABlobWhereItLiesRatherThanOverItsGradient) {
+  workspace.Feed({{"A", RandomTensor({64, 64})}, {"B", RandomTensor({64, 64})}});
+  Runner runner = Load({{"MatMul", {"A", "B"}, {"step"}}, {"Sub", {"B", "step"}, {"B"}}}, {"B"});
+  const auto address_after_a_run = [&] {
+    runner.Run(workspace);
+    return workspace.Get("B").tensor().raw_data();
+  };
+  const void* first = address_after_a_run();
+  for (int run = 0; run < 3; ++run) EXPECT_EQ(address_after_a_run(), first);
+}
+
 TEST_P(Passes, UpdateABlobOnceItsOldValueHasBeenRead) {
-  if (!device().is_cpu()) return;
   const Strings steps = Steps({{"MatMul", {"A", "A"}, {"gradient"}},
                                {"MatMul", {"gradient", "B"}, {"read"}},
                                {"MatMul", {"read", "read"}, {"Y"}},

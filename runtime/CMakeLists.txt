@@ -29,11 +29,13 @@ target_sources(doppio_objects PRIVATE
   passes/linear_layers.cc
   passes/match_attention.cc
   passes/match_formulas.cc
+  passes/mark_maxima.cc
   passes/materialize.cc
   passes/pack_intervals.cc
   passes/patterns.cc
   passes/place_concats.cc
   passes/plan_memory.cc
+  passes/recompute.cc
   passes/terms.cc
   passes/write_through.cc
   executor/blob_table.cc

@@ -91,7 +91,8 @@ Schema WithPoolArgs(Schema schema) {
 
 Specs PoolShapes(const OpContext& op) {
   const TensorSpec& x = op.input(0);
-  return {{x.dtype, Window::Of(op).OutputShape(x.shape, x.shape.back())}};
+  const Shape y = Window::Of(op).OutputShape(x.shape, x.shape.back());
+  return {{x.dtype, y}, {DType::kUInt16, y}};
 }
 
 }  // namespace
@@ -160,6 +161,7 @@ DOPPIO_OPERATORS(layers, registry) {
                    .Doc("The maximum or the mean of each window.")
                    .Input("X", kFloatTypes)
                    .Output("Y")
+                   .OptionalOutput("marks")
                    .Layouts(IsPitchedActivation)
                    .Shapes(PoolShapes));
   registry.Add(WithGroupedWindow(Schema("_ConvFilterGradient"))

@@ -31,6 +31,8 @@
 //     The arguments of _Pool. Every element that equals its window's maximum gets the window's
 //     whole gradient, as in Caffe2; NaN equals nothing. With `average` it reads neither X nor Y,
 //     and X may have strides of 0.
+//     On a GPU the runtime may ask _Pool for a second output, uint16 with a bit for each tap that
+//     equals the maximum. That then stands for Y, and X is not read.
 // A convolution's dX is a _ConvTranspose, or with strides of 1 a _Conv with the filter flipped.
 //
 // On the CPU each W is instead the result of this, for _ConvTranspose with O and C exchanged first:

@@ -35,6 +35,8 @@ void RunPasses(const CheckedNet& net, Graph& graph) {
   if (optimize) {
     AbsorbViews(graph);
     Fuse(graph);
+    Recompute(graph);
+    MarkMaxima(net, graph);
     AdvanceUpdates(graph);
     if (!net.gpus().empty()) HoistHostWork(graph);
   }

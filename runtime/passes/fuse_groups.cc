@@ -12,20 +12,8 @@
 namespace doppio {
 namespace {
 
-constexpr size_t kMaxInstructions = 128;
 // Storing and loading an element costs about as much as this many simple instructions.
 constexpr double kRecomputeBudget = 8;
-
-double Cost(const Program& program) {
-  double cost = 0;
-  for (const Instruction& instruction : program.code) {
-    const Primitive primitive = instruction.primitive;
-    if (primitive == Primitive::kLoad || primitive == Primitive::kConstant) continue;
-    const bool is_division = primitive == Primitive::kDiv || primitive == Primitive::kSqrt;
-    cost += primitive >= Primitive::kExp ? 16 : is_division ? 4 : 1;
-  }
-  return cost;
-}
 
 size_t Length(const Program& program) {
   return std::ranges::count_if(program.code, [](const Instruction& instruction) {
@@ -321,6 +309,17 @@ class Chooser {
 };
 
 }  // namespace
+
+double Cost(const Program& program) {
+  double cost = 0;
+  for (const Instruction& instruction : program.code) {
+    const Primitive primitive = instruction.primitive;
+    if (primitive == Primitive::kLoad || primitive == Primitive::kConstant) continue;
+    const bool is_division = primitive == Primitive::kDiv || primitive == Primitive::kSqrt;
+    cost += primitive >= Primitive::kExp ? 16 : is_division ? 4 : 1;
+  }
+  return cost;
+}
 
 std::vector<FusionGroup> ChooseGroups(Graph& graph) { return Chooser(graph).Choose(); }
 

@@ -6,6 +6,11 @@
 
 namespace doppio {
 
+inline constexpr size_t kMaxInstructions = 128;
+
+// Of one element, in simple instructions.
+double Cost(const Program& program);
+
 // Nodes that are to become one.
 struct FusionGroup {
   struct Member {

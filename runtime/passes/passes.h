@@ -42,7 +42,14 @@ void HoistDerivations(Graph& graph);
 // Joins connected loops.
 void Fuse(Graph& graph);
 
-// Moves the CPU's updates of blobs up to where their operands are ready.
+// Has a GPU's loop repeat a little arithmetic of an earlier one, where that saves a pass over
+// memory.
+void Recompute(Graph& graph);
+
+// Has a GPU's maximum pooling tell its gradient where the maxima were.
+void MarkMaxima(const CheckedNet& net, Graph& graph);
+
+// Moves updates of blobs up to where their operands are ready.
 void AdvanceUpdates(Graph& graph);
 
 // Adds the copies without which the graph cannot run: kernels read layouts that they take, and

@@ -185,6 +185,55 @@ TEST_P(GpuLayersTest, GradientsInLoweredPrecisions) {
     ExpectGradientsAsOnCpu(kFloat32, precision);
 }
 
+TEST_P(GpuLayersTest, MaximaAreMarkedForTheirGradient) {
+  for (Case pool :
+       {Case{"MaxPool", {3, 29, 30, 24}, {}, 0, {{"kernel", 3}, {"stride", 2}, {"pad", 1}}},
+        {"MaxPool", {2, 15, 17, 7}, {}, 0, {{"kernel", 4}, {"dilation", 2}, {"pad", 3}}},
+        {"MaxPool", {2, 5, 6, 7, 8}, {}, 0, {{"kernels", Ints{2, 2, 3}}}}}) {
+    Net net = {.external_outputs = {"y"}};
+    pool.arguments["order"] = std::string("NHWC");
+    net.Add("MaxPool", {"x"}, {"maxima"}, pool.arguments);
+    net.Add("Exp", {"maxima"}, {"dy"});
+    net.Add("Ceil", {"dy"}, {"dy"});
+    net.Add("MaxPoolGradient", {"x", "maxima", "dy"}, {"y"}, pool.arguments);
+    for (const DType dtype : kFloatTypes.members()) {
+      Tensor x = SmallIntegers(pool.x);
+      x.data<float>()[77] = NAN;
+      const NamedTensors feeds = {{"x", x.Cast(dtype)}};
+      EXPECT_TRUE(Same(Result(net, feeds, options()), Expected(net, feeds), {}))
+          << feeds.at("x").spec();
+    }
+    Workspace workspace;
+    workspace.Feed("x", SmallIntegers(pool.x));
+    EXPECT_NE(Runner(net, options()).Explain(workspace).find("uint16"), std::string::npos);
+  }
+}
+
+TEST_P(GpuLayersTest, ARelusSignIsWorkedOutAgainForABatchNormsGradient) {
+  const Arguments last = {{"order", std::string("NHWC")}};
+  Net net = {.external_outputs = {"y"}};
+  net.Add("SpatialBN", {"x", "scale", "bias", "bias", "scale"}, {"z", "m", "v", "mean", "inverse"},
+          last);
+  net.Add("Relu", {"z"}, {"rectified"});
+  net.Add("MaxPool", {"rectified"}, {"dy"},
+          {{"kernel", 3}, {"pad", 1}, {"order", last.at("order")}});
+  net.Add("ReluGradient", {"rectified", "dy"}, {"dz"});
+  net.Add("SpatialBNGradient", {"x", "scale", "dz", "mean", "inverse"}, {"y", "ds", "db"}, last);
+  const Shape shape = {9, 30, 31, 24};
+  const NamedTensors feeds = {{"x", SmallIntegers(shape)},
+
+                              {"scale", SmallIntegers({24})},
+                              {"bias", SmallIntegers({24})}};
+  EXPECT_TRUE(Same(Result(net, feeds, options()), Expected(net, feeds), {.absolute = 1e-5}));
+
+  // Three passes forward, two for the pooling, and five backward.
+  Workspace workspace;
+  workspace.Feed(feeds);
+  int64_t bytes = 0;
+  for (const StepTime& step : Runner(net, options()).Profile(workspace)) bytes += step.bytes;
+  EXPECT_EQ(bytes / feeds.at("x").bytes(), 10);
+}
+
 // tf32 would lose the last bit of each factor.
 TEST_P(GpuLayersTest, Float32IsTrueByDefault) {
   for (const Case& layer : kCases) {

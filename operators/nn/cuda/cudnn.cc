@@ -1,6 +1,8 @@
 #include "doppio/operators/nn/cuda/cudnn.h"
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/operators/nn/cuda/cudnn_layer.h"
@@ -104,14 +106,53 @@ Candidates EnginesThenEpilogue(const Layer& layer) {
   });
 }
 
-}  // namespace
-
-Families CudnnFamilies(const Layer& layer) {
-  if (!HasCudnn()) return {};
+Families PlainFamilies(const Layer& layer) {
   if (!layer.epilogue.bias) return {{"cuDNN", [=] { return Engines(layer); }}};
   Families families;
   if (!layer.transposed) families.push_back({"cuDNN", [=] { return Engines(layer); }});
   families.push_back({"cuDNN, epilogue", [=] { return EnginesThenEpilogue(layer); }});
+  return families;
+}
+
+// Tensor cores want more channels than a picture has.
+bool SuitsWidening(const Layer& layer) {
+  const Arithmetic& arithmetic = layer.arithmetic;
+  const bool has_tensor_cores =
+      kHalfTypes.contains(arithmetic.dtype) || arithmetic.precision != Precision::kFp32;
+  return has_tensor_cores && !layer.transposed && layer.groups == 1 && layer.axes[2].kernel > 1 &&
+         Bytes(arithmetic.dtype, layer.x_channels) == 16;
+}
+
+// The taps along the last axis become channels, which leaves the filter as it lies.
+Families WidenedFamilies(const Layer& layer) {
+  const Axis& last = layer.axes[2];
+  Layer copy = layer;
+  for (const int d : {0, 1}) copy.axes[d] = {layer.axes[d].input, layer.axes[d].input};
+  Layer wide = layer;
+  wide.axes[2] = {last.output, last.output};
+  wide.x_pitch = wide.x_channels = last.kernel * layer.x_channels;
+  const int64_t bytes = AlignScratch(Bytes(layer.arithmetic.dtype, copy.y_rows() * copy.depth()));
+  const auto after_copy = [=](const Method& inner) -> Method {
+    return {bytes + inner.scratch_bytes, [=](Operands operands) {
+              Unfold(copy, 0, copy.y_rows(), operands.x, operands.scratch, operands.stream);
+              operands.x = std::exchange(operands.scratch, Advance(operands.scratch, bytes));
+              inner.run(operands);
+            }};
+  };
+  Families families = PlainFamilies(wide);
+  for (Family& family : families) {
+    family.name = "widening, " + family.name;
+    family.list = [list = family.list, after_copy] { return Wrap(list(), after_copy); };
+  }
+  return families;
+}
+
+}  // namespace
+
+Families CudnnFamilies(const Layer& layer) {
+  if (!HasCudnn()) return {};
+  Families families = PlainFamilies(layer);
+  if (SuitsWidening(layer)) std::ranges::move(WidenedFamilies(layer), std::back_inserter(families));
   return families;
 }
 

@@ -5,6 +5,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <bit>
 #include <initializer_list>
 #include <numeric>
 #include <type_traits>
@@ -71,30 +72,37 @@ void VisitPack(const Arithmetic& arithmetic, std::initializer_list<int64_t> leng
   });
 }
 
-// A divisor that a kernel divides by with one multiplication.
-class Radix {
+// A divisor by which a kernel divides numbers that are not negative, with Granlund and Montgomery's
+// multiply and shift.
+template <class Index>
+class BasicRadix {
  public:
-  Radix(int64_t value) : value_(value), inverse_(UINT64_MAX / value) {}
-
-  // Removes the last digit of a mixed-radix number, and returns it.
-  __device__ int64_t TakeDigit(int64_t& number) const {
-    if (value_ == 1) return 0;
-    const int64_t whole = number;
-    number = __umul64hi(whole, inverse_);  // The quotient, or one less.
-    const int64_t rest = whole - number * value_;
-    if (rest < value_) return rest;
-    ++number;
-    return rest - value_;
+  BasicRadix(int64_t value) : value_(value), shift_(std::bit_width<uint64_t>(value - 1)) {
+    magic_ = (((__uint128_t{1} << shift_) - value) << 8 * sizeof(Index)) / value + 1;
   }
-  __device__ int64_t Quotient(int64_t number) const {
-    TakeDigit(number);
-    return number;
+
+  __device__ Index value() const { return value_; }
+  __device__ Index Quotient(Index number) const {
+    if constexpr (sizeof(Index) == sizeof(int32_t)) {
+      return (__umulhi(number, magic_) + number) >> shift_;
+    } else {
+      return value_ == 1 ? number : (__umul64hi(number, magic_) + number) >> shift_;
+    }
+  }
+  // Removes the last digit of a mixed-radix number, and returns it.
+  __device__ Index TakeDigit(Index& number) const {
+    const Index whole = number;
+    number = Quotient(whole);
+    return whole - number * value_;
   }
 
  private:
-  int64_t value_;
-  uint64_t inverse_;
+  Index value_;
+  int shift_;
+  std::make_unsigned_t<Index> magic_;
 };
+
+using Radix = BasicRadix<int64_t>;
 
 // One field of each axis, as divisors.
 using Radices = std::array<Radix, 3>;

@@ -36,21 +36,23 @@ void Fold(const Layer& layer, int64_t images, const Operands& operands);
 // Rounds float32 to a half dtype.
 void Narrow(const void* from, int64_t count, DType dtype, void* to, CudaStream stream);
 
-// pool.cu
+// pool.cu and pool_gradient.cu
 struct Pooling : Sweep {
+  // A marked maximum leaves its gradient a uint16 for each output, whose bits are the equal taps.
+  enum Kind : uint8_t { kAverage, kMaximum, kMarkedMaximum };
+
   Arithmetic arithmetic{};
-  bool average = false;
+  Kind kind = kMaximum;
   bool count_padding = false;
 };
-void Pool(const Pooling& pooling, const Operands& operands);
-
-// pool_gradient.cu
 struct PoolOperands {
-  const void* x;
-  const void* y;
-  const void* dy;
-  void* dx;
+  const void* x = nullptr;
+  void* y = nullptr;
+  void* marks = nullptr;
+  const void* dy = nullptr;
+  void* dx = nullptr;
 };
+void Pool(const Pooling& pooling, const PoolOperands& operands, CudaStream stream);
 void PoolGradient(const Pooling& pooling, const PoolOperands& operands, CudaStream stream);
 
 // trial.cu

@@ -109,20 +109,26 @@ Kernel PrepareFilterGradient(KernelSetup& op) {
       MethodFor(FilterGradient{{ForwardSweepOf(op), ArithmeticOf(op), op.arg<int64_t>("group")}}));
 }
 
-Pooling PoolingOf(const KernelSetup& op, const Sweep& sweep) {
-  return {sweep, ArithmeticOf(op), op.arg<bool>("average"), op.arg<bool>("count_include_pad")};
-}
-
-Kernel PreparePoolGradient(KernelSetup& op) {
-  return [pooling = PoolingOf(op, ForwardSweepOf(op))](const KernelCall& call) {
-    PoolGradient(pooling, {call.inputs[0], call.inputs[1], call.inputs[2], call.outputs[0]},
-                 call.stream);
-  };
+Pooling PoolingOf(const KernelSetup& op, const Sweep& sweep, bool has_marks) {
+  const Pooling::Kind maximum = has_marks ? Pooling::kMarkedMaximum : Pooling::kMaximum;
+  return {sweep, ArithmeticOf(op), op.arg<bool>("average") ? Pooling::kAverage : maximum,
+          op.arg<bool>("count_include_pad")};
 }
 
 Kernel PreparePool(KernelSetup& op) {
-  const Pooling pooling = PoolingOf(op, SweepOf(op, Window::Of(op)));
-  return AsKernel(op, {0, [pooling](const Operands& operands) { Pool(pooling, operands); }});
+  const Pooling pooling = PoolingOf(op, SweepOf(op, Window::Of(op)), op.num_outputs() > 1);
+  return [pooling, last = op.num_outputs() - 1](const KernelCall& call) {
+    Pool(pooling, {call.inputs[0], call.outputs[0], call.outputs[last]}, call.stream);
+  };
+}
+
+Kernel PreparePoolGradient(KernelSetup& op) {
+  const Pooling pooling = PoolingOf(op, ForwardSweepOf(op), op.input(1).dtype == DType::kUInt16);
+  return [pooling](const KernelCall& call) {
+    PoolGradient(pooling,
+                 {call.inputs[0], call.inputs[1], call.inputs[1], call.inputs[2], call.outputs[0]},
+                 call.stream);
+  };
 }
 
 }  // namespace

@@ -1,9 +1,6 @@
 // A thread gathers, for a few packs of channels of one pixel of X, from the windows that hold it.
 
-#include <algorithm>
-
-#include "doppio/core/integers.h"
-#include "doppio/operators/nn/cuda/device.cuh"
+#include "doppio/operators/nn/cuda/pool.cuh"
 
 namespace doppio::cuda {
 namespace {
@@ -11,126 +8,111 @@ namespace {
 // Finding the windows takes about as long as moving one pack.
 constexpr int kPacks = 2;
 
-// The digits of a thread's number, last first, and the divisors of each axis.
-struct Geometry {
-  Radix lanes;
-  Radices sizes;
-  Radices strides;
-  Radices dilations;
-  int64_t pack_distance;  // In channels, between those of one thread.
-};
-
 // The positions, from `begin` up to `end`, of the windows that reach over an input.
+template <class Index>
 struct Cover {
-  __device__ Cover(const Axis& axis, const Radix& stride, int64_t input) {
-    const int64_t latest = input + axis.pad_before;
-    const int64_t earliest = std::max<int64_t>(latest - (axis.kernel - 1) * axis.dilation, 0);
-    begin = stride.Quotient(earliest + axis.stride - 1);
-    end = std::min(stride.Quotient(latest) + 1, axis.output);
+  __device__ Cover(const PoolAxis<Index>& axis, Index input) {
+    const Index latest = input + axis.pad;
+    const Index earliest = std::max<Index>(latest - (axis.kernel - 1) * axis.dilation.value(), 0);
+    begin = axis.stride.Quotient(earliest + axis.stride.value() - 1);
+    end = std::min(axis.stride.Quotient(latest) + 1, axis.output.value());
   }
 
-  int64_t begin;
-  int64_t end;
+  Index begin;
+  Index end;
 };
 
-// Whether a window that reaches over an input has a tap on it.
-__device__ bool Reads(const Axis& axis, const Radix& dilation, int64_t position, int64_t input) {
-  int64_t distance = input - axis.Source(position, 0);
-  return dilation.TakeDigit(distance) == 0;
-}
-
-// How many of a window's taps read no padding.
-__device__ int64_t TapsInside(const Axis& axis, const Radix& dilation, int64_t position) {
-  const int64_t origin = axis.Source(position, 0);
-  const auto taps_before = [&](int64_t input) {
-    return dilation.Quotient(std::max<int64_t>(input - origin, 0) + axis.dilation - 1);
+// Calls `visit(i, j, k, tap)` for each window that reads the input `at`.
+template <class Index, class Visit>
+__device__ void ForEachWindow(const PoolGeometry<Index>& geometry, const Index* at, Visit visit) {
+  const auto& axes = geometry.axes;
+  Index taps[3];
+  const auto has_tap = [&](int d, Index position) {
+    taps[d] = at[d] - axes[d].Origin(position);
+    return axes[d].dilation.TakeDigit(taps[d]) == 0;
   };
-  return std::min(taps_before(axis.input), axis.kernel) - taps_before(0);
-}
-
-// Calls `visit(i, j, k)` with the position of each window that reads the pixel.
-template <class Visit>
-__device__ void ForEachWindow(const Sweep& sweep, const Geometry& geometry, const Pixel& pixel,
-                              Visit visit) {
-  const auto cover = [&](int d) { return Cover(sweep.axes[d], geometry.strides[d], pixel.at[d]); };
-  const auto reads = [&](int d, int64_t position) {
-    return Reads(sweep.axes[d], geometry.dilations[d], position, pixel.at[d]);
-  };
-  const Cover covers[3] = {cover(0), cover(1), cover(2)};
+  const Cover<Index> covers[3] = {{axes[0], at[0]}, {axes[1], at[1]}, {axes[2], at[2]}};
 #pragma unroll 1
-  for (int64_t i = covers[0].begin; i < covers[0].end; ++i) {
-    if (!reads(0, i)) continue;
+  for (Index i = covers[0].begin; i < covers[0].end; ++i) {
+    if (!has_tap(0, i)) continue;
 #pragma unroll 1
-    for (int64_t j = covers[1].begin; j < covers[1].end; ++j) {
-      if (!reads(1, j)) continue;
+    for (Index j = covers[1].begin; j < covers[1].end; ++j) {
+      if (!has_tap(1, j)) continue;
 #pragma unroll 1
-      for (int64_t k = covers[2].begin; k < covers[2].end; ++k) {
-        if (reads(2, k)) visit(i, j, k);
+      for (Index k = covers[2].begin; k < covers[2].end; ++k) {
+        if (has_tap(2, k)) visit(i, j, k, geometry.Tap(taps[0], taps[1], taps[2]));
       }
     }
   }
 }
 
-template <class P, bool kAverage>
-__global__ void PoolGradientPass(Pooling pooling, Geometry geometry, PoolOperands operands) {
+// Adds what a pack of inputs gets from the pack of outputs at `offset`.
+template <Pooling::Kind kKind, class P, class Value>
+__device__ void AddShare(const PoolOperands& operands, int64_t offset, const P& inputs, int tap,
+                         Value divisor, Value* totals) {
+  using Marks = Pack<uint16_t, P::kSize>;
+  const P gradients = P::Load(operands.dy, offset);
+  const P maxima = kKind == Pooling::kMaximum ? P::Load(operands.y, offset) : P{};
+  const Marks marks =
+      kKind == Pooling::kMarkedMaximum ? Marks::Load(operands.marks, offset) : Marks{};
+#pragma unroll
+  for (int e = 0; e < P::kSize; ++e) {
+    const Value gradient = gradients.elements[e];
+    if (kKind == Pooling::kAverage) {
+      totals[e] += gradient / divisor;
+    } else if (kKind == Pooling::kMaximum ? Value(inputs.elements[e]) == Value(maxima.elements[e])
+                                          : (marks.elements[e] & 1U << tap) != 0) {
+      totals[e] += gradient;
+    }
+  }
+}
+
+template <class P, class Index, Pooling::Kind kKind>
+__global__ void PoolGradientPass(PoolGeometry<Index> geometry, PoolOperands operands) {
   using Value = Wide<typename P::Element>;
-  int64_t row = ThreadNumber();
-  const int64_t first = geometry.lanes.TakeDigit(row) * P::kSize;
-  if (row >= pooling.x_rows()) return;
-  const Pixel pixel(geometry.sizes, row);
-  int64_t channels[kPacks];
-  P inputs[kPacks];
+  if (ThreadNumber() >= geometry.threads) return;
+  Index row = ThreadNumber();
+  const Index first = geometry.lanes.TakeDigit(row) * P::kSize;
+  Index at[3];
+  const Index image = geometry.Unflatten(&PoolAxis<Index>::input, row, at);
+  Index channels[kPacks];
+  P inputs[kPacks] = {};
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) {
     // A pack past the row's end repeats the first.
-    channels[p] = first + p * geometry.pack_distance;
-    if (channels[p] >= pooling.x_channels) channels[p] = first;
-    if (!kAverage) inputs[p] = P::Load(operands.x, row * pooling.x_pitch + channels[p]);
+    channels[p] = first + p * geometry.lanes.value() * P::kSize;
+    if (channels[p] >= geometry.channels) channels[p] = first;
+    if (kKind == Pooling::kMaximum)
+      inputs[p] = P::Load(operands.x, row * geometry.x_pitch + channels[p]);
   }
 
   Value totals[kPacks][P::kSize] = {};
-  ForEachWindow(pooling, geometry, pixel, [&](int64_t i, int64_t j, int64_t k) {
-    const int64_t window = pixel.OffsetInY(pooling, i, j, k);
-    const auto inside = [&](int d, int64_t position) {
-      return TapsInside(pooling.axes[d], geometry.dilations[d], position);
-    };
-    const Value divisor =
-        pooling.count_padding ? pooling.taps() : inside(0, i) * inside(1, j) * inside(2, k);
+  ForEachWindow(geometry, at, [&](Index i, Index j, Index k, Index tap) {
+    const Index window = geometry.Row(&PoolAxis<Index>::output, image, i, j, k) * geometry.y_pitch;
+    const Value divisor = geometry.Divisor(i, j, k);
 #pragma unroll
-    for (int p = 0; p < kPacks; ++p) {
-      const P gradient = P::Load(operands.dy, window + channels[p]);
-      const P maximum = kAverage ? P{} : P::Load(operands.y, window + channels[p]);
-#pragma unroll
-      for (int e = 0; e < P::kSize; ++e) {
-        if (kAverage) {
-          totals[p][e] += Value(gradient.elements[e]) / divisor;
-        } else if (Value(inputs[p].elements[e]) == Value(maximum.elements[e])) {
-          totals[p][e] += Value(gradient.elements[e]);
-        }
-      }
-    }
+    for (int p = 0; p < kPacks; ++p)
+      AddShare<kKind>(operands, window + channels[p], inputs[p], tap, divisor, totals[p]);
   });
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) {
     P result;
 #pragma unroll
     for (int e = 0; e < P::kSize; ++e) result.elements[e] = totals[p][e];
-    result.Store(operands.dx, row * pooling.x_pitch + channels[p]);
+    result.Store(operands.dx, row * geometry.x_pitch + channels[p]);
   }
 }
 
 }  // namespace
 
 void PoolGradient(const Pooling& pooling, const PoolOperands& operands, CudaStream stream) {
-  VisitPack(pooling.arithmetic, {pooling.x_channels}, [&](auto pack) {
+  VisitPooling(pooling, [&](auto pack, auto index, auto kind) {
     using P = decltype(pack);
-    const int64_t lanes = DivideUp(pooling.x_channels / P::kSize, kPacks);
-    const Geometry geometry = {lanes, RadicesOf(pooling, &Axis::input),
-                               RadicesOf(pooling, &Axis::stride),
-                               RadicesOf(pooling, &Axis::dilation), lanes * P::kSize};
-    const auto kernel = pooling.average ? PoolGradientPass<P, true> : PoolGradientPass<P, false>;
-    kernel<<<BlocksFor(pooling.x_rows() * lanes), kBlockThreads, 0, stream>>>(pooling, geometry,
-                                                                              operands);
+    using Index = decltype(index);
+    const PoolGeometry<Index> geometry(pooling, pooling.x_rows(),
+                                       DivideUp(pooling.x_channels / P::kSize, kPacks));
+    PoolGradientPass<P, Index, decltype(kind)::value>
+        <<<BlocksFor(geometry.threads), kBlockThreads, 0, stream>>>(geometry, operands);
   });
 }
 

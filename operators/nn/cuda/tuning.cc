@@ -132,9 +132,15 @@ struct Outcome {
   std::string record{};  // The winner's name on the first line, then how each candidate fared.
 };
 
+// How much faster a method must be for its scratch memory: by 3% for 32 MiB, and by 10% for each
+// time the operands' size after the first.
+double CostOfScratch(const Trial& trial, int64_t bytes) {
+  const auto scratch = static_cast<double>(bytes);
+  const auto operands = static_cast<double>(Bytes(trial.dtype, trial.x + trial.w + trial.y));
+  return scratch / (1 << 30) + 0.1 * std::max(scratch / operands - 1, 0.0);
+}
+
 Outcome TryAll(const Trial& trial, const Families& families) {
-  // A method must be faster by this fraction for each byte of scratch memory: 3% for 32 MiB.
-  constexpr double kCostOfScratch = 1.0 / (1 << 30);
   Bench bench(trial);
   Outcome outcome;
   std::string winner;
@@ -148,7 +154,7 @@ Outcome TryAll(const Trial& trial, const Families& families) {
         const double time = bench.Time(method, best);
         outcome.record +=
             StrCat("\n", name, ": ", time, " us, ", method.scratch_bytes, " bytes of scratch");
-        const double cost = time * (1 + kCostOfScratch * method.scratch_bytes);
+        const double cost = time * (1 + CostOfScratch(trial, method.scratch_bytes));
         if (cost < best) std::tie(best, winner, outcome.method) = std::tie(cost, name, method);
       } catch (const Error& error) {
         outcome.record += StrCat("\n", name, ": ", error.what());

@@ -1,0 +1,171 @@
+// The gradient of a batch norm and a Relu reads the norm's input, and of the Relu's output only its
+// sign, which follows from that input. Working it out again saves two passes in seven.
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "doppio/runtime/passes/fuse_groups.h"
+#include "doppio/runtime/passes/passes.h"
+
+namespace doppio {
+namespace {
+
+// A GPU does this many simple instructions in the shadow of an element's loads.
+constexpr double kBudget = 12;
+// An operand that is this many times smaller than the loop comes from the cache.
+constexpr int64_t kSmallerBy = 32;
+
+class Recomputer {
+ public:
+  explicit Recomputer(Graph& graph)
+      : graph_(graph), producer_(graph.values.size(), -1), uses_(graph.values.size()) {
+    for (int n = 0; n < std::ssize(graph.nodes); ++n) {
+      CountUses(graph.nodes[n], 1);
+      for (const ValueId output : graph.nodes[n].outputs) producer_[output] = n;
+    }
+    for (const Graph::Output& output : graph.outputs) {
+      ++uses_[graph.root_id(output.value)];
+      overwritten_at_[output.blob] = producer_[graph.root_id(output.value)];
+    }
+  }
+
+  void Run() {
+    for (int n = 0; n < std::ssize(graph_.nodes); ++n) {
+      if (!IsPlainLoop(graph_.nodes[n])) continue;
+      for (const ValueId value : std::vector(graph_.nodes[n].inputs)) TryToRecompute(n, value);
+    }
+    std::erase_if(graph_.nodes,
+                  [](const Node& node) { return IsPlainLoop(node) && node.outputs.empty(); });
+  }
+
+ private:
+  static bool IsPlainLoop(const Node& node) {
+    return node.kind == Node::Kind::kLoop && !node.device.is_cpu() && !node.left_alone &&
+           node.inputs.size() <= kMaxFusedOperands;
+  }
+
+  void CountUses(const Node& node, int change) {
+    for (const ValueId input : node.inputs) uses_[graph_.root_id(input)] += change;
+  }
+
+  // The part of a value's producer that computes it, in the domain of a reader with this map.
+  std::optional<Node> SliceFor(ValueId value, const AxisMap& map, int64_t size) const {
+    if (producer_[value] < 0 || !IsPlainLoop(graph_.nodes[producer_[value]])) return std::nullopt;
+    Node slice = graph_.nodes[producer_[value]];
+    Loop& loop = slice.loop;
+    if (graph_.values[value].spec.size() != size || NumElements(loop.domain) != size)
+      return std::nullopt;
+    const size_t index = std::ranges::find(slice.outputs, value) - slice.outputs.begin();
+    AxisMap pairing(loop.domain.size(), kNoAxis);
+    for (size_t d = 0; d < map.size(); ++d) {
+      if (map[d] != kNoAxis) pairing[loop.outputs[index][d]] = map[d];
+    }
+    loop.program.results = {loop.program.results[index]};
+    PruneNode(slice);
+    if (!loop.affines.empty() || Cost(loop.program) > kBudget) return std::nullopt;
+    for (AxisMap& input : loop.inputs) input = Compose(input, pairing);
+    return slice;
+  }
+
+  // Where the reader has the slice's input `i`; past its inputs if it does not.
+  size_t PlaceOf(const Node& reader, const Node& slice, size_t i) const {
+    size_t place = 0;
+    while (place < reader.inputs.size() &&
+           !(graph_.SameElements(reader.inputs[place], slice.inputs[i]) &&
+             reader.loop.inputs[place] == slice.loop.inputs[i])) {
+      ++place;
+    }
+    return place;
+  }
+
+  // Whether node n moves fewer bytes with the slice in place of its value.
+  bool Pays(int n, ValueId value, const Node& slice) const {
+    const Node& reader = graph_.nodes[n];
+    const TensorSpec& spec = graph_.values[value].spec;
+    size_t added = 0;
+    for (size_t i = 0; i < slice.inputs.size(); ++i) {
+      if (PlaceOf(reader, slice, i) < reader.inputs.size()) continue;
+      // State that is read after its new value is there cannot be updated in place.
+      const Value& root = graph_.root(slice.inputs[i]);
+      const auto overwrite = overwritten_at_.find(root.blob);
+      if (root.source == Value::Source::kBlob && overwrite != overwritten_at_.end() &&
+          overwrite->second <= n)
+        return false;
+      const TensorSpec& operand = graph_.values[slice.inputs[i]].spec;
+      if (operand.size() * kSmallerBy > spec.size()) added += operand.bytes();
+    }
+    // For its only reader the value need not be stored either, and no more memory stays alive.
+    return (added == 0 || (uses_[value] == 1 && added <= spec.bytes())) &&
+           reader.inputs.size() + reader.outputs.size() + slice.inputs.size() <=
+               kMaxFusedOperands &&
+           reader.loop.program.code.size() + slice.loop.program.code.size() <= kMaxInstructions;
+  }
+
+  void Inline(Node& reader, size_t input, const Node& slice) const {
+    std::vector<Instruction> code = slice.loop.program.code;
+    for (Instruction& instruction : code) {
+      if (instruction.primitive != Primitive::kLoad) continue;
+      const size_t i = instruction.immediate;
+      instruction.immediate = PlaceOf(reader, slice, i);
+      if (instruction.immediate < reader.inputs.size()) continue;
+      reader.inputs.push_back(slice.inputs[i]);
+      reader.loop.inputs.push_back(slice.loop.inputs[i]);
+    }
+    Program& program = reader.loop.program;
+    std::vector<int32_t> renamed;
+    for (Instruction instruction : program.code) {
+      const bool is_replaced =
+          instruction.primitive == Primitive::kLoad && instruction.immediate == input;
+      for (int32_t& arg : instruction.args) {
+        if (arg >= 0) arg = renamed[arg];
+      }
+      renamed.push_back(is_replaced ? slice.loop.program.results[0]
+                                    : static_cast<int32_t>(code.size()));
+      code.push_back(instruction);
+    }
+    program.code = std::move(code);
+    for (int32_t& result : program.results) result = renamed[result];
+    PruneNode(reader);
+  }
+
+  void StopStoring(ValueId value) {
+    Node& producer = graph_.nodes[producer_[value]];
+    const auto index = std::ranges::find(producer.outputs, value) - producer.outputs.begin();
+    CountUses(producer, -1);
+    producer.outputs.erase(producer.outputs.begin() + index);
+    producer.loop.outputs.erase(producer.loop.outputs.begin() + index);
+    producer.loop.program.results.erase(producer.loop.program.results.begin() + index);
+    PruneNode(producer);
+    CountUses(producer, 1);
+  }
+
+  void TryToRecompute(int n, ValueId value) {
+    Node& reader = graph_.nodes[n];
+    const int64_t size = NumElements(reader.loop.domain);
+    if (size < kSmallerBy || std::ranges::count(reader.inputs, value) != 1) return;
+    const size_t input = std::ranges::find(reader.inputs, value) - reader.inputs.begin();
+    const std::optional<Node> slice = SliceFor(value, reader.loop.inputs[input], size);
+    if (!slice || !Pays(n, value, *slice)) return;
+    CountUses(reader, -1);
+    Inline(reader, input, *slice);
+    CountUses(reader, 1);
+    if (uses_[value] == 0) StopStoring(value);
+    if (const int op = graph_.values[value].op; op >= 0 && !reader.operators.empty()) {
+      graph_.notes.push_back({Graph::Note::Topic::kRewritten, op,
+                              "computed again, to save a read, for", reader.operators.back()});
+    }
+  }
+
+  Graph& graph_;
+  std::vector<int> producer_;  // Of each root.
+  std::vector<int> uses_;      // Of each root, and of its views.
+  std::unordered_map<BlobId, int> overwritten_at_;
+};
+
+}  // namespace
+
+void Recompute(Graph& graph) { Recomputer(graph).Run(); }
+
+}  // namespace doppio

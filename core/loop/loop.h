@@ -26,7 +26,7 @@ struct Loop {
   std::vector<AxisMap> inputs{};
   std::vector<AxisMap> outputs{};
   std::vector<Affine> affines{};
-  Reduction reduction = Reduction::kNone;  // Of the last output, over the axes that it lacks.
+  Reduction reduction = Reduction::kNone;  // Of the last outputs, over the axes that they lack.
 
   bool operator==(const Loop&) const = default;
 };

@@ -43,8 +43,8 @@ struct LoopNest {
   std::vector<Access> inputs{};
   std::vector<Access> outputs{};
   std::vector<Affine> affines{};
-  // Applies to the last output, which has a zero stride in each reduced dimension (there is at
-  // least one) and never shares an input's address. The other outputs take every element.
+  // Applies to the last output, or on a GPU the last two: each has a zero stride in every reduced
+  // dimension (at least one) and never shares an input's address. The others take every element.
   Reduction reduction = Reduction::kNone;
 };
 

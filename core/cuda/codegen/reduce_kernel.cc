@@ -60,19 +60,22 @@ void DeclarePlace(LoopWriter& out, const ReduceLayout& layout) {
            out.Parameter("splits", layout.splits, "u32"), "};");
 }
 
-void UnflattenAxis(LoopWriter& out, const ReduceLayout::Axis& axis, std::string_view chunk) {
+std::vector<Coordinate> CoordinatesOf(const LoopWriter& out, const ReduceLayout::Axis& axis) {
   std::vector<Coordinate> coordinates(axis.dimensions.size());
   std::ranges::transform(axis.dimensions, coordinates.begin(),
                          [&](int d) { return out.CoordinateOf(d); });
-  out.Unflatten(StrCat(chunk, " * ", axis.width), coordinates);
+  return coordinates;
+}
+
+void UnflattenAxis(LoopWriter& out, const ReduceLayout::Axis& axis, std::string_view chunk) {
+  out.Unflatten(StrCat(chunk, " * ", axis.width), CoordinatesOf(out, axis));
 }
 
 // Defines the coordinates of an axis whose rows have `row_parts` each, "part" for the innermost.
 // Returns the leader's offset, as far as the dimensions that have a coordinate by then tell it.
 std::string UnflattenRows(LoopWriter& out, const ReduceLayout& layout,
                           const ReduceLayout::Axis& axis, std::string_view position) {
-  std::vector<Coordinate> coordinates;
-  for (const int d : axis.dimensions) coordinates.push_back(out.CoordinateOf(d));
+  std::vector<Coordinate> coordinates = CoordinatesOf(out, axis);
   coordinates.back() = {"part", layout.row_parts};
   out.Unflatten(position, coordinates);
   const size_t leader = layout.chunking.leader.value();

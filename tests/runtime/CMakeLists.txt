@@ -29,3 +29,4 @@ target_compile_definitions(plugin_test PRIVATE
   TEXT_FILE="${CMAKE_CURRENT_LIST_FILE}"
   UNRESOLVED_PLUGIN="$<TARGET_FILE:unresolved_plugin>")
 doppio_test(add_gradients_test SOURCES add_gradients_test.cc)
+doppio_test(long_runs_test SOURCES long_runs_test.cc)

@@ -21,14 +21,11 @@ set(DOPPIO_PUBLIC_HEADERS
   runtime/distributed.h
   runtime/files.h
   runtime/gradients.h
-  runtime/onnx.h
   runtime/options.h
   runtime/plan_runner.h
   runtime/predictor.h
   runtime/quantize.h
   runtime/runner.h
-  runtime/show.h
-  runtime/streams.h
   runtime/testing.h
   runtime/training_files.h
   runtime/workspace.h)

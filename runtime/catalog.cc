@@ -15,6 +15,7 @@
 #include "doppio/core/backend.h"
 #include "doppio/core/text.h"
 #include "doppio/operators/builtin.h"
+#include "doppio/runtime/bindings.h"
 #include "doppio/runtime/gradients/gradient_operator.h"
 #include "doppio/runtime/operator_table.h"
 #include "doppio/runtime/plans/file_operators.h"

@@ -3,6 +3,7 @@
 
 #include "doppio/core/differentiate.h"
 #include "doppio/core/text.h"
+#include "doppio/runtime/bindings.h"
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/operator_table.h"
 

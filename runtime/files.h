@@ -15,11 +15,29 @@ DOPPIO_API Net LoadNet(const std::filesystem::path& file);
 // The same from memory. Messages call it `name`.
 DOPPIO_API Net ParseNet(std::string_view bytes, const std::string& name = "");
 
+// A net, and the init net that writes its weights: run that once, first. An imported net's
+// external inputs are the model's inputs in order, and then the weights.
+struct Model {
+  Net init_net{};
+  Net net{};
+};
+
+// An ONNX file, with its external data if it has any. docs/onnx.md lists what is supported.
+DOPPIO_API Model LoadOnnx(const std::filesystem::path& file);
+// The same from memory, where external data is refused. Messages call it `name`.
+DOPPIO_API Model ParseOnnx(std::string_view bytes, const std::string& name = "");
+
+// An ONNX file or a NetDef, whatever the file's name. A NetDef comes with an empty init net.
+DOPPIO_API Model LoadModel(const std::filesystem::path& file);
+
 // An npy file, or Caffe2's BlobProto.
 DOPPIO_API Tensor LoadTensor(const std::filesystem::path& file);
 // An npz file. A quantized tensor `q` is its integers, with `q.scale`, `q.zero_point` and, if it
 // has an axis, `q.axis` beside them.
 DOPPIO_API NamedTensors LoadTensors(const std::filesystem::path& file);
+
+// What SaveNet writes to a text file.
+DOPPIO_API std::string ToPrototxt(const Net& net);
 
 // Each of these writes the file whole or leaves it as it was.
 // Binary if the name ends in ".pb", else text.

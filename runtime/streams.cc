@@ -1,4 +1,4 @@
-#include "doppio/runtime/streams.h"
+#include "doppio/runtime/bindings.h"
 
 #include "doppio/core/backend.h"
 

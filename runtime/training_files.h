@@ -6,6 +6,7 @@
 
 #include "doppio/core/api.h"
 #include "doppio/core/net.h"
+#include "doppio/runtime/files.h"
 #include "doppio/runtime/workspace.h"
 
 namespace doppio {
@@ -18,15 +19,10 @@ DOPPIO_API void SaveRows(const std::vector<Tensor>& columns, const std::filesyst
 // added in order to resume. A file that is refused changes nothing.
 DOPPIO_API void LoadCheckpoint(const std::filesystem::path& file, Workspace& workspace);
 
-struct ExportedModel {
-  Net init_net;
-  Net predict_net;
-};
-
 // The operators of `net` that compute `outputs` from `inputs`, set for inference, and an init net
 // that holds the workspace's values of the other blobs that they read. `net` may be a training net.
-DOPPIO_API ExportedModel ExportModel(const Net& net, const Workspace& workspace,
-                                     const std::vector<std::string>& inputs,
-                                     const std::vector<std::string>& outputs);
+DOPPIO_API Model ExportModel(const Net& net, const Workspace& workspace,
+                             const std::vector<std::string>& inputs,
+                             const std::vector<std::string>& outputs);
 
 }  // namespace doppio

@@ -2,11 +2,10 @@
 
 #include "doppio/core/net.h"
 
+#include "doppio/runtime/bindings.h"
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/files.h"
-#include "doppio/runtime/onnx.h"
 #include "doppio/runtime/runner.h"
-#include "doppio/runtime/show.h"
 #include "exchange.h"
 #include "gil.h"
 

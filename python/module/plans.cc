@@ -103,7 +103,7 @@ void BindFiles(nb::module_& module) {
     auto model = WithoutGil([&, net = shared_net, workspace = from.Snapshot()] {
       return ExportModel(net, workspace, inputs, outputs);
     });
-    return std::pair(std::move(model.predict_net), std::move(model.init_net));
+    return std::pair(std::move(model.net), std::move(model.init_net));
   });
 }
 

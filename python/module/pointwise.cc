@@ -4,6 +4,7 @@
 #include <map>
 
 #include "doppio/core/schema.h"
+#include "doppio/runtime/bindings.h"
 #include "doppio/runtime/catalog.h"
 #include "module.h"
 

@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "doppio/core/text.h"
+#include "doppio/runtime/bindings.h"
 #include "doppio/runtime/executor/explain.h"
-#include "doppio/runtime/show.h"
 
 namespace doppio {
 namespace {

@@ -9,7 +9,6 @@
 #include "doppio/runtime/io/net_proto.h"
 #include "doppio/runtime/io/onnx_file.h"
 #include "doppio/runtime/io/place.h"
-#include "doppio/runtime/show.h"
 
 namespace doppio {
 namespace io {

@@ -12,7 +12,6 @@
 #include "doppio/runtime/net_runner/ranks.h"
 #include "doppio/runtime/net_runner/reports.h"
 #include "doppio/runtime/net_runner/timing.h"
-#include "doppio/runtime/onnx.h"
 #include "doppio/runtime/runner.h"
 
 namespace doppio::net_runner {

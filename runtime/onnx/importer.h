@@ -8,8 +8,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "doppio/runtime/files.h"
 #include "doppio/runtime/io/onnx_file.h"
-#include "doppio/runtime/onnx.h"
 
 namespace doppio::onnx {
 

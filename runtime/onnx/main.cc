@@ -7,7 +7,6 @@
 
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/net_runner/command_line.h"
-#include "doppio/runtime/onnx.h"
 
 // kHelp describes them.
 DEFINE_string(net, "", "");

@@ -105,16 +105,16 @@ void AddWeight(const std::string& name, const Workspace& workspace, Net& init_ne
 
 }  // namespace
 
-ExportedModel ExportModel(const Net& net, const Workspace& workspace, const Strings& inputs,
-                          const Strings& outputs) {
+Model ExportModel(const Net& net, const Workspace& workspace, const Strings& inputs,
+                  const Strings& outputs) {
   Require(!outputs.empty(), "there are no outputs to export");
-  ExportedModel model = {.init_net = {.name = net.name + "_init"},
-                         .predict_net = {.name = net.name,
-                                         .operators = NeededOperators(net, inputs, outputs),
-                                         .external_inputs = inputs,
-                                         .device = net.device,
-                                         .random_seed = net.random_seed}};
-  const NetFootprint footprint(model.predict_net);
+  Model model = {.init_net = {.name = net.name + "_init"},
+                 .net = {.name = net.name,
+                         .operators = NeededOperators(net, inputs, outputs),
+                         .external_inputs = inputs,
+                         .device = net.device,
+                         .random_seed = net.random_seed}};
+  const NetFootprint footprint(model.net);
   const auto require_among = [](const Strings& names, const NameSet& blobs, const char* fault) {
     for (const std::string& name : names) {
       Require(blobs.contains(name), fault, Quoted(name),
@@ -124,7 +124,7 @@ ExportedModel ExportModel(const Net& net, const Workspace& workspace, const Stri
   require_among(outputs, NetFootprint(net).writes, "the net does not write the output ");
   require_among(outputs, footprint.writes, "only the backward pass writes the output ");
   require_among(inputs, footprint.reads, "no output depends on the input ");
-  model.predict_net.external_outputs = outputs;
+  model.net.external_outputs = outputs;
 
   // Caffe2 loads a net only if its inputs are there.
   for (const std::string& input : inputs) {
@@ -134,7 +134,7 @@ ExportedModel ExportModel(const Net& net, const Workspace& workspace, const Stri
     if (std::ranges::count(inputs, name) > 0) continue;
     if (footprint.writes.contains(name) && !workspace.Has(name)) continue;  // A branch makes it.
     AddWeight(name, workspace, model.init_net);
-    model.predict_net.external_inputs.push_back(name);
+    model.net.external_inputs.push_back(name);
   }
   return model;
 }

@@ -80,10 +80,10 @@ void Serve() {
   if (!FLAGS_checkpoint.empty()) LoadCheckpoint(FLAGS_checkpoint, weights);
   if (!FLAGS_weights.empty()) weights.Feed(LoadTensors(FLAGS_weights));
   if (!FLAGS_init_net.empty()) RunInitNet(LoadNet(FLAGS_init_net), weights, {.device = kCpu});
-  const ExportedModel model = ExportModel(net, weights, Items(FLAGS_input), Items(FLAGS_output));
-  const Runner checked(model.predict_net, {.device = kCpu});
+  const Model model = ExportModel(net, weights, Items(FLAGS_input), Items(FLAGS_output));
+  const Runner checked(model.net, {.device = kCpu});
   SaveNet(model.init_net, FLAGS_output_init_net);
-  SaveNet(model.predict_net, FLAGS_output_net);
+  SaveNet(model.net, FLAGS_output_net);
 }
 
 }  // namespace

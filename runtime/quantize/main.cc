@@ -11,7 +11,6 @@
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/net_runner/command_line.h"
-#include "doppio/runtime/onnx.h"
 #include "doppio/runtime/quantize.h"
 #include "doppio/runtime/runner.h"
 

@@ -6,11 +6,11 @@
 #include <limits>
 #include <memory>
 
+#include "doppio/runtime/bindings.h"
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/gradients.h"
 #include "doppio/runtime/plan_runner.h"
-#include "doppio/runtime/show.h"
 #include "doppio/tests/fuzz/targets.h"
 
 namespace doppio::fuzz {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "doppio/runtime/onnx.h"
+#include "doppio/runtime/files.h"
 #include "doppio/tests/fuzz/targets.h"
 
 namespace doppio::fuzz {

@@ -7,7 +7,6 @@
 #include <random>
 
 #include "doppio/runtime/files.h"
-#include "doppio/runtime/onnx.h"
 #include "doppio/runtime/predictor.h"
 #include "doppio/tests/runtime/io/file_test.h"
 #include "doppio/tests/support/devices.h"

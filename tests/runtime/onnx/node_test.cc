@@ -15,7 +15,6 @@
 #include <sstream>
 
 #include "doppio/runtime/files.h"
-#include "doppio/runtime/onnx.h"
 #include "doppio/runtime/predictor.h"
 #include "doppio/tests/support/devices.h"
 #include "doppio/tests/support/values.h"

@@ -246,7 +246,7 @@ TEST_P(CheckpointTest, ExportsTheForwardPartForInference) {
                      {"Sub", {"y", "label"}, {"loss"}}});
   net.Add("Negative", {"y"}, {"y"}).is_gradient = true;
   workspace.Feed({{"w", Vector({1, 10})}, {"order", Int32s({1, 0})}});
-  const ExportedModel model = ExportModel(net, workspace, {"x"}, {"y"});
+  const Model model = ExportModel(net, workspace, {"x"}, {"y"});
   EXPECT_ERROR(ExportModel(net, workspace, {"x"}, {"loss"}), "a reader's batch");
   EXPECT_ERROR(ExportModel(net, workspace, {"x"}, {"z"}), "does not write");
   workspace = {};
@@ -254,7 +254,7 @@ TEST_P(CheckpointTest, ExportsTheForwardPartForInference) {
 
   workspace.Feed("x", Vector({3, 4}));
   RunInitNet(model.init_net, workspace, options());
-  Runner(model.predict_net, options()).Run(workspace);
+  Runner(model.net, options()).Run(workspace);
   EXPECT_THAT(Values("y"), ElementsAre(80, 6));
 }
 

@@ -3,6 +3,7 @@
 // Turns a net that computes a loss into one that trains.
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "doppio/core/api.h"
@@ -22,11 +23,14 @@ using Gradients = std::map<std::string, Gradient, std::less<>>;
 
 struct GradientOptions {
   // The blobs whose gradients are wanted; one that the loss does not depend on gets zeros. By
-  // default, each blob that the net is given and that the loss depends on.
+  // default, each blob that the net is given and that the loss depends on, batch norm's statistics
+  // aside.
   Strings parameters{};
   // A blob that holds the gradient of the loss. By default that is ones, so a loss of several
   // elements counts as their sum.
   std::string loss_gradient{};
+  // Limits that default to these blobs, such as the weights that an init net makes.
+  std::optional<Strings> candidates{};
 };
 
 // Appends the operators that compute the gradients of `loss`, and names that of `w` "w_grad" if the

@@ -1,5 +1,7 @@
 find_package(GTest REQUIRED)
 
+set(DOPPIO_TEST_LAUNCHER "" CACHE STRING "A command that starts each GoogleTest program")
+
 # Tests compile faster without optimization, and spend their time in the library.
 add_library(doppio_test_settings INTERFACE)
 target_link_libraries(doppio_test_settings INTERFACE doppio_settings GTest::gmock)
@@ -12,7 +14,7 @@ function(doppio_test name)
   add_executable(${name} ${test_SOURCES})
   target_link_libraries(${name} PRIVATE
     doppio_test_settings doppio_test_support doppio GTest::gtest_main ${test_LIBRARIES})
-  add_test(NAME ${name} COMMAND ${name})
+  add_test(NAME ${name} COMMAND ${DOPPIO_TEST_LAUNCHER} $<TARGET_FILE:${name}>)
   set_tests_properties(${name} PROPERTIES LABELS "${test_LABELS}"
     ENVIRONMENT DOPPIO_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel_cache)
 endfunction()

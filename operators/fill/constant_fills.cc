@@ -98,10 +98,12 @@ DOPPIO_OPERATORS(constant_fills, registry) {
                    .Gradient([](Backward& b) {
                      if (b.wants(1)) Differentiate(b);
                    }));
-  registry.Add(
-      Unary("ZerosLike", kPlainTypes, "Zeros of the dtype and shape of X.", [](const Expr& x) {
-        return Cast(0, x.dtype());
-      }).Gradient(ZeroGradient));
+  registry.Add(Unary("ZerosLike", kPlainTypes, "Zeros of the dtype and shape of X.",
+                     [](const OpContext& op, const Expr& x) {
+                       return Cast(0, op.arg<bool>("widen") ? Widened(x.dtype()) : x.dtype());
+                     })
+                   .Arg("widen", false, "float32 in place of a half.")
+                   .Gradient(ZeroGradient));
   registry.Add(
       Unary("OnesLike", kPlainTypes, "Ones of the dtype and shape of X.", [](const Expr& x) {
         return Cast(1, x.dtype());

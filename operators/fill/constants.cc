@@ -97,8 +97,7 @@ DOPPIO_OPERATORS(constants, registry) {
                    .OptionalInput("stop", kTypes, "One element, of the same dtype.")
                    .OptionalInput("step", kTypes, "Likewise; 1 if absent.")
                    .Output("Y")
-                   .Composite(Range)
-                   .Gradient(ZeroGradient));
+                   .Composite(Range));
   registry.Add(Schema("_RealRange")
                    .Doc("Range, given the bits of floats.")
                    .InputList("bits", kIntegerTypes)

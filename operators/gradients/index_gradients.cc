@@ -49,13 +49,13 @@ Parts GatherGradient(Composer& op) {
 }
 
 // Row s of dY for each of the terms of segment s. dY and the lengths are inputs from `first` on,
-// and the input after them has a row for each term.
+// and the last input has a row for each term.
 Part SpreadOverTerms(Composer& op, int first, bool averages) {
   Part dy = op.input_part(first);
   const Part lengths = op.input_part(first + 1);
-  Require(
-      dy.rank() > 0 && lengths.shape() == Shape{dy.shape()[0]} && op.input(first + 2).rank() > 0,
-      "there must be a length for each row of dY, and the last input must have rows");
+  Require(dy.rank() > 0 && lengths.shape() == Shape{dy.shape()[0]} &&
+              op.input(op.num_inputs() - 1).rank() > 0,
+          "there must be a length for each row of dY, and the last input must have rows");
   if (averages) {
     Shape column(dy.rank(), 1);
     column[0] = dy.shape()[0];
@@ -64,34 +64,37 @@ Part SpreadOverTerms(Composer& op, int first, bool averages) {
                   dy.dtype());
     });
   }
-  const Arguments range = {{"highest", op.input(first + 2).shape[0]},
+  const Arguments range = {{"highest", op.input(op.num_inputs() - 1).shape[0]},
                            {"cause", "the lengths must add up to the number of terms"}};
   return op.Add("Gather",
                 {dy, op.Add("_SegmentIds", {op.Add("_Offsets", {lengths}, range)}, range)});
 }
 
 Parts WeightedSumGradient(Composer& op) {
+  const int indices = op.num_inputs() - 1;
   const Part rows = SpreadOverTerms(op, 1, false);
   Shape column(rows.rank(), 1);
   column[0] = rows.shape()[0];
   const Part weights = CastPart(op, op.Reshape(op.input_part(0), column), rows.dtype());
   Parts gradients = {op.Add("Mul", {rows, weights})};
   if (op.num_outputs() == 1) return gradients;
-  Require(op.num_inputs() == 5, "the gradient of the weights needs the data");
-  const Part picked = op.Add("Gather", {op.input_part(4), op.input_part(3)});
+  const Part picked = op.Add("Gather", {op.input_part(3), op.input_part(indices)});
   const Part dots = op.Add("DotProduct", {rows, CastPart(op, picked, rows.dtype())});
   gradients.push_back(op.Reshape(CastPart(op, dots, op.input(0).dtype), op.input(0).shape));
   return gradients;
 }
 
-Schema SegmentGradient(const std::string& name) {
-  Schema schema("SparseLengthsIndicesInGradient" + name + "Gradient");
+// `family` is Lengths or SparseLengths.
+Schema SegmentGradient(const std::string& family, const std::string& name, bool has_data = false) {
+  Schema schema(family + "IndicesInGradient" + name + (has_data ? "WithMainInput" : "") +
+                "Gradient");
   if (name == "WeightedSum") schema.Input("weights", kFloatTypes);
-  return schema.Doc("The values of the sparse gradient of SparseLengths" + name + ".")
-      .Input("dY", kFloatTypes)
-      .Input("lengths", kIndexTypes)
-      .Input("indices", kAllTypes, "Has a row for each term.")
-      .Output("values", "A row for each index.")
+  schema.Input("dY", kFloatTypes).Input("lengths", kIndexTypes);
+  if (has_data) schema.Input("data", kFloatTypes);
+  schema.Input("terms", kAllTypes, "The indices or, without any, the data.")
+      .Output("values", "A row for each term.");
+  if (has_data) schema.Output("dweights");
+  return schema.Doc("The gradient of each term of " + family + name + ".")
       .IgnoredArgs({"grad_on_weights"})
       .Gradient(Differentiate);
 }
@@ -115,15 +118,15 @@ DOPPIO_OPERATORS(index_gradients, registry) {
                    .Output("ddata")
                    .Composite(GatherGradient)
                    .Gradient(Differentiate));
-  for (const bool averages : {false, true}) {
-    registry.Add(SegmentGradient(averages ? "Mean" : "Sum").Composite([averages](Composer& op) {
-      return Parts{SpreadOverTerms(op, 0, averages)};
-    }));
+  for (const bool flag : {false, true}) {
+    for (const char* family : {"Lengths", "SparseLengths"}) {
+      registry.Add(SegmentGradient(family, flag ? "Mean" : "Sum").Composite([flag](Composer& op) {
+        return Parts{SpreadOverTerms(op, 0, flag)};
+      }));
+    }
+    registry.Add(
+        SegmentGradient("SparseLengths", "WeightedSum", flag).Composite(WeightedSumGradient));
   }
-  registry.Add(SegmentGradient("WeightedSum")
-                   .OptionalInput("data", kFloatTypes)
-                   .OptionalOutput("dweights", "It needs the data.")
-                   .Composite(WeightedSumGradient));
 }
 
 }  // namespace doppio

@@ -89,6 +89,14 @@ DOPPIO_OPERATORS(layer_gradients, registry) {
                                {"dY", "X", "gamma", "beta", "mean", "inv_std"}, affine));
   registry.Add(DerivedGradient({registry, "InstanceNorm"},
                                {"X", "gamma", "beta", "dY", "mean?", "inv_std?"}, affine));
+  const Original linear(registry, "ElementwiseLinear");
+  registry.Add(GradientSchema(linear, {"dY", "X", "w"}, {"dX", "dw", "db"})
+                   .Composite([linear](Composer& op) {
+                     // The gradients do not depend on b, so w stands in for it.
+                     return DifferentiateParts(
+                         op, linear, {op.input_part(1), op.input_part(2), op.input_part(2)},
+                         op.input_part(0));
+                   }));
   registry.Add(DerivedGradient({registry, "LRN"}, {"X", "Y", "dY"}));
   registry.Add(DerivedGradient({registry, "Normalize"}, {"X", "dY"}));
   registry.Add(DerivedGradient({registry, "DotProduct"}, {"A", "B", "dC"}, {"dA", "dB"}));

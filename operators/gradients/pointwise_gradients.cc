@@ -30,12 +30,13 @@ Expr ClipGradient(const OpContext& op, const Expr& y, const Expr& dy) {
 }
 
 void RegisterFromOutputs(Registry& registry) {
-  const auto add = [&](const char* type, FromOutput gradient) {
-    registry.Add(GradientSchema({registry, type}, {"Y", "dY"}, {"dX"})
-                     .Expression([gradient](const OpContext& op, const Exprs& in) {
-                       RequireOneShape(in);
-                       return Exprs{gradient(op, in[0], in[1])};
-                     }));
+  const auto add = [&](const char* type, FromOutput gradient, int y = 0) {
+    registry.Add(
+        GradientSchema({registry, type}, y == 0 ? Strings{"Y", "dY"} : Strings{"dY", "Y"}, {"dX"})
+            .Expression([=](const OpContext& op, const Exprs& in) {
+              RequireOneShape(in);
+              return Exprs{gradient(op, in[y], in[1 - y])};
+            }));
   };
   using Op = const OpContext&;
   using In = const Expr&;
@@ -49,11 +50,13 @@ void RegisterFromOutputs(Registry& registry) {
   add("Selu", [](Op op, In y, In dy) {
     return EluGradient(y, dy, op.arg<float>("alpha"), op.arg<float>("scale"));
   });
-  registry.Add(
-      GradientSchema({registry, "Rsqrt"}, {"dY", "Y"}, {"dX"}).Expression([](Op, const Exprs& in) {
-        RequireOneShape(in);
-        return Exprs{in[0] * in[1] * in[1] * in[1] * -0.5};
-      }));
+  add("ReluN", [](Op op, In y, In dy) { return Where((y > 0) & (y < op.arg<float>("n")), dy, 0); });
+  add("ThresholdedRelu", [](Op, In y, In dy) { return Where(y != 0, dy, 0); });
+  add("HardSigmoid",
+      [](Op op, In y, In dy) { return Where((y > 0) & (y < 1), dy * op.arg<float>("alpha"), 0); });
+  add("Reciprocal", [](Op, In y, In dy) { return -dy * y * y; });
+  add("Rsqrt", [](Op, In y, In dy) { return dy * y * y * y * -0.5; }, /*y=*/1);
+  add("Cbrt", [](Op, In y, In dy) { return dy / (3 * y * y); }, /*y=*/1);
 }
 
 // Each input that equals the result gets the whole gradient.
@@ -74,6 +77,19 @@ Schema ExtremeGradient(const Original& forward) {
       });
 }
 
+// Those of the tensors, and then those of their weights.
+Parts WeightedSumGradient(Composer& op) {
+  const Part dy = op.input_part(0);
+  Parts gradients;
+  for (int i = 2; i < op.num_inputs(); i += 2)
+    gradients.push_back(op.Add("WeightedSum", {dy, op.input_part(i)}));
+  for (int i = 2; i < op.num_inputs(); i += 2) {
+    const Part sum = op.Add("SumElements", {op.Add("Mul", {dy, op.input_part(i - 1)})});
+    gradients.push_back(op.Reshape(sum, op.input(i).shape));
+  }
+  return gradients;
+}
+
 Exprs DropoutGradient(const OpContext& op, const Exprs& in) {
   if (op.arg<bool>("is_test")) return {in[0]};
   Require(in.size() == 2, "without `is_test` it needs the mask");
@@ -86,7 +102,8 @@ Exprs DropoutGradient(const OpContext& op, const Exprs& in) {
 
 DOPPIO_OPERATORS(pointwise_gradients, registry) {
   RegisterFromOutputs(registry);
-  for (const char* type : {"Abs", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Softsign"}) {
+  for (const char* type :
+       {"Abs", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Softsign", "Erf", "Log1p", "Logit"}) {
     registry.Add(DerivedGradient({registry, type}, {"X", "dY"}));
   }
   for (const char* type : {"Gelu", "Cube", "Sinh", "Cosh"}) {
@@ -97,6 +114,10 @@ DOPPIO_OPERATORS(pointwise_gradients, registry) {
   for (const char* type : {"Add", "Sub", "Mul", "Div"}) {
     registry.Add(DerivedGradient({registry, type}, {"dC", "A", "B", "C?"}, {"dA", "dB"}));
   }
+  registry.Add(GradientSchema({registry, "WeightedSum"}, {"dY"}, {})
+                   .InputList("inputs", kFloatTypes)
+                   .OutputList("gradients", "Of the tensors, and then perhaps of the weights.")
+                   .Composite(WeightedSumGradient));
   registry.Add(ExtremeGradient({registry, "Max"}));
   registry.Add(ExtremeGradient({registry, "Min"}));
   registry.Add(GradientSchema({registry, "Mean"}, {"dY"}, {})

@@ -77,6 +77,28 @@ DOPPIO_OPERATORS(shape_gradients, registry) {
       GradientSchema({registry, "Expand"}, {"dY", "X"}, {"dX"}).Composite([](Composer& op) {
         return Parts{op.Add("SumReduceLike", InputParts(op))};
       }));
+  registry.Add(Schema("ResizeLike")
+                   .Doc("X in the shape of another tensor.")
+                   .Input("X")
+                   .Input("like")
+                   .Output("Y")
+                   .Composite([](Composer& op) {
+                     return Parts{op.Reshape(op.input_part(0), op.input(1).shape)};
+                   })
+                   .Gradient(Differentiate));
+  registry.Add(Schema("CopyOnDeviceLike")
+                   .Doc("X. The runtime inserts the copies between devices.")
+                   .Input("X")
+                   .Input("like")
+                   .Output("Y")
+                   .Expression([](const OpContext&, const Exprs& in) { return Exprs{in[0]}; }));
+  const Original top(registry, "TopK");
+  registry.Add(GradientSchema(top, {"dvalues"}, {"dX"})
+                   .Input("indices", kIntegerTypes)
+                   .Input("X", kFloatTypes)
+                   .Composite([top](Composer& op) {
+                     return DifferentiateParts(op, top, {op.input_part(2)}, op.input_part(0));
+                   }));
   registry.Add(SliceGradient({registry, "Slice"}));
   registry.Add(OfMove({registry, "Tile"}, {"dY", "tiles?", "axis?"}, Untiled));
   registry.Add(OfMove({registry, "PadImage"}, {"dY"}, Unpadded));

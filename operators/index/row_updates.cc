@@ -53,20 +53,39 @@ void AddRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int6
 }
 
 template <class T>
-void AdagradRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t term) {
+void OptimizeRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t term) {
   const hn::ScalableTag<T> d;
   const T* gradients = call.input<T>(2) + term * plan.columns;
-  T* weights = call.output<T>(0) + row * plan.columns;
-  T* sums = call.output<T>(1) + row * plan.columns;
-  const auto rate = hn::Set(d, *call.input<T>(4));
+  T* steps = call.output<T>(1) + term * plan.columns;
+  const auto row_of = [&](int output) { return call.output<T>(output) + row * plan.columns; };
+  const auto one = hn::Set(d, 1);
+  const auto rate = hn::Set(d, *call.input<T>(3));
+  const auto a = hn::Set(d, plan.a);
+  const auto b = hn::Set(d, plan.b);
   const auto epsilon = hn::Set(d, plan.epsilon);
-  const auto decay = hn::Set(d, plan.weight_decay);
   AlongRow<T>(plan.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    const auto w = LoadFirst(d, weights + i, lanes);
-    const auto g = LoadFirst(d, gradients + i, lanes) + decay * w;
-    const auto sum = LoadFirst(d, sums + i, lanes) + g * g;
-    StoreFirst(sum, d, sums + i, lanes);
-    StoreFirst(w + rate / (hn::Sqrt(sum) + epsilon) * g, d, weights + i, lanes);
+    const auto w = LoadFirst(d, row_of(0) + i, lanes);
+    auto g = LoadFirst(d, gradients + i, lanes);
+    auto state = LoadFirst(d, row_of(2) + i, lanes);
+    auto step = g;
+    if (plan.rule == UpdateRule::kAdagrad) {
+      g = g + a * w;
+      state = state + g * g;
+      step = rate / (hn::Sqrt(state) + epsilon) * g;
+    } else if (plan.rule == UpdateRule::kAdam) {
+      const auto square = LoadFirst(d, row_of(3) + i, lanes) * b + g * g * (one - b);
+      StoreFirst(square, d, row_of(3) + i, lanes);
+      state = state * a + g * (one - a);
+      step = rate * state / (hn::Sqrt(square) + epsilon);
+    } else {
+      const auto kept = a * state;
+      state = rate * g + kept;
+      step = plan.rule == UpdateRule::kNesterov ? (one + a) * state - kept : state;
+    }
+    const bool adds = plan.rule == UpdateRule::kAdagrad || plan.rule == UpdateRule::kAdam;
+    StoreFirst(adds ? w + step : w - step, d, row_of(0) + i, lanes);
+    StoreFirst(step, d, steps + i, lanes);
+    StoreFirst(state, d, row_of(2) + i, lanes);
   });
 }
 
@@ -74,8 +93,8 @@ void AdagradRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, 
 
 auto TargetScaleRow(bool is_double) { return is_double ? &ScaleRow<double> : &ScaleRow<float>; }
 auto TargetAddRow(bool is_double) { return is_double ? &AddRow<double> : &AddRow<float>; }
-auto TargetAdagradRow(bool is_double) {
-  return is_double ? &AdagradRow<double> : &AdagradRow<float>;
+auto TargetOptimizeRow(bool is_double) {
+  return is_double ? &OptimizeRow<double> : &OptimizeRow<float>;
 }
 
 }  // namespace doppio::cpu::HWY_NAMESPACE
@@ -102,12 +121,9 @@ Kernel UpdateRows(KernelSetup& setup, std::vector<RowUpdate> passes) {
     const Indices indices = {call.inputs[1], plan.has_wide_indices};
     const size_t row_bytes = plan.table_bytes / plan.rows;
     rows.Run([&](int64_t begin, int64_t end, int) {
-      for (int table = 0; table < plan.tables; ++table) {
-        const auto* source = call.input<std::byte>(RowUpdatePlan::SourceOf(table));
-        if (source == call.outputs[table]) continue;
-        std::memcpy(call.output<std::byte>(table) + begin * row_bytes, source + begin * row_bytes,
-                    (end - begin) * row_bytes);
-      }
+      plan.StartTables(call, [&](std::byte* to, const std::byte* from) {
+        std::memcpy(to + begin * row_bytes, from + begin * row_bytes, (end - begin) * row_bytes);
+      });
       for (const RowUpdate update : passes) {
         for (int64_t term = 0; term < plan.count; ++term) {
           const int64_t row = indices[term];
@@ -139,7 +155,9 @@ DOPPIO_OPERATORS(row_updates, registry) {
         .Input("values", dtypes)
         .Output("new_table")
         .InPlace(0, 0)
-        .Shapes([](const OpContext& op) { return std::vector(2, op.input(0)); });
+        .Shapes([](const OpContext& op) {
+          return std::vector{op.input(0), op.input(2), op.input(0), op.input(0)};
+        });
   };
   registry.Add(updating("_AssignRows", kAllTypes));
   registry.AddKernel("_AssignRows", DeviceType::kCpu,
@@ -150,16 +168,20 @@ DOPPIO_OPERATORS(row_updates, registry) {
     b.Add("Gather", {b.output_gradient(0), b.input(1)}, {b.input_gradient(2)}, {});
   }));
   registry.AddKernel("_AddRows", DeviceType::kCpu, cpu::PrepareAddRows);
-  registry.Add(updating("_AdagradRows", kWide)
-                   .Input("sums", kWide)
+  registry.Add(updating("_OptimizeRows", kWide)
                    .Input("rate", kWide)
-                   .Output("new_sums")
-                   .InPlace(3, 1)
-                   .RequiredArg("epsilon", {ArgumentKind::kFloat}, "")
-                   .RequiredArg("weight_decay", {ArgumentKind::kFloat}, ""));
-  registry.AddKernel("_AdagradRows", DeviceType::kCpu, [](KernelSetup& setup) {
+                   .InputList("states", kWide)
+                   .Output("steps")
+                   .OutputList("new_states")
+                   .InPlace(4, 2)
+                   .InPlace(5, 3)
+                   .RequiredArg("rule", {ArgumentKind::kInt}, "")
+                   .Arg("a", 0.0F, "")
+                   .Arg("b", 0.0F, "")
+                   .Arg("epsilon", 0.0F, ""));
+  registry.AddKernel("_OptimizeRows", DeviceType::kCpu, [](KernelSetup& setup) {
     using namespace cpu;
-    return UpdateRows(setup, {DOPPIO_DISPATCH(TargetAdagradRow)(IsDouble(setup))});
+    return UpdateRows(setup, {DOPPIO_DISPATCH(TargetOptimizeRow)(IsDouble(setup))});
   });
 }
 

@@ -27,12 +27,14 @@ __global__ void MakeKeys(RowUpdatePlan plan, Indices indices, uint64_t* keys, ui
 // The values for one element of the table, in order.
 template <class T>
 struct Updates {
-  const T* column;
+  const T* values;
   const uint64_t* terms;
   int64_t count;
-  int64_t pitch;
+  int64_t columns;
+  int64_t column;
 
-  __device__ T operator[](int64_t i) const { return column[terms[i] * pitch]; }
+  __device__ int64_t PlaceOf(int64_t i) const { return terms[i] * columns + column; }
+  __device__ T operator[](int64_t i) const { return values[PlaceOf(i)]; }
 };
 
 template <class T>
@@ -64,29 +66,48 @@ struct Add {
 };
 
 template <class T>
-struct Adagrad {
-  Adagrad(const RowUpdatePlan& plan, const KernelCall& call)
-      : table(call.output<T>(0)),
-        sums(call.output<T>(1)),
-        rate(call.input<T>(4)),
-        epsilon(plan.epsilon),
-        decay(plan.weight_decay) {}
-  __device__ void operator()(int64_t at, Updates<T> values) const {
-    T w = table[at];
-    T sum = sums[at];
-    for (int64_t i = 0; i < values.count; ++i) {
-      const T g = values[i] + Times(decay, w);
-      sum += Times(g, g);
-      w += Times(*rate / (sqrt(sum) + epsilon), g);
+struct Optimize {
+  Optimize(const RowUpdatePlan& plan, const KernelCall& call)
+      : plan(plan),
+        rate(call.input<T>(3)),
+        table(call.output<T>(0)),
+        steps(call.output<T>(1)),
+        states(call.output<T>(2)),
+        squares(call.output<T>(plan.outputs - 1)) {}
+
+  __device__ void operator()(int64_t at, Updates<T> gradients) const {
+    const bool adds = plan.rule == UpdateRule::kAdagrad || plan.rule == UpdateRule::kAdam;
+    for (int64_t i = 0; i < gradients.count; ++i) {
+      const T step = steps[gradients.PlaceOf(i)] = Step(at, gradients[i]);
+      table[at] += adds ? step : -step;
     }
-    table[at] = w;
-    sums[at] = sum;
   }
-  T* table;
-  T* sums;
+
+  __device__ T Step(int64_t at, T g) const {
+    const T a = plan.a;
+    const T b = plan.b;
+    T& state = states[at];
+    if (plan.rule == UpdateRule::kAdagrad) {
+      g += Times(a, table[at]);
+      state += Times(g, g);
+      return Times(*rate / (sqrt(state) + plan.epsilon), g);
+    }
+    if (plan.rule == UpdateRule::kAdam) {
+      squares[at] = Times(squares[at], b) + Times(Times(g, g), 1 - b);
+      state = Times(state, a) + Times(g, 1 - a);
+      return Times(*rate, state) / (sqrt(squares[at]) + plan.epsilon);
+    }
+    const T kept = Times(a, state);
+    state = Times(*rate, g) + kept;
+    return plan.rule == UpdateRule::kNesterov ? Times(1 + a, state) - kept : state;
+  }
+
+  RowUpdatePlan plan;
   const T* rate;
-  T epsilon;
-  T decay;
+  T* table;
+  T* steps;
+  T* states;
+  T* squares;
 };
 
 // The grid's x and the block's y run over the sorted terms; the block's x, over the columns.
@@ -101,7 +122,7 @@ __global__ void UpdateRuns(int64_t rows, int64_t columns, int64_t count, const u
     while (end < count && keys[end] == keys[first]) ++end;
     for (int64_t column = int64_t{blockIdx.y} * blockDim.x + threadIdx.x; column < columns;
          column += int64_t{gridDim.y} * blockDim.x) {
-      update(row * columns + column, {values + column, terms + first, end - first, columns});
+      update(row * columns + column, {values, terms + first, end - first, columns, column});
     }
   }
 }
@@ -126,13 +147,10 @@ Kernel UpdateRows(KernelSetup& setup) {
   const dim3 grid(BlocksFor(plan.count, block.y),
                   std::min(BlocksFor(plan.columns, across), kTallestGrid));
   return [=](const KernelCall& call) {
-    for (int table = 0; table < plan.tables; ++table) {
-      const void* source = call.inputs[RowUpdatePlan::SourceOf(table)];
-      if (source == call.outputs[table]) continue;
-      Check(cudaMemcpyAsync(call.outputs[table], source, plan.table_bytes, cudaMemcpyDeviceToDevice,
-                            call.stream),
+    plan.StartTables(call, [&](void* to, const void* from) {
+      Check(cudaMemcpyAsync(to, from, plan.table_bytes, cudaMemcpyDeviceToDevice, call.stream),
             "copy a table");
-    }
+    });
     auto* memory = static_cast<uint64_t*>(call.scratch);
     MakeKeys<<<BlocksFor(plan.count, kBlock), kBlock, 0, call.stream>>>(
         plan, Indices{call.inputs[1], plan.has_wide_indices}, memory, memory + plan.count,
@@ -167,7 +185,7 @@ Kernel PrepareForFloats(KernelSetup& setup) {
 DOPPIO_OPERATORS(row_updates, registry) {
   registry.AddKernel("_AssignRows", DeviceType::kCuda, cuda::PrepareAssignRows);
   registry.AddKernel("_AddRows", DeviceType::kCuda, cuda::PrepareForFloats<cuda::Add>);
-  registry.AddKernel("_AdagradRows", DeviceType::kCuda, cuda::PrepareForFloats<cuda::Adagrad>);
+  registry.AddKernel("_OptimizeRows", DeviceType::kCuda, cuda::PrepareForFloats<cuda::Optimize>);
 }
 
 }  // namespace doppio

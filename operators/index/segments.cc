@@ -195,17 +195,18 @@ Part SumSegments(Composer& op, bool averages) {
 
 // `name` is Sum, Mean or WeightedSum.
 void SegmentsBackward(Backward& b, const std::string& name) {
-  const std::string type = "SparseLengthsIndicesInGradient" + name + "Gradient";
   const int last = b.num_inputs() - 1;
   Strings inputs = {b.output_gradient(0), b.input(last), b.input(last - 1)};
-  if (last == 1) return b.Add(type, inputs, {b.input_gradient(0)});
+  const std::string type = "LengthsIndicesInGradient" + name;
+  if (last == 1) return b.Add(type + "Gradient", inputs, {b.input_gradient(0)});
   Strings outputs = {b.Temporary()};
+  const bool wants_weights = last == 3 && b.wants(1);
   if (last == 3) inputs.insert(inputs.begin(), b.input(1));
-  if (last == 3 && b.wants(1)) {
-    inputs.push_back(b.input(0));
+  if (wants_weights) {
+    inputs.insert(inputs.end() - 1, b.input(0));
     outputs.push_back(b.input_gradient(1));
   }
-  b.Add(type, inputs, outputs);
+  b.Add("Sparse" + type + (wants_weights ? "WithMainInputGradient" : "Gradient"), inputs, outputs);
   b.SetSparseGradient(0, b.input(last - 1), outputs[0]);
 }
 

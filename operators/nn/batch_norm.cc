@@ -183,6 +183,7 @@ void AddBatchNormGradient(Backward& b) {
   for (int i = 1; i < b.num_outputs(); ++i)
     Require(!b.has_output_gradient(i), "its statistics have no gradient; use StopGradient on them");
   const bool is_test = b.arg<bool>("is_test");
+  if (is_test && (b.wants(3) || b.wants(4))) return Differentiate(b);
   b.Add("SpatialBNGradient",
         {b.input(0), b.input(1), b.output_gradient(0), is_test ? b.input(3) : b.output(3),
          is_test ? b.input(4) : b.output(4)},

@@ -1,12 +1,14 @@
 // Updates of dense parameters. Each is one loop, which writes in place if the outputs have the
 // names of the inputs.
 
+#include <algorithm>
 #include <initializer_list>
 #include <string>
 #include <utility>
 
 #include "doppio/operators/fill/filler.h"
 #include "doppio/operators/parts.h"
+#include "doppio/operators/train/adam.h"
 
 namespace doppio {
 namespace {
@@ -16,13 +18,18 @@ Expr Factor(const Expr& input, const char* name, const Expr& like) {
   return Cast(ScalarInput(input, name), Widened(like.dtype()));
 }
 
+// The state of halves may be float32, in which it does not underflow.
 void RequireAlike(const Exprs& in) {
-  RequireOneDType(in);
+  Exprs widened;
+  for (const Expr& input : in) widened.push_back(Widen(input));
+  RequireOneDType(widened);
   RequireOneShape(in);
 }
 
-Exprs RoundedLike(const Expr& like, Exprs results) {
-  for (Expr& result : results) result = Cast(result, like.dtype());
+// Each result in the dtype of its original, or of the last.
+Exprs RoundedLike(const Exprs& originals, Exprs results) {
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = Cast(results[i], originals[std::min(i, originals.size() - 1)].dtype());
   return results;
 }
 
@@ -33,7 +40,7 @@ Exprs WeightedSum(const OpContext&, const Exprs& in) {
     RequireAlike({in[0], in[i]});
     sum = sum + Widen(in[i]) * Factor(in[i + 1], "weight", in[0]);
   }
-  return RoundedLike(in[0], {sum});
+  return RoundedLike({in[0]}, {sum});
 }
 
 // The inputs are the gradient, the velocity, the rate, and perhaps the parameter.
@@ -45,7 +52,7 @@ Exprs Momentum(const OpContext& op, const Exprs& in) {
   const Expr step = op.arg<bool>("nesterov") ? (1.0 + momentum) * velocity - kept : velocity;
   Exprs results = {step, velocity};
   if (in.size() == 4) results.push_back(Widen(in[3]) - step);
-  return RoundedLike(in[0], results);
+  return RoundedLike({in[0], in[1], in.back()}, results);
 }
 
 Exprs Adagrad(const OpContext& op, const Exprs& in) {
@@ -55,7 +62,7 @@ Exprs Adagrad(const OpContext& op, const Exprs& in) {
   const Expr g = weight_decay == 0 ? Widen(in[2]) : Widen(in[2]) + weight_decay * w;
   const Expr sum = op.arg<float>("decay") * Widen(in[1]) + g * g;
   const Expr rate = Factor(in[3], "rate", w) / (Sqrt(sum) + op.arg<float>("epsilon"));
-  return RoundedLike(in[0], {w + rate * g, sum, rate, rate * g});
+  return RoundedLike({in[0], in[1]}, {w + rate * g, sum, rate, rate * g});
 }
 
 Parts Adam(Composer& op) {
@@ -63,8 +70,7 @@ Parts Adam(Composer& op) {
   const double beta2 = op.arg<float>("beta2");
   // Apart from the rest, so that its powers are not taken for each element.
   const Part correction = op.Compute({op.input_part(5)}, [&](const Exprs& in) {
-    const Expr t = Cast(ScalarInput(in[0], "iteration"), DType::kFloat64) + 1;
-    return Cast(Sqrt(1 - Pow(beta2, t)) / (1 - Pow(beta1, t)), Widened(op.input(0).dtype));
+    return Cast(AdamCorrection(op, in[0]), Widened(op.input(0).dtype));
   });
   Parts inputs = InputParts(op);
   inputs[5] = correction;
@@ -76,7 +82,7 @@ Parts Adam(Composer& op) {
     const Expr direction = in[5] * mean / (Sqrt(square) + op.arg<float>("epsilon"));
     Exprs results = {Widen(in[0]) + Factor(in[4], "rate", g) * direction, mean, square};
     if (op.num_outputs() == 4) results.push_back(direction);
-    return RoundedLike(in[0], results);
+    return RoundedLike({in[0], in[1], in[2], in[3]}, results);
   });
 }
 

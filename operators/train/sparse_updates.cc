@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "doppio/operators/fill/filler.h"
-#include "doppio/operators/index/indices.h"
+#include "doppio/operators/index/row_updates.h"
+#include "doppio/operators/original.h"
 #include "doppio/operators/parts.h"
+#include "doppio/operators/train/adam.h"
 
 namespace doppio {
 namespace {
@@ -51,9 +53,8 @@ class Table {
   Part indices_;
 };
 
-Part Factor(Composer& op, int input, const char* name, DType dtype) {
-  return op.Compute({op.input_part(input)},
-                    [&](const Exprs& in) { return Cast(ScalarInput(in[0], name), dtype); });
+Part Factor(Composer& op, const Part& part, const char* name, DType dtype) {
+  return op.Compute({part}, [&](const Exprs& in) { return Cast(ScalarInput(in[0], name), dtype); });
 }
 
 Parts ScatterAssign(Composer& op) {
@@ -75,23 +76,61 @@ Parts ScatterWeightedSum(Composer& op) {
     terms.insert(terms.end(), {table.Values(i, dtype), op.input_part(i + 1)});
   }
   const Parts inputs = {table.Rows(op.input_part(0), dtype), table.indices(),
-                        op.Add("WeightedSum", terms), Factor(op, 1, "keep", dtype)};
+                        op.Add("WeightedSum", terms), Factor(op, op.input_part(1), "keep", dtype)};
   return {table.is_unchanged() ? op.input_part(0) : table.Restored(op.Add("_AddRows", inputs))};
+}
+
+// The inputs of a sparse optimizer, by their numbers.
+struct Roles {
+  int parameter;
+  std::vector<int> states;
+  int indices;
+  int gradient;
+};
+
+// Returns the parameter, the steps and the states, each like its input.
+Parts OptimizeRows(Composer& op, const Roles& roles, const Part& rate, UpdateRule rule,
+                   Arguments arguments) {
+  const DType dtype = Widened(op.input(roles.parameter).dtype);
+  const Table table(op, op.input(roles.parameter), roles.indices);
+  Parts originals = {op.input_part(roles.parameter), op.input_part(roles.gradient)};
+  Parts inputs = {table.Rows(originals[0], dtype), table.indices(),
+                  table.Values(roles.gradient, dtype), Factor(op, rate, "rate", dtype)};
+  for (const int state : roles.states)
+    inputs.push_back(table.Rows(originals.emplace_back(op.input_part(state)), dtype));
+  if (table.is_unchanged()) return originals;
+  arguments["rule"] = static_cast<int>(rule);
+  Parts results = op.Add("_OptimizeRows", inputs, arguments, static_cast<int>(originals.size()));
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = op.Reshape(CastPart(op, results[i], originals[i].dtype()), originals[i].shape());
+  return results;
 }
 
 Parts SparseAdagrad(Composer& op) {
   Require(op.arg<int64_t>("counter_halflife") == -1, "`counter_halflife` must be -1");
-  const DType dtype = Widened(op.input(0).dtype);
-  const Table table(op, op.input(0), 2);
-  const Parts inputs = {table.Rows(op.input_part(0), dtype), table.indices(),
-                        table.Values(3, dtype), table.Rows(op.input_part(1), dtype),
-                        Factor(op, 4, "rate", dtype)};
-  if (table.is_unchanged()) return {op.input_part(0), op.input_part(1)};
-  const Parts rows = op.Add(
-      "_AdagradRows", inputs,
-      {{"epsilon", op.argument("epsilon")}, {"weight_decay", op.argument("weight_decay")}}, 2);
-  return {table.Restored(rows[0]),
-          op.Reshape(CastPart(op, rows[1], op.input(1).dtype), op.input(1).shape)};
+  const Parts results =
+      OptimizeRows(op, {0, {1}, 2, 3}, op.input_part(4), UpdateRule::kAdagrad,
+                   {{"a", op.argument("weight_decay")}, {"epsilon", op.argument("epsilon")}});
+  return {results[0], results[2]};
+}
+
+Parts SparseMomentum(Composer& op) {
+  const UpdateRule rule = op.arg<bool>("nesterov") ? UpdateRule::kNesterov : UpdateRule::kMomentum;
+  const Parts results =
+      OptimizeRows(op, {3, {1}, 4, 0}, op.input_part(2), rule, {{"a", op.argument("momentum")}});
+  return {results[1], results[2], results[0]};
+}
+
+Parts SparseAdam(Composer& op) {
+  Require(!op.arg<bool>("enableRAdam"), "`enableRAdam` is not supported");
+  const Part rate = op.Compute({op.input_part(5), op.input_part(6)}, [&](const Exprs& in) {
+    return Cast(in[0], DType::kFloat64) * AdamCorrection(op, in[1]);
+  });
+  const Parts results = OptimizeRows(op, {0, {1, 2}, 3, 4}, rate, UpdateRule::kAdam,
+                                     {{"a", op.argument("beta1")},
+                                      {"b", op.argument("beta2")},
+                                      {"epsilon", op.argument("epsilon")}});
+  return {results[0], results[2], results[3]};
 }
 
 Parts SparseToDense(Composer& op) {
@@ -106,6 +145,18 @@ Parts SparseToDense(Composer& op) {
   const Parts inputs = {table.Rows(Zeros(op, dtype, spec.shape), dtype), table.indices(),
                         table.Values(1, dtype)};
   return {table.Restored(table.is_unchanged() ? inputs[0] : op.Add("_AddRows", inputs))};
+}
+
+Schema SparseForm(const std::string& dense, const Strings& inputs, const Strings& outputs) {
+  Schema schema("Sparse" + dense);
+  for (const std::string& name : inputs) {
+    name == "indices" ? schema.Input(name, kIndexTypes, kIndicesDoc)
+                      : schema.Input(name, kFloatTypes);
+  }
+  for (const std::string& name : outputs) schema.Output(name);
+  return schema.Doc(dense +
+                    " for the rows that the indices name, given a row of the gradient for each. "
+                    "The other rows and their state stay as they are.");
 }
 
 }  // namespace
@@ -128,19 +179,24 @@ DOPPIO_OPERATORS(sparse_updates, registry) {
           .InputList("terms", kFloatTypes, "Each tensor of slices, and then its weight.")
           .Output("new_data")
           .Composite(ScatterWeightedSum));
-  registry.Add(Schema("SparseAdagrad")
-                   .Doc("Adagrad, for the rows that a sparse gradient names.")
-                   .Input("parameter", kFloatTypes)
-                   .Input("sum", kFloatTypes)
-                   .Input("indices", kIndexTypes, kIndicesDoc)
-                   .Input("gradient", kFloatTypes, "A row for each index.")
-                   .Input("rate", kFloatTypes, "Negative.")
-                   .Output("new_parameter")
-                   .Output("new_sum")
+  registry.Add(SparseForm("Adagrad", {"parameter", "sum", "indices", "gradient", "rate"},
+                          {"new_parameter", "new_sum"})
                    .Arg("epsilon", 1e-5F, "As in Adagrad.")
                    .Arg("weight_decay", 0.0F, "As in Adagrad.")
                    .Arg("counter_halflife", -1, "Only -1.")
                    .Composite(SparseAdagrad));
+  registry.Add(Original(registry, "MomentumSGDUpdate")
+                   .WithArgs(SparseForm("MomentumSGDUpdate",
+                                        {"gradient", "velocity", "rate", "parameter", "indices"},
+                                        {"step", "new_velocity", "new_parameter"}))
+                   .Composite(SparseMomentum));
+  registry.Add(Original(registry, "Adam")
+                   .WithArgs(SparseForm(
+                       "Adam", {"parameter", "mean", "square", "indices", "gradient", "rate"},
+                       {"new_parameter", "new_mean", "new_square"}))
+                   .Input("iteration", kIntegerTypes)
+                   .Arg("enableRAdam", false, "Only false.")
+                   .Composite(SparseAdam));
   registry.Add(
       Schema("SparseToDense")
           .Doc("Zeros, with each row of the values added to the row that its index names.")

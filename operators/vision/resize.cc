@@ -276,7 +276,7 @@ Parts Resize(Composer& op) {
 
 DOPPIO_OPERATORS(resize, registry) {
   registry.Add(Resizing("Resize").Composite(Resize).Gradient(Differentiate));
-  registry.Add(Resizing("_Resize").Composite(ResizeByBits));
+  registry.Add(Resizing("_Resize").Composite(ResizeByBits).Gradient(Differentiate));
 }
 
 }  // namespace doppio

@@ -25,20 +25,32 @@ const std::vector<int>& VersionsOf(const History& history, const std::string& bl
   Fail("the ", role, ' ', Quoted(blob), " is no blob of the net", DidYouMean(blob, known));
 }
 
+std::vector<int> DefaultParameters(const Net& net, const History& history,
+                                   const std::optional<Strings>& candidates) {
+  std::set<std::string> allowed;
+  for (const auto& [blob, versions] : history.of_blob) allowed.insert(blob);
+  if (candidates) allowed = {candidates->begin(), candidates->end()};
+  for (const Operator& op : net.operators) {
+    for (size_t i = 3; op.type == "SpatialBN" && i < op.inputs.size(); ++i)
+      allowed.erase(op.inputs[i]);
+  }
+  std::vector<int> parameters;
+  for (int version = 0; version < std::ssize(history.versions); ++version) {
+    const History::Version& value = history.versions[version];
+    if (value.writer < 0 && allowed.contains(value.blob)) parameters.push_back(version);
+  }
+  return parameters;
+}
+
 // A parameter is the value that the net is given, or else the last one written before the loss.
 std::vector<int> ParameterVersions(const History& history, const Strings& names, int end) {
+  const auto is_read = [&](int version) {
+    const History::Version& value = history.versions[version];
+    return value.writer < 0 || value.overwriter < 0 || value.overwriter >= end;
+  };
   std::vector<int> parameters;
-  for (const std::string& name : names) {
-    const std::vector<int>& versions = VersionsOf(history, name, "parameter");
-    const auto is_read = [&](int version) {
-      const History::Version& value = history.versions[version];
-      return value.writer < 0 || value.overwriter < 0 || value.overwriter >= end;
-    };
-    parameters.push_back(*std::ranges::find_if(versions, is_read));
-  }
-  for (int version = 0; names.empty() && version < std::ssize(history.versions); ++version) {
-    if (history.versions[version].writer < 0) parameters.push_back(version);
-  }
+  for (const std::string& name : names)
+    parameters.push_back(*std::ranges::find_if(VersionsOf(history, name, "parameter"), is_read));
   return parameters;
 }
 
@@ -51,7 +63,9 @@ class BackwardPass {
         history_(net_),
         loss_(VersionsOf(history_, loss, "loss").back()),
         end_(history_.versions[loss_].writer + 1),
-        parameters_(ParameterVersions(history_, options.parameters, end_)),
+        parameters_(options.parameters.empty()
+                        ? DefaultParameters(net_, history_, options.candidates)
+                        : ParameterVersions(history_, options.parameters, end_)),
         activity_(net_, history_, parameters_, end_),
         terms_(history_.versions.size()) {
     Require(end_ > 0, "no operator writes the loss ", Quoted(loss));
@@ -74,7 +88,8 @@ class BackwardPass {
       gradients[blob] = OfParameter(version);
     }
     Require(!gradients.empty(), "the loss ", Quoted(history_.versions[loss_].blob),
-            " depends on no blob that the net is given");
+            " depends on no blob that ",
+            options_.candidates ? "could be a parameter" : "the net is given");
     return gradients;
   }
 

@@ -4,6 +4,7 @@
 
 #include "doppio/core/text.h"
 #include "doppio/runtime/gradients.h"
+#include "doppio/runtime/gradients/history.h"
 #include "doppio/runtime/gradients/names.h"
 
 namespace doppio {
@@ -85,7 +86,9 @@ class UpdateWriter {
   }
 
   std::string State(const std::string& parameter, const char* suffix) {
-    return init_net_.Add("ZerosLike", {parameter}, {names_.Take(parameter + suffix)}).outputs[0];
+    return init_net_
+        .Add("ZerosLike", {parameter}, {names_.Take(parameter + suffix)}, {{"widen", true}})
+        .outputs[0];
   }
 
   std::string One() { return Scalar(one_, "one", 1); }
@@ -113,6 +116,13 @@ class UpdateWriter {
 void AddOptimizer(Net& init_net, Net& net, const Gradients& gradients, const Optimizer& optimizer) {
   Check(optimizer);
   Require(!gradients.empty(), "there is no parameter to update");
+  const History history(net);
+  for (const auto& [parameter, gradient] : gradients) {
+    const auto versions = history.of_blob.find(parameter);
+    Require(versions != history.of_blob.end() && history.versions[versions->second[0]].writer < 0,
+            "the net is not given the parameter ", Quoted(parameter),
+            ", so no update would last; make it in the init net");
+  }
   UpdateWriter(init_net, net, optimizer).Write(gradients);
   for (const auto& [parameter, gradient] : gradients) {
     std::erase(net.external_outputs, gradient.values);

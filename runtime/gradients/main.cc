@@ -1,7 +1,6 @@
 #include <gflags/gflags.h>
 
 #include <iostream>
-#include <set>
 #include <string>
 
 #include "doppio/runtime/catalog.h"
@@ -65,16 +64,21 @@ void CheckFlags() {
   net_runner::CheckDestinations(outputs, {FLAGS_net, FLAGS_init_net});
 }
 
-Strings Parameters(Net net, const Net& init_net) {
-  if (!FLAGS_parameters.empty() || FLAGS_init_net.empty()) return Items(FLAGS_parameters);
-  std::set<std::string> made;
-  for (const Operator& op : init_net.operators) made.insert(op.outputs.begin(), op.outputs.end());
-  Strings parameters;
-  for (const auto& [blob, gradient] : AddGradients(net, FLAGS_loss)) {
-    if (made.contains(blob)) parameters.push_back(blob);
+// The float tensors that the init net makes.
+Strings Weights(const Net& init_net) {
+  Workspace workspace;
+  try {
+    RunInitNet(init_net, workspace, {.device = kCpu});
+  } catch (const Error& error) {
+    Fail(error.what(),
+         "\nThe init net is run to find the weights; --parameters names them without that.");
   }
-  Require(!parameters.empty(), "the loss depends on no blob that ", FLAGS_init_net, " writes");
-  return parameters;
+  Strings names = workspace.Names();
+  std::erase_if(names, [&](const std::string& name) {
+    const Blob blob = workspace.Get(name);
+    return !blob.is_tensor() || !kFloatTypes.contains(blob.tensor().dtype());
+  });
+  return names;
 }
 
 void Serve() {
@@ -82,7 +86,9 @@ void Serve() {
   for (const std::string& plugin : Items(FLAGS_plugins)) LoadPlugin(plugin);
   Net net = LoadNet(FLAGS_net);
   Net init_net = FLAGS_init_net.empty() ? Net() : LoadNet(FLAGS_init_net);
-  const Gradients gradients = AddGradients(net, FLAGS_loss, {Parameters(net, init_net)});
+  GradientOptions options = {Items(FLAGS_parameters)};
+  if (options.parameters.empty() && !FLAGS_init_net.empty()) options.candidates = Weights(init_net);
+  const Gradients gradients = AddGradients(net, FLAGS_loss, options);
   if (!FLAGS_optimizer.empty()) {
     AddOptimizer(init_net, net, gradients,
                  {FLAGS_optimizer, static_cast<float>(FLAGS_learning_rate),

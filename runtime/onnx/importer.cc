@@ -35,10 +35,10 @@ const Translator* FindTranslator(const std::string& type) {
 
 // Sizes, indices and lone factors, as opposed to what training would change.
 bool StandsInLine(const Value& value) {
-  constexpr int64_t kMostFloats = 1;
   const Tensor& tensor = value.stored.tensor;
-  return !value.may_be_fed &&
-         tensor.size() <= (kFloatTypes.contains(tensor.dtype()) ? kMostFloats : kMaxKnownElements);
+  if (value.may_be_fed) return false;
+  if (!kFloatTypes.contains(tensor.dtype())) return tensor.size() <= kMaxKnownElements;
+  return tensor.size() <= (value.is_initializer && tensor.rank() > 0 ? 0 : 1);
 }
 
 Arguments ConstantArguments(const Tensor& tensor) {
@@ -111,7 +111,9 @@ Model Importer::Run() && {
 
 void Importer::AddInputs(Scope& scope) {
   for (const TensorDef& initializer : model_.graph.initializers)
-    Try("an initializer", [&] { scope.Define(initializer.name, {initializer.name, initializer}); });
+    Try("an initializer", [&] {
+      scope.Define(initializer.name, {initializer.name, initializer, /*is_initializer=*/true});
+    });
   for (const ValueDef& input : model_.graph.inputs) {
     Value& value = scope.values[input.name];
     value.blob = input.name;

@@ -18,8 +18,9 @@ inline constexpr int kNewestOpset = 21;
 // What an ONNX name stands for.
 struct Value {
   std::string blob{};
-  TensorDef stored{};       // If it is an initializer or a constant.
-  bool may_be_fed = false;  // It is an initializer and also an input.
+  TensorDef stored{};           // If it is an initializer or a constant.
+  bool is_initializer = false;  // Of the main graph.
+  bool may_be_fed = false;      // It is an initializer and also an input.
 };
 
 // A net that is being written.

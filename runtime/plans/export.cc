@@ -1,6 +1,7 @@
 // ExportModel.
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -37,13 +38,22 @@ std::vector<Operator> NeededOperators(const Net& net, const Strings& inputs,
                                       const Strings& outputs) {
   const auto backward = std::ranges::find_if(net.operators, &Operator::is_gradient);
   NameSet needed(outputs.begin(), outputs.end());
+  // An input stands at the first operator that touches its blob. A later one only reuses the name.
+  std::map<std::string, const Operator*> first_use;
+  for (const Operator& op : std::ranges::subrange(net.operators.begin(), backward)) {
+    const NetFootprint footprint = FootprintOf(op);
+    for (const std::string& input : inputs) {
+      if (footprint.reads.contains(input) || footprint.writes.contains(input))
+        first_use.emplace(input, &op);
+    }
+  }
   std::vector<Operator> operators;
   for (const Operator& original :
        std::views::reverse(std::ranges::subrange(net.operators.begin(), backward))) {
     const Operator op = ForInference(original);
     const NetFootprint footprint = FootprintOf(op);
     for (const std::string& input : inputs) {
-      if (Makes(footprint, input)) needed.erase(input);
+      if (Makes(footprint, input) && first_use.at(input) == &original) needed.erase(input);
     }
     const auto is_needed = [&](const std::string& blob) { return needed.contains(blob); };
     if (std::ranges::none_of(footprint.writes, is_needed)) continue;

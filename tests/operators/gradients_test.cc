@@ -124,6 +124,9 @@ void AddMoves(std::vector<Case>& cases) {
        {"Concat", {Any({3}), Any({3})}, {{"axis", 1}, {"add_axis", 1}}},
        {"Expand", {Any({3, 1}), Index({3}, {2, 3, 2})}},
        {"Tile", {Any({2, 3})}, {{"tiles", 3}, {"axis", 1}}},
+       {"Resize", {Any({1, 2, 3})}, {{"sizes", Ints{1, 5, 2}}, {"mode", "linear"}}},
+       {"Resize", {Any({2, 3})}, {{"scales", Floats{2, 1.5}}}},
+       {"ResizeLike", {Any({2, 3}), Index({6}, Reals(6))}},
        {"NumpyTile", {Any({2, 2}), Index({2}, {2, 3})}},
        {"MoveAxis", {Any({2, 3, 2})}, {{"source", 0}, {"destination", 2}}},
        {"StridedSlice",
@@ -193,7 +196,7 @@ void AddImageLayers(std::vector<Case>& cases) {
        {"AveragePool", {Any({2, 2, 3, 4})}, window, 1, 1},
        {"AveragePool", {Any({1, 2, 3, 2})}, {{"global_pooling", 1}}, 1, 1},
        {"AffineChannel", {Any({2, 2, 3}), Any({2}), Any({2})}, {{"is_learnable", 1}}, 1, 1},
-       {"SpatialBN", channels(), {{"is_test", 1}}, 1, 1, {"x3", "x4"}},
+       {"SpatialBN", channels(), {{"is_test", 1}}},
        {"SpatialBN", channels(), {}, 5, 1, {"x3", "x4", "y1", "y2", "y3", "y4"}}});
 }
 

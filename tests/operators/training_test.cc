@@ -34,6 +34,14 @@ TEST_P(TrainingTest, Caffe2sGradientOperatorsAgreeWithDifferentiation) {
       {"LeakyRelu", "YG", {{9}}, {{"alpha", 0.0}}},
       {"Elu", "YG", {{9}}, {{"alpha", 1.5}}},
       {"Selu", "YG"},
+      {"ReluN", "YG", {{19}}, {{"n", 2.0}}},
+      {"HardSigmoid", "YG"},
+      {"ThresholdedRelu", "YG"},
+      {"Reciprocal", "YG"},
+      {"Cbrt", "GY"},
+      {"Erf", "0G"},
+      {"ElementwiseLinear", "G01", {{2, 3}, {3}, {3}}},
+      {"WeightedSum", "G01", {{5}, {1}}},
       {"Softplus", "YG"},
       {"Clip", "YG", {{19}}, {{"min", -1}, {"max", 0.5}}},
       {"PRelu", "YG01", {image, {4}}},
@@ -183,6 +191,34 @@ class RowUpdatesTest : public OperatorTest {
         RunAll("SparseAdagrad", {table, table, indices, values, half}, 2, {{"epsilon", 1.0}});
     EXPECT_TRUE(Same(actual[0], weights));
     EXPECT_TRUE(Same(actual[1], sums));
+
+    const Tensor velocity = table.Clone();
+    std::vector<T> steps;
+    const Tensor moved = updated(table, [&](T& x, T g, int64_t at) {
+      const T kept = velocity.data<T>()[at] / 4;
+      x -= steps.emplace_back(T{1.25} * (velocity.data<T>()[at] = g / 2 + kept) - kept);
+    });
+    const Tensors nesterov =
+        RunAll("SparseMomentumSGDUpdate", {values, table, half, table, indices}, 3,
+               {{"momentum", 0.25}, {"nesterov", 1}});
+    EXPECT_TRUE(Same(nesterov[0], Tensor::From(values.shape(), steps)));
+    EXPECT_TRUE(Same(nesterov[1], velocity));
+    EXPECT_TRUE(Same(nesterov[2], moved));
+
+    // At these betas, the first step needs no correction.
+    const Tensors averages = {table.Clone(), table.Clone()};
+    const Tensor adapted = updated(table, [&](T& x, T g, int64_t at) {
+      T& mean = averages[0].data<T>()[at];
+      T& square = averages[1].data<T>()[at];
+      mean = mean / 2 + g / 2;
+      square = square * T{0.75} + g * g / 4;
+      x += mean / 2 / (std::sqrt(square) + 1);
+    });
+    const Tensors adam =
+        RunAll("SparseAdam", {table, table, table, indices, values, half, Labels({0})}, 3,
+               {{"beta1", 0.5}, {"beta2", 0.75}, {"epsilon", 1.0}});
+    EXPECT_TRUE(Same(adam[0], adapted));
+    EXPECT_TRUE(Same(adam[2], averages[1]));
   }
 };
 

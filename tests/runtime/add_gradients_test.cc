@@ -205,6 +205,28 @@ TEST_P(AddGradientsTest, EachOptimizerFindsTheMinimum) {
   }
 }
 
+TEST_P(AddGradientsTest, ChoosesAmongTheCandidatesAndLeavesStatisticsAlone) {
+  Net net =
+      MakeNet({{"TestOpaque", {"data"}, {"x"}},
+               {"SpatialBN", {"x", "scale", "bias", "mean", "var"}, {"loss"}, {{"is_test", 1}}}});
+  const Gradients gradients =
+      AddGradients(net, "loss", {.candidates = Strings{"scale", "mean", "idle"}});
+  EXPECT_THAT(gradients, ElementsAre(testing::Key("scale")));
+  Net init;
+  EXPECT_ERROR(AddOptimizer(init, net, {{"x", {"x_grad"}}}), "\"x\"", "no update would last");
+}
+
+TEST_P(AddGradientsTest, KeepsTheStateOfHalvesInFloat32) {
+  Net init;
+  Net net = MakeNet({{"Scale", {"w"}, {"loss"}, {{"scale", 1e-3}}}}, {"loss"});
+  AddOptimizer(init, net, AddGradients(net, "loss"), {"adam", 0.125});
+  workspace.Feed("w", Vector({1}).Cast(DType::kFloat16));
+  RunInitNet(init, workspace, options());
+  Runner(net, options()).Run(workspace);
+  // Epsilon takes a quarter off the first step.
+  EXPECT_NEAR(workspace.Fetch("w").Cast(DType::kFloat32).ToVector<float>()[0], 0.905, 1e-3);
+}
+
 DOPPIO_TEST_ON(Devices(), AddGradientsTest);
 
 }  // namespace

@@ -98,6 +98,12 @@ TEST_P(OnnxImportTest, AnInitializerThatIsAnInputMayBeFed) {
   EXPECT_TRUE(Same(Run(model, {{"x", x}, {"w", x}}).at("y"), Int64({2}, {2, 4})));
 }
 
+TEST_P(OnnxImportTest, AWeightOfOneElementIsStillAWeight) {
+  const Model model =
+      Import("g (float[2] x) => (float[2] y) <float[1] b = {1.0}> { y = Add(x, b) }");
+  EXPECT_EQ(model.net.external_inputs, (Strings{"x", "b"}));
+}
+
 TEST_P(OnnxImportTest, BranchesSeeOuterNamesAndKeepTheirOwn) {
   const Model model = Import(R"(g (bool c, float[2] x) => (float[N] y) <float two = {2.0}> {
     z = If(c) <

@@ -258,5 +258,11 @@ TEST_P(CheckpointTest, ExportsTheForwardPartForInference) {
   EXPECT_THAT(Values("y"), ElementsAre(80, 6));
 }
 
+TEST_P(CheckpointTest, ExportKeepsLayersThatReuseTheInputsName) {
+  const Net net =
+      MakeNet({{"Sqr", {"x"}, {"h"}}, {"Relu", {"h"}, {"x"}}, {"Negative", {"x"}, {"y"}}});
+  EXPECT_EQ(ExportModel(net, workspace, {"x"}, {"y"}).net.operators.size(), 3);
+}
+
 }  // namespace
 }  // namespace doppio::test

@@ -65,7 +65,8 @@ class NetRunner:
         return Job([*under, str(self.program), *common, *files, *flags], folder)
 
     def start_timing(self, net: str | Path, runs: int, *flags: str) -> Job:
-        timing = [f"--warmup={max(runs // 4, 2)}", f"--iter={runs}", "--report=report.json"]
+        # A net with state is recorded as a CUDA Graph in its third run.
+        timing = [f"--warmup={max(runs // 4, 4)}", f"--iter={runs}", "--report=report.json"]
         return self.start(net, *timing, *flags)
 
     def fetch(

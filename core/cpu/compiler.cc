@@ -140,11 +140,22 @@ class RoutineBuilder {
       ++value.uses;
       if (Varies(result) && operations_[result].function && value.output < 0) value.output = output;
     }
+  }
+
+  uint64_t InputsReadAfter(int32_t position) const {
+    uint64_t inputs = 0;
     for (int32_t i = 0; i < std::ssize(operations_); ++i) {
-      if (program_.code[i].primitive == Primitive::kLoad && Varies(i)) {
-        last_read_ = std::max(last_read_, values_[i].last_use);
-      }
+      const Instruction& source = program_.code[i];
+      if (source.primitive == Primitive::kLoad && Varies(i) && values_[i].last_use > position)
+        inputs |= InputBit(source.immediate);
     }
+    return inputs;
+  }
+
+  void AddCursor(int32_t slot, DType dtype) {
+    std::vector<Cursor>& cursors = routine_.cursors;
+    if (std::ranges::count(cursors, slot, &Cursor::slot) == 0)
+      cursors.push_back({slot, static_cast<int32_t>(SizeOf(dtype))});
   }
 
   void AddSource(int32_t i) {
@@ -152,6 +163,7 @@ class RoutineBuilder {
     values_[i].slot = table_.ForSource(source, variations_[i]);
     RoutineOf(i).sources.push_back(
         {source.primitive, static_cast<int32_t>(source.immediate), values_[i].slot});
+    if (Varies(i)) AddCursor(values_[i].slot, source.dtype);
   }
 
   void AddStep(int32_t i) {
@@ -170,12 +182,12 @@ class RoutineBuilder {
     } else {
       const int32_t output = values_[i].output;
       step.result = output < 0 ? table_.TakeRegister(size) : table_.ForOutput(output);
+      if (output >= 0) AddCursor(step.result, program_.code[i].dtype);
     }
     values_[i].slot = step.result;
     RoutineOf(i).steps.push_back(step);
   }
 
-  // An output may share an input's memory, so it is written only after the inputs' last read.
   void Finish(size_t output) {
     const int32_t result = program_.results[output];
     const Value& value = values_[result];
@@ -185,11 +197,12 @@ class RoutineBuilder {
                            instruction.immediate == 0 && reduction_ == Reduction::kSum;
       if (!is_zero) routine_.reduced_slot = Varies(result) ? value.slot : AddCopy(output);
     } else if (std::cmp_equal(value.output, output)) {
-      routine_.sinks[output] = {value.slot, result >= last_read_, value.uses > 1};
+      routine_.sinks[output] = {value.slot, true, InputsReadAfter(result), value.uses > 1};
     } else if (Varies(result) && stored_ == 1) {
       routine_.sinks[output] = {value.slot, false};
     } else {
-      routine_.sinks[output] = {AddCopy(output), std::cmp_less(last_read_, values_.size())};
+      routine_.sinks[output] = {AddCopy(output), true,
+                                InputsReadAfter(static_cast<int32_t>(values_.size()) - 1)};
     }
   }
 
@@ -200,7 +213,8 @@ class RoutineBuilder {
                               .result = table_.ForOutput(output),
                               .uniform_args = !Varies(result),
                               .args = {values_[result].slot}});
-    return routine_.steps.back().result;
+    AddCursor(table_.ForOutput(output), dtype);
+    return table_.ForOutput(output);
   }
 
   const Program& program_;
@@ -211,7 +225,6 @@ class RoutineBuilder {
   std::vector<Value> values_;
   const size_t stored_;
   const Reduction reduction_;
-  int32_t last_read_ = 0;
   Routine routine_;
 };
 

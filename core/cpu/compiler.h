@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -22,8 +23,10 @@ struct Source {
 // Where an output's elements are once the steps have run.
 struct Sink {
   int32_t slot;
-  // Whether the step that computes them may write straight to the tensor.
+  // Whether a step computes them, and so can write straight to the tensor.
   bool is_direct;
+  // The inputs that are read after that step, a bit for each. None of them may be that tensor.
+  uint64_t later_inputs = 0;
   bool is_read_again = false;
 };
 
@@ -35,6 +38,12 @@ struct Prefetch {
   int64_t distance = 0;  // In bytes, from this tile to the later one.
 };
 
+// A slot that has an element for each of the tile's, and outlives the steps.
+struct Cursor {
+  int32_t slot;
+  int32_t size;
+};
+
 // What is done for one tile.
 struct Routine {
   std::vector<Source> sources{};
@@ -43,6 +52,7 @@ struct Routine {
   int32_t reduced_slot = -1;  // Negative if there is nothing to accumulate.
   // Two for each step and for the accumulation, or none.
   std::vector<Prefetch> prefetches{};
+  std::vector<Cursor> cursors{};
 };
 
 // What a mask is over one tile.
@@ -70,6 +80,9 @@ struct CompiledLoop {
 
   bool streams = false;  // Whether outputs bypass the cache.
 };
+
+// Inputs past the 63rd share a bit.
+inline uint64_t InputBit(size_t input) { return uint64_t{1} << std::min<size_t>(input, 63); }
 
 CompiledLoop Compile(const LoopNest& nest);
 

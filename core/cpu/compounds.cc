@@ -74,6 +74,27 @@ struct SumOfProductsOp {
   }
 };
 
+struct WeightedSumOp {
+  hn::Vec<hn::ScalableTag<float>> first;
+  hn::Vec<hn::ScalableTag<float>> second;
+
+  template <class D, class V>
+  HWY_INLINE V operator()(D /*d*/, V a, V b) const {
+    return a * first + b * second;
+  }
+};
+
+// Factors that do not vary stay in registers.
+void SumOfProducts(const Step& step, const Pass& pass) {
+  constexpr uint16_t kFactors = 0b1010;
+  if ((step.uniform_args & kFactors) != kFactors)
+    return Map<SumOfProductsOp, float, float, float, float, float>(step, pass);
+  const hn::ScalableTag<float> d;
+  Apply<float>(
+      WeightedSumOp{Arg<float>(step, pass, 1).At(d, 0), Arg<float>(step, pass, 3).At(d, 0)}, step,
+      pass, Arg<float>(step, pass, 0), Arg<float>(step, pass, 2));
+}
+
 struct OverRootOp {
   template <class D, class V>
   HWY_INLINE V operator()(D /*d*/, V a, V b, V c) const {
@@ -202,7 +223,7 @@ StepFunction ChainStep(Primitive inner, Primitive outer, bool inner_is_second) {
   }
 }
 
-StepFunction SumOfProductsStep() { return Map<SumOfProductsOp, float, float, float, float, float>; }
+StepFunction SumOfProductsStep() { return SumOfProducts; }
 
 StepFunction OverRootStep() { return Map<OverRootOp, float, float, float, float>; }
 

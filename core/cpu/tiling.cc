@@ -16,6 +16,10 @@ constexpr int64_t kTileBytes = 24 << 10;
 constexpr int64_t kMinTile = 256;
 constexpr int64_t kMaxTile = 4096;
 constexpr int64_t kMaxPlainRow = 16 << 10;
+// A loop of this many elements is likely to wait for memory.
+constexpr int64_t kMinChunkedLoop = 1 << 20;
+// Fewer are usually one step, with compounds.
+constexpr int64_t kMinChunkedInstructions = 5;
 // Rows this long get tiles of their own, so that they can be cut at a mask's edge.
 constexpr int64_t kMinMaskedRow = 1024;
 // Rows this long get tiles of their own if an input has one value a row, which is then not
@@ -61,14 +65,15 @@ bool HasLongPlainRows(const LoopNest& nest) {
   const auto is_plain = [](const Access& access) {
     return access.strides.back() == 0 || access.strides.back() == 1;
   };
-  return nest.sizes.size() > 1 && nest.sizes.back() > kMaxTile / 2 &&
-         std::ranges::all_of(nest.inputs, is_plain) && std::ranges::all_of(nest.outputs, is_plain);
+  return nest.sizes.back() > kMaxTile / 2 && std::ranges::all_of(nest.inputs, is_plain) &&
+         std::ranges::all_of(nest.outputs, is_plain);
 }
 
 int64_t TileLimit(const LoopNest& nest) {
   int64_t bytes = PeakTemporaryBytes(nest.program);
   // One pass over long rows, perhaps under a mask, keeps nothing in the cache.
-  if (bytes <= 1 && nest.reduction == Reduction::kNone && HasLongPlainRows(nest)) {
+  if (bytes <= 1 && nest.reduction == Reduction::kNone && nest.sizes.size() > 1 &&
+      HasLongPlainRows(nest)) {
     return std::min(RoundUp(nest.sizes.back(), kGranule), kMaxPlainRow);
   }
   for (const Access& input : nest.inputs) bytes += IsScalar(input) ? 0 : SizeOf(input.dtype);
@@ -97,6 +102,18 @@ bool HasMask(const Program& program) {
          program.code.end();
 }
 
+int64_t Computed(const Program& program) {
+  return std::ranges::count_if(program.code, [](const Instruction& instruction) {
+    return instruction.primitive > Primitive::kConstant;
+  });
+}
+
+bool SuitsChunks(const LoopNest& nest) {
+  return nest.reduction == Reduction::kNone && NumElements(nest.sizes) >= kMinChunkedLoop &&
+         HasLongPlainRows(nest) && !HasMask(nest.program) &&
+         Computed(nest.program) >= kMinChunkedInstructions;
+}
+
 bool HasOneValueARow(const LoopNest& nest) {
   return nest.sizes.size() > 1 && nest.reduction == Reduction::kNone &&
          std::ranges::any_of(nest.inputs, [](const Access& input) {
@@ -118,7 +135,8 @@ int64_t BlockFor(int64_t size, int64_t limit, int64_t inner) {
 
 }  // namespace
 
-Tiling::Tiling(const LoopNest& nest) : rank_(static_cast<int>(nest.sizes.size())) {
+Tiling::Tiling(const LoopNest& nest)
+    : rank_(static_cast<int>(nest.sizes.size())), has_chunks_(SuitsChunks(nest)) {
   Require(rank_ <= kMaxRank, "a loop has ", rank_, " dimensions; the most is ", kMaxRank);
   dimensions_.reserve(rank_);
   for (int d = 0; d < rank_; ++d) {
@@ -144,7 +162,7 @@ Tiling::Tiling(const LoopNest& nest) : rank_(static_cast<int>(nest.sizes.size())
 }
 
 void Tiling::ChooseBlocks(const LoopNest& nest) {
-  const int64_t limit = TileLimit(nest);
+  const int64_t limit = has_chunks_ ? kMaxTile : TileLimit(nest);
   const int transposed = TransposedDimension(nest);
   const bool has_row_values = transposed < 0 && HasOneValueARow(nest);
   const bool wants_rows =

@@ -11,6 +11,9 @@ namespace doppio::cpu {
 
 using Coordinates = std::array<int64_t, kMaxRank>;
 
+// The elements that each step takes in turn, where a tile has chunks.
+inline constexpr int64_t kChunk = 256;
+
 // A box of a loop's elements. Buffers hold it densely, in row-major order.
 struct Tile {
   int64_t count;
@@ -41,6 +44,10 @@ class Tiling {
   // The dimension along which the next tile usually lies.
   int fastest() const;
 
+  // Whether a tile is a long run of memory, which the steps take chunk by chunk. Loads and stores
+  // then flow as evenly as in one fused loop.
+  bool has_chunks() const { return has_chunks_; }
+
   // The kept dimension along which a strip has several tiles, or the last one if there is none.
   int swept() const { return swept_; }
   bool has_long_strips() const { return strip_capacity_ > capacity_; }
@@ -65,6 +72,7 @@ class Tiling {
 
   std::vector<Dimension> dimensions_;
   int rank_;
+  bool has_chunks_;
   int outermost_ = 0;
   int swept_ = 0;
   int64_t capacity_ = 1;

@@ -12,6 +12,8 @@ constexpr int64_t kMinStreamedBytes = 32 << 20;
 // A loop that touches less is likely to find its inputs in a core's own cache.
 constexpr int64_t kMinPrefetchedBytes = 2 << 20;
 
+constexpr int64_t kAheadOfChunk = 5 * kChunk / 2;
+
 int64_t TouchedBytes(const CompiledLoop& loop) {
   int64_t bytes = 0;
   for (const auto* operands : {&loop.inputs, &loop.outputs}) {
@@ -33,10 +35,12 @@ void PlanPrefetches(const CompiledLoop& loop, int dimension, Routine& routine) {
     if (source.primitive != Primitive::kLoad) continue;
     const Operand& input = loop.inputs[source.index];
     if (input.layout != Layout::kDense || input.strides[dimension] == 0) continue;
-    inputs.push_back(
-        {.slot = source.slot,
-         .bytes_per_granule = static_cast<int32_t>(kGranule) * input.size,
-         .distance = input.strides[dimension] * loop.tiling[dimension].block * input.size});
+    const int64_t ahead = loop.tiling.has_chunks()
+                              ? kAheadOfChunk
+                              : input.strides[dimension] * loop.tiling[dimension].block;
+    inputs.push_back({.slot = source.slot,
+                      .bytes_per_granule = static_cast<int32_t>(kGranule) * input.size,
+                      .distance = ahead * input.size});
   }
   // Folding rows only reads, and leaves the hardware free to prefetch.
   const bool combines = routine.reduced_slot >= 0 && !loop.tiling[loop.tiling.last()].reduced;

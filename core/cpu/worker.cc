@@ -15,6 +15,15 @@ int64_t BytesToGranule(const void* address) {
   return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kGranule);
 }
 
+// The inputs whose memory an output is given.
+uint64_t OverwrittenInputs(const CompiledLoop& loop, const KernelCall& call, size_t output) {
+  uint64_t inputs = 0;
+  for (size_t i = 0; i < loop.inputs.size(); ++i) {
+    if (call.inputs[i] == call.outputs[output]) inputs |= InputBit(i);
+  }
+  return inputs;
+}
+
 // Bypassing the cache gains nothing for lines that were just read.
 bool WritesInPlace(const CompiledLoop& loop, const KernelCall& call) {
   void* const* inputs_end = call.inputs + loop.inputs.size();
@@ -130,18 +139,12 @@ void Worker::RunPiece(const Tile& piece) {
     const Sink& sink = routine.sinks[output];
     if (IsDirect(sink, output, piece)) slots_[sink.slot] = OutputAt(output, piece);
   }
-  const bool prefetches = !routine.prefetches.empty();
-  Pass pass = {slots_, call_.status};
-  for (size_t i = 0; i < routine.steps.size(); ++i) {
-    const Step& step = routine.steps[i];
-    pass.count = step.uniform_count != 0 ? step.uniform_count : piece.count;
-    pass.streams = streams_ && slots_[step.result] != Buffer(step.result);
-    if (prefetches) Aim(pass.ahead, &routine.prefetches[2 * i], piece.count);
-    step.function(step, pass);
-  }
+  RunSteps(routine, piece.count);
   if (routine.reduced_slot >= 0) {
-    if (prefetches) Aim(pass.ahead, &routine.prefetches[2 * routine.steps.size()], piece.count);
-    accumulator_->Add(piece, slots_[routine.reduced_slot], pass.ahead);
+    Lookaheads ahead{};
+    if (!routine.prefetches.empty())
+      Aim(ahead, &routine.prefetches[2 * routine.steps.size()], piece.count);
+    accumulator_->Add(piece, slots_[routine.reduced_slot], ahead);
   }
   for (size_t output = 0; output < routine.sinks.size(); ++output) {
     const Sink& sink = routine.sinks[output];
@@ -153,10 +156,35 @@ void Worker::RunPiece(const Tile& piece) {
   }
 }
 
+void Worker::RunSteps(const Routine& routine, int64_t count) {
+  const auto advance = [&](int64_t elements) {
+    for (const auto& [slot, size] : routine.cursors)
+      slots_[slot] = static_cast<std::byte*>(slots_[slot]) + elements * size;
+  };
+  const int64_t chunk = loop_.tiling.has_chunks() && routine.steps.size() > 1 ? kChunk : count;
+  Pass pass = {slots_, call_.status};
+  int64_t done = 0;
+  for (;; done += chunk) {
+    const int64_t length = std::min(chunk, count - done);
+    for (size_t i = 0; i < routine.steps.size(); ++i) {
+      const Step& step = routine.steps[i];
+      pass.count = step.uniform_count != 0 ? step.uniform_count : length;
+      pass.streams = streams_ && !IsBuffer(slots_[step.result]);
+      if (!routine.prefetches.empty()) Aim(pass.ahead, &routine.prefetches[2 * i], length);
+      step.function(step, pass);
+    }
+    if (done + length == count) break;
+    advance(chunk);
+  }
+  if (done > 0) advance(-done);
+}
+
 bool Worker::IsDirect(const Sink& sink, size_t output, const Tile& piece) const {
   const Operand& operand = loop_.outputs[output];
   if (!sink.is_direct || operand.layout != Layout::kDense) return false;
   if (piece.count * operand.size % kGranule != 0) return false;
+  if (sink.later_inputs != 0 && (sink.later_inputs & OverwrittenInputs(loop_, call_, output)) != 0)
+    return false;
   return !streams_ || (!sink.is_read_again && BytesToGranule(OutputAt(output, piece)) == 0);
 }
 

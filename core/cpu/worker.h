@@ -34,12 +34,17 @@ class Worker {
   };
 
   std::byte* Buffer(int32_t slot) const { return buffers_ + loop_.buffer_offsets[slot]; }
+  bool IsBuffer(const void* address) const {
+    return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(buffers_) <
+           static_cast<uintptr_t>(loop_.buffer_bytes);
+  }
   std::byte* OutputAt(size_t output, const Tile& piece) const;
 
   void RunTile(Tile& tile);
   int64_t PieceLength(const Tile& rest) const;
   const Routine& RoutineFor(const Tile& piece) const;
   void RunPiece(const Tile& piece);
+  void RunSteps(const Routine& routine, int64_t count);
   bool IsDirect(const Sink& sink, size_t output, const Tile& piece) const;
   void Aim(Lookaheads& ahead, const Prefetch* prefetches, int64_t count) const;
   void BindInput(const Source& source, const Tile& piece);

@@ -199,6 +199,34 @@ TEST_P(Passes, LeaveTheBitsOfAnOptimizersStepAndOfGelu) {
   EXPECT_EQ(fused, workspace.Fetch("Y").ToVector<float>());
 }
 
+// Large enough for the CPU to take it in chunks, and to store past the cache.
+TEST_P(Passes, LeaveTheBitsOfALargeUpdate) {
+  if (!GetParam().optimize) GTEST_SKIP() << "it would be compared with itself";
+  const std::vector<Operator> operators = {{"Scale", {"M"}, {"P"}, {{"scale", 0.9}}},
+                                           {"Scale", {"W"}, {"Q"}, {{"scale", 0.1}}},
+                                           {"Add", {"P", "Q"}, {"N"}},
+                                           {"Add", {"M", "row"}, {"P"}},
+                                           {"Mul", {"N", "P"}, {"Y"}},
+                                           {"Sub", {"W", "Y"}, {"V"}},
+                                           {"LT", {"Y", "W"}, {"B"}}};
+  const Tensor m = RandomTensor({521, 4099});
+  const NamedTensors feeds = {
+      {"M", m}, {"W", RandomTensor(m.shape())}, {"row", RandomTensor({4099})}};
+  Workspace plain;
+  plain.Feed(feeds);
+  for (const Operator& op : operators) Load({op}, op.outputs).Run(plain);
+  for (const bool in_place : {false, true}) {
+    std::vector<Operator> net = operators;
+    const Strings outputs = {in_place ? "M" : "N", in_place ? "W" : "V", "B"};
+    if (in_place) net.insert(net.end(), {{"Alias", {"N"}, {"M"}}, {"Alias", {"V"}, {"W"}}});
+    for (const auto& [name, tensor] : feeds) workspace.Feed(name, tensor.To(device()).Clone());
+    Load(net, outputs).Run(workspace);
+    EXPECT_EQ(Difference(workspace.Fetch(outputs[0]), plain.Fetch("N")), "");
+    EXPECT_EQ(Difference(workspace.Fetch(outputs[1]), plain.Fetch("V")), "");
+    EXPECT_EQ(Difference(workspace.Fetch("B"), plain.Fetch("B")), "");
+  }
+}
+
 TEST_P(Passes, PackTheArenaNearWhatIsAlive) {
   std::mt19937 random(1);
   for (int i = 0; i < 4; ++i) workspace.Feed(StrCat('X', i), Full({65536 << i}, 1));

@@ -2,6 +2,7 @@
 
 #include <numbers>
 #include <optional>
+#include <ranges>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -103,16 +104,16 @@ class Differentiator {
 
   std::map<int, Expr> Run() && {
     std::map<int, Expr> results;
-    for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
-      const std::optional<Expr> gradient = states_.at(node->get()).gradient;
+    for (const NodePtr& node : std::views::reverse(order_)) {
+      const std::optional<Expr> gradient = states_.at(node.get()).gradient;
       if (!gradient) continue;
-      if (const auto* input = std::get_if<ExprNode::Input>(&(*node)->what)) {
+      if (const auto* input = std::get_if<ExprNode::Input>(&node->what)) {
         results.emplace(input->index, *gradient);
       }
-      for (size_t i = 0; i < (*node)->args.size(); ++i) {
-        const NodePtr& arg = (*node)->args[i];
+      for (size_t i = 0; i < node->args.size(); ++i) {
+        const NodePtr& arg = node->args[i];
         if (!states_.at(arg.get()).is_active) continue;
-        if (const auto part = Through(*node, i, *gradient))
+        if (const auto part = Through(node, i, *gradient))
           Accumulate(arg, SumTo(*part, arg->shape));
       }
     }

@@ -1,6 +1,6 @@
 #include "doppio/runtime/gradients/tape.h"
 
-#include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "doppio/core/expr/derivative.h"
@@ -50,7 +50,7 @@ void Tape::Seed(const Part& output, const Part& gradient) {
 }
 
 void Tape::Rewind() {
-  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) (*step)();
+  for (const std::function<void()>& step : std::views::reverse(steps_)) step();
 }
 
 Part Tape::InputGradient(int index) {

@@ -67,7 +67,7 @@ class NetMaker {
     if (Below(2) == 1) shape_ = ListOf<Shape>(std::array{2, 1, 3, 4, 0, 17, 1, 2});
     Ints values(NumElements(shape_) <= 4096 ? NumElements(shape_) : NumElements(shape_ = {2}));
     for (size_t i = 0; i < values.size(); ++i) values[i] = i < 8 ? OneOf(kInts) : values[i % 8];
-    const Tensor stored = Tensor::From(shape_, values).Cast(StorageOf(dtype));
+    Tensor stored = Tensor::From(shape_, values).Cast(StorageOf(dtype));
     if (!kQuantizedTypes.contains(dtype)) return stored;
     return stored.View({dtype, shape_, {{0.5}, {0}}}, stored.strides());
   }

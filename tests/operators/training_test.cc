@@ -169,7 +169,7 @@ class RowUpdatesTest : public OperatorTest {
     // One term after another, on a copy of the table.
     const auto updated = [&](const Tensor& start,
                              const std::function<void(T&, T, int64_t)>& update) {
-      const Tensor result = start.Clone();
+      Tensor result = start.Clone();
       for (int64_t i = 0; i < count * columns; ++i) {
         const int64_t at = indices.data<int64_t>()[i / columns] * columns + i % columns;
         update(result.data<T>()[at], values.data<T>()[i], at);

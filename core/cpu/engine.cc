@@ -36,7 +36,9 @@ int64_t WorkOf(const LoopNest& nest) {
     const bool is_math = instruction.primitive > Primitive::kRound;
     work += SizeOf(instruction.dtype) * (is_math ? kMathWorkPerByte : 1);
   }
-  return work * NumElements(nest.sizes);
+  // Past this, more work changes nothing, and the product could overflow.
+  constexpr int64_t kPlenty = int64_t{1} << 40;
+  return work * std::min(NumElements(nest.sizes), kPlenty);
 }
 
 // Where share number `index` begins when `total` things are dealt evenly into `shares`.

@@ -1,5 +1,6 @@
 #include "doppio/core/cpu/traffic.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "doppio/core/integers.h"
@@ -22,7 +23,7 @@ int64_t TouchedBytes(const CompiledLoop& loop) {
       for (int d = 0; d < loop.tiling.rank(); ++d) {
         if (operand.strides[d] != 0) elements *= loop.tiling[d].size;
       }
-      bytes += elements * operand.size;
+      bytes += std::min(elements, kMinStreamedBytes) * operand.size;
     }
   }
   return bytes;

@@ -17,9 +17,28 @@ namespace doppio::fuzz {
 namespace {
 
 constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
-// Small, or so large that nothing of the size can be made or waited for.
-constexpr std::array<int64_t, 16> kInts = {
-    1, 2, 0, 3, 4, -1, 1, 2, 5, 17, -2, 33, -7, kHighest / 2 + 1, kHighest, -kHighest - 1};
+constexpr int64_t kPastInt32 = int64_t{1} << 31;
+// Small, or too large to be allocated.
+constexpr std::array<int64_t, 20> kInts = {1,
+                                           2,
+                                           0,
+                                           3,
+                                           4,
+                                           -1,
+                                           1,
+                                           2,
+                                           5,
+                                           17,
+                                           -2,
+                                           33,
+                                           -7,
+                                           kPastInt32 - 1,
+                                           kPastInt32,
+                                           -kPastInt32,
+                                           kHighest >> 8,
+                                           kHighest / 2 + 1,
+                                           kHighest,
+                                           -kHighest - 1};
 constexpr std::array<float, 8> kFloats = {1, 0.5, 2, 0, -1, 1e-30, INFINITY, NAN};
 constexpr std::array kWords = {"NCHW",   "NHWC",    "constant", "edge", "reflect",
                                "wrap",   "float32", "float16",  "int8", "quint8",

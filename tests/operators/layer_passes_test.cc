@@ -1,7 +1,5 @@
 // What the compiler does around layers, and what becomes of their weights.
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -9,6 +7,7 @@
 #include "doppio/runtime/predictor.h"
 #include "doppio/runtime/testing.h"
 #include "doppio/tests/runtime/net_test.h"
+#include "doppio/tests/support/heap.h"
 
 namespace doppio::test {
 namespace {
@@ -205,17 +204,13 @@ TEST_P(LayerPasses, APredictorMeetsNewShapesAfterItDroppedItsFilters) {
   }
 }
 
-size_t HeapBytes() {
-  const struct mallinfo2 heap = mallinfo2();
-  return heap.uordblks + heap.hblkhd;
-}
-
 TEST(LayerMemory, APredictorHoldsLittleMoreThanItsWeights) {
+  if (HeapBytes() == 0) GTEST_SKIP() << "the heap cannot be measured";
   constexpr int64_t kWide = 768;
   const NamedTensors weights = Weights(kWide);
-  size_t bytes = 0;
-  for (const auto& [name, tensor] : weights) bytes += tensor.spec().bytes();
-  const size_t before = HeapBytes();
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : weights) bytes += static_cast<int64_t>(tensor.bytes());
+  const int64_t before = HeapBytes();
   const Predictor predictor(Holding(weights, kCpu), MakeNet(Block(), {"Y"}), {.threads = 1});
   for (const int64_t side : {4, 3}) predictor.Run({{"X", RandomTensor({1, side, side, kWide})}});
   EXPECT_GT(HeapBytes() - before, bytes);

@@ -1,7 +1,5 @@
 // Memory over many runs and shapes, and the cost of ten times the data.
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <ctime>
 #include <functional>
@@ -11,24 +9,19 @@
 #include "doppio/runtime/gradients.h"
 #include "doppio/runtime/predictor.h"
 #include "doppio/tests/runtime/net_test.h"
+#include "doppio/tests/support/heap.h"
 
 namespace doppio::test {
 namespace {
-
-// Of malloc, which also serves the tensors and the GPU's driver.
-int64_t BytesInUse() {
-  const struct mallinfo2 usage = mallinfo2();
-  return static_cast<int64_t>(usage.uordblks + usage.hblkhd);
-}
 
 // `step` is given the numbers from 0 on. The first fifth warm the caches up.
 int64_t Growth(int steps, const std::function<void(int)>& step) {
   int64_t warm = 0;
   for (int i = 0; i < steps; ++i) {
-    if (i == steps / 5) warm = BytesInUse();
+    if (i == steps / 5) warm = HeapBytes();
     step(i);
   }
-  return BytesInUse() - warm;
+  return HeapBytes() - warm;
 }
 
 class LongRuns : public NetTest {};
@@ -68,7 +61,7 @@ DOPPIO_TEST_ON((std::vector<Target>{{kCpu}, {kCuda}}), LongRuns);
 // Both sizes are past the caches. A square law would cost ten times as much an element.
 TEST(LargeTensors, CostTimeAndMemoryInProportion) {
   const auto cost_a_row = [](int64_t rows) {
-    const int64_t before = BytesInUse();
+    const int64_t before = HeapBytes();
     Workspace workspace;
     workspace.Feed({{"x", Full({rows, 256}, 1)}, {"w", Full({32, 256}, 1)}});
     Runner runner(MakeNet({{"LayerNorm", {"x"}, {"y"}},
@@ -84,7 +77,7 @@ TEST(LargeTensors, CostTimeAndMemoryInProportion) {
       least = std::min(least, std::clock() - start);
     }
     return std::pair{static_cast<double>(least) / rows,
-                     static_cast<double>(BytesInUse() - before) / rows};
+                     static_cast<double>(HeapBytes() - before) / rows};
   };
   const auto [time, memory] = cost_a_row(30'000);
   const auto [large_time, large_memory] = cost_a_row(300'000);

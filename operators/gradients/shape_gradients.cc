@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "doppio/operators/gradients/gradient_schema.h"
+#include "doppio/operators/lists.h"
 #include "doppio/operators/shape/arguments.h"
 
 namespace doppio {
@@ -22,9 +23,9 @@ Schema OfMove(const Original& forward, const Strings& inputs,
 
 Shape Untiled(const OpContext& op) {
   Shape shape = op.input(0).shape;
-  const int64_t tiles = InputOrArg(op, 1, "tiles");
+  const int64_t tiles = IntInputOrArg(op, 1, "tiles");
   Require(tiles > 0, "`tiles` is ", tiles, ", and must be positive");
-  shape[CanonicalAxis(InputOrArg(op, 2, "axis"), op.input(0).rank())] /= tiles;
+  shape[CanonicalAxis(IntInputOrArg(op, 2, "axis"), op.input(0).rank())] /= tiles;
   return shape;
 }
 

@@ -4,18 +4,10 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <string_view>
 
 #include "doppio/core/op_context.h"
 
 namespace doppio {
-
-inline int64_t InputOrArg(const OpContext& op, int input, std::string_view name) {
-  if (input >= op.num_inputs()) return op.arg<int64_t>(name);
-  Require(op.input(input).size() == 1, "`", name, "` is ", op.input(input),
-          ", and must have one element");
-  return op.input_values(input)[0];
-}
 
 // The dimension of the rows. That of the columns follows it.
 inline int HeightAxis(const OpContext& op, int channel_axis) {

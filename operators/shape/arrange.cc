@@ -8,7 +8,6 @@
 #include "doppio/core/views.h"
 #include "doppio/operators/lists.h"
 #include "doppio/operators/parts.h"
-#include "doppio/operators/shape/arguments.h"
 
 namespace doppio {
 namespace {

@@ -195,9 +195,13 @@ void CheckedNet::FailMissing(std::span<const BlobId> blobs, Strings present) con
                   StrCat("the blob ", named, " is read before operator ",
                          label(first_writer_[blob]), " writes it; feed it, or reorder them")));
     } else {
-      lines.push_back(Message(reader, {},
-                              StrCat("there is no blob ", named, DidYouMean(name(blob), present),
-                                     "; feed it (--input_file), or make it in the init net")));
+      const bool is_inside_do = label(reader).find(".net.") != std::string::npos;
+      lines.push_back(
+          Message(reader, {},
+                  StrCat("there is no blob ", named, DidYouMean(name(blob), present),
+                         is_inside_do ? "; a Do sees only the outer blobs that its `inner_blobs` "
+                                        "names, and those must be fed or made"
+                                      : "; feed it (--input_file), or make it in the init net")));
     }
   }
   FailWithLines(lines, blobs.size() - lines.size());

@@ -111,7 +111,13 @@ void JoinQuantized(NamedTensors& arrays) {
     const std::string& name = entry.first;
     Tensor& tensor = entry.second;
     const std::optional<DType> dtype = QuantizedDTypeStoredAs(tensor.dtype());
-    if (!dtype || !arrays.contains(name + kScale) || !arrays.contains(name + kZeroPoint)) continue;
+    if (!dtype || !arrays.contains(name + kScale)) continue;
+    if (!arrays.contains(name + kZeroPoint)) {
+      Warn(StrCat("the array '", name,
+                  "' has a scale but is read as plain integers; to make it quantized, add ", name,
+                  kZeroPoint));
+      continue;
+    }
     At("quantized array '" + name + "'", [&] {
       const TensorSpec spec = {*dtype, tensor.shape(),
                                TakeQuantization(arrays, name, tensor.rank())};

@@ -113,6 +113,10 @@ TEST_P(ControlFlow, DoSharesOnlyTheBlobsThatItNames) {
   EXPECT_THAT(Floats("y"), ElementsAre(0, 2));
   EXPECT_THAT(Floats("t"), ElementsAre(1, -2));
 
+  net.operators.back().arguments["inner_blobs"] = Strings{"out", "other"};
+  EXPECT_THAT([&] { Runner(net, options()).Run(workspace_); },
+              ThrowsMessage<Error>(HasSubstr("`inner_blobs`")));
+
   net.operators.back().arguments["outer_blobs_idx"] = Ints{2, 0};
   EXPECT_THAT([&] { Runner(net, options()); }, ThrowsMessage<Error>(HasSubstr("operator 2, Do")));
 }

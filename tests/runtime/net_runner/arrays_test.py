@@ -107,6 +107,10 @@ class ArraysTest(NetRunnerTest):
             )
             self.assertIn(cause, self.error(*ECHO, feeds))
 
+    def test_a_scale_without_a_zero_point_draws_a_warning(self):
+        feeds = self.feeds(**{"q": np.uint8([1, 2]), "q.scale": 0.5})
+        self.assertIn(b"add q.zero_point", self.launch(*ECHO, feeds, status=0).stderr)
+
     def test_damage_is_found(self):
         feeds = self.feeds(a=np.full(100, 7, np.uint8))
         whole = Path("in.npz").read_bytes()

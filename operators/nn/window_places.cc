@@ -91,9 +91,7 @@ Parts ConvTransposeToSize(Composer& op) {
   Arguments arguments = window.ToArguments();
   arguments.insert(
       {{"adjs", adjs}, {"group", op.argument("group")}, {"order", op.argument("order")}});
-  Parts inputs;
-  for (int i = 0; i < op.num_inputs(); ++i) inputs.push_back(op.input_part(i));
-  return {op.Add("ConvTranspose", inputs, arguments)};
+  return {op.Add("ConvTranspose", InputParts(op), arguments)};
 }
 
 }  // namespace

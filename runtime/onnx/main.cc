@@ -1,7 +1,6 @@
 #include <gflags/gflags.h>
 
 #include <filesystem>
-#include <iostream>
 #include <set>
 #include <string_view>
 
@@ -12,8 +11,6 @@
 DEFINE_string(net, "", "");
 DEFINE_string(output_net, "", "");
 DEFINE_string(output_init_net, "", "");
-DECLARE_bool(help);
-DECLARE_bool(version);
 
 namespace doppio {
 namespace {
@@ -46,14 +43,5 @@ void Import() {
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::net_runner::RunCommand([&] {
-    doppio::net_runner::SetFlags({argv + 1, argv + argc}, __FILE__);
-    if (FLAGS_help) {
-      std::cout << doppio::kHelp;
-    } else if (FLAGS_version) {
-      std::cout << "import_onnx " DOPPIO_VERSION "\n";
-    } else {
-      doppio::Import();
-    }
-  });
+  return doppio::net_runner::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Import);
 }

@@ -1,6 +1,7 @@
 #include "doppio/runtime/executor/linked_plan.h"
 
 #include <algorithm>
+#include <atomic>
 #include <unordered_map>
 #include <utility>
 
@@ -146,14 +147,34 @@ void LinkedPlan::Record() {
 void LinkedPlan::Record(Recordings& recordings) {
   while (recordings.batches.size() < plan_->batches.size()) {
     const Plan::Batch& batch = plan_->batches[recordings.batches.size()];
-    const DeviceScope scope(batch.device);
-    const auto queue = [&](size_t i, CudaStream stream) {
-      QueueOnGpu(batch.begin + static_cast<int>(i), stream);
-    };
-    recordings.batches.push_back(batch.dependencies.empty()
-                                     ? nullptr
-                                     : lanes_[batch.device].gpu->Record(batch.dependencies, queue));
+    const bool is_own = !batch.dependencies.empty() && batch.collectives.empty();
+    recordings.batches.push_back(is_own ? Record(batch) : nullptr);
   }
+}
+
+std::unique_ptr<Recording> LinkedPlan::Record(const Plan::Batch& batch) {
+  const DeviceScope scope(batch.device);
+  return lanes_[batch.device].gpu->Record(batch.dependencies, [&](size_t i, CudaStream stream) {
+    QueueOnGpu(batch.begin + static_cast<int>(i), stream);
+  });
+}
+
+// NCCL needs the ranks to run the same collectives, and either all to replay graphs that they
+// recorded together, or none to replay. Their addresses, however, repeat at different times.
+// `own` is null if this rank would not replay.
+Recording* LinkedPlan::AgreeOnRecording(const Plan::Batch& batch, JointRecordings* own) {
+  constexpr size_t kMostKept = 8;
+  static std::atomic<uint64_t> last_number = 0;
+  // Under a new number, no other rank finds the twins of what this one drops.
+  if (own != nullptr && (own->number == 0 || own->by_numbers.size() > kMostKept)) {
+    *own = {++last_number};
+  }
+  const std::vector<uint64_t> numbers =
+      World::Join().Gather(batch.collectives, own != nullptr ? own->number : 0);
+  if (own == nullptr || std::ranges::count(numbers, 0) > 0) return nullptr;
+  std::unique_ptr<Recording>& recording = own->by_numbers[numbers];
+  if (recording == nullptr) recording = Record(batch);
+  return recording.get();
 }
 
 void LinkedPlan::Queue(Profiler* profiler) {
@@ -173,12 +194,15 @@ void LinkedPlan::Queue(Profiler* profiler) {
       if (lanes_.has_fault()) return;
       continue;
     }
-    // A replay runs no host code of its own, and NCCL would hang if the ranks differed.
-    if (!batch.collectives.empty()) World::Join().Meet(batch.collectives);
+    const bool may_replay = recordings != nullptr && !batch.dependencies.empty();
+    Recording* recording = may_replay ? recordings->batches[b].get() : nullptr;
+    if (!batch.collectives.empty()) {
+      recording = AgreeOnRecording(batch, may_replay ? &recordings->joint[b] : nullptr);
+    }
     const DeviceScope scope(batch.device);
     const Lane& lane = lanes_[batch.device];
-    if (recordings != nullptr && recordings->batches[b] != nullptr) {
-      recordings->batches[b]->Replay(lane.stream);
+    if (recording != nullptr) {
+      recording->Replay(lane.stream);
       continue;
     }
     for (int step = batch.begin; step < batch.end; ++step) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -28,10 +30,16 @@ class LinkedPlan {
   void Commit(BlobTable& blobs) const;
 
  private:
+  // The CUDA Graphs of a batch with collectives, for one set of this rank's addresses.
+  struct JointRecordings {
+    uint64_t number = 0;  // Never 0 once in use, and never used again in this process.
+    std::map<std::vector<uint64_t>, std::unique_ptr<Recording>> by_numbers{};  // Of all ranks.
+  };
   // The CUDA Graphs of the batches, for one set of addresses.
   struct Recordings {
     std::vector<std::byte*> bases;
     std::vector<std::unique_ptr<Recording>> batches;
+    std::map<size_t, JointRecordings> joint{};  // By batch.
   };
   // In one of the blocks whose start is in `bases_`.
   struct Address {
@@ -43,6 +51,8 @@ class LinkedPlan {
   void Relocate();
   Recordings* FindRecordings();
   void Record(Recordings& recordings);
+  std::unique_ptr<Recording> Record(const Plan::Batch& batch);
+  Recording* AgreeOnRecording(const Plan::Batch& batch, JointRecordings* own);
   void QueueOnCpu(const Plan::Batch& batch, Profiler* profiler);
   void QueueOnGpu(int step, CudaStream stream);
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <mutex>
 #include <string_view>
 
 #include "doppio/core/cuda/runtime.h"
@@ -64,6 +65,7 @@ class NcclTransport final : public GpuTransport {
 
   void Queue(const Collective& collective, const void* from, void* to, CudaStream stream) override {
     if (collective.count == 0) return;
+    const std::lock_guard lock(mutex_);
     if (collective.kind == Collective::Kind::kBroadcast) {
       CheckNccl(DOPPIO_NCCL(ncclBroadcast)(from, to, collective.bytes(), ncclUint8, collective.root,
                                            all_, stream));
@@ -76,6 +78,7 @@ class NcclTransport final : public GpuTransport {
   }
 
  private:
+  std::mutex mutex_;  // A communicator takes one thread at a time.
   ncclComm_t all_ = nullptr;
 };
 

@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <memory>
 #include <type_traits>
 #include <vector>
@@ -28,7 +29,18 @@ std::string Read(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, siz
   return bytes;
 }
 
-std::string RunNvrtc(const std::string& source, const std::vector<const char*>& options) {
+// The newest architecture up to this one that NVRTC knows. With none, NVRTC is left to refuse it.
+int KnownArchitecture(int architecture) {
+  int count = 0;
+  CheckNvrtc(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  CheckNvrtc(nvrtcGetSupportedArchs(known.data()));
+  const auto newer = std::ranges::upper_bound(known, architecture);
+  return newer == known.begin() ? architecture : newer[-1];
+}
+
+std::string RunNvrtc(const std::string& source, const std::vector<const char*>& options,
+                     bool as_ptx) {
   nvrtcProgram program = nullptr;
   CheckNvrtc(nvrtcCreateProgram(&program, source.c_str(), "loop.cu", 0, nullptr, nullptr));
   const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, ProgramDestroyer> owner(program);
@@ -39,13 +51,16 @@ std::string RunNvrtc(const std::string& source, const std::vector<const char*>& 
     Fail("cannot compile a GPU kernel with ", options.front(), ": ", nvrtcGetErrorString(result),
          "\n", log.c_str());
   }
-  return Read(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  return as_ptx ? Read(program, nvrtcGetPTXSize, nvrtcGetPTX)
+                : Read(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
 }
 
 }  // namespace
 
 std::string Compile(const std::string& source, int architecture, const DiskCache& cache) {
-  const std::string target = StrCat("--gpu-architecture=sm_", architecture);
+  const int known = KnownArchitecture(architecture);
+  const bool as_ptx = known != architecture;
+  const std::string target = StrCat("--gpu-architecture=", as_ptx ? "compute_" : "sm_", known);
   const std::vector<const char*> options = {
       target.c_str(), "--std=c++17",     "--device-as-default-execution-space",
       "--fmad=false", "--prec-div=true", "--prec-sqrt=true",
@@ -58,7 +73,7 @@ std::string Compile(const std::string& source, int architecture, const DiskCache
   key += "\n" + source;
 
   if (std::optional<std::string> cubin = cache.Find(key)) return *std::move(cubin);
-  std::string cubin = RunNvrtc(source, options);
+  std::string cubin = RunNvrtc(source, options, as_ptx);
   cache.Store(key, cubin);
   return cubin;
 }

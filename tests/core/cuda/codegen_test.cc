@@ -46,6 +46,14 @@ TEST(CodegenTest, CompilesForOldAndNewGpus) {
   }
 }
 
+TEST(CodegenTest, AGpuThatIsNewerThanNvrtcGetsPtx) {
+  const std::string source = Generate(AddNest(kFloat32, {7}, {})).source;
+  const std::string ptx = Compile(StrCat(Prelude(), source), 990, DiskCache());
+  EXPECT_THAT(ptx, HasSubstr(StrCat(".entry ", kKernelName)));
+  EXPECT_THAT(ptx, HasSubstr("add.rn.f32"));  // Which the driver may not merge with a product.
+  EXPECT_EQ(ptx.back(), '\0');
+}
+
 TEST(CodegenTest, IndicesAre64BitsOnlyWhereTheyMustBe) {
   EXPECT_THAT(Generate(TriuNest(kBool, {46340, 46340})).source, HasSubstr("Index = u32"));
   for (const LoopNest& nest :

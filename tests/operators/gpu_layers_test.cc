@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <random>
 #include <span>
 #include <thread>
@@ -151,6 +152,26 @@ TEST_P(GpuLayersTest, EveryDType) {
   for (const Case& layer : kCases) {
     for (const DType dtype : kFloatTypes.members())
       ExpectAsOnCpu(Alone(layer), Operands(layer, dtype));
+  }
+}
+
+// The libraries must be told, since a trial's own operands are well aligned.
+TEST_P(GpuLayersTest, OperandsMayBeAlignedToOnlyAnElement) {
+  for (const Case& layer : kCases) {
+    for (const DType dtype : {kFloat32, kFloat16}) {
+      NamedTensors views;
+      const NamedTensors feeds = Operands(layer, dtype);
+      std::vector<Tensor> owners;
+      for (const auto& [name, tensor] : feeds) {
+        const Tensor padded({dtype, {tensor.size() + 1}}, kCpu);
+        std::memcpy(static_cast<char*>(padded.raw_data()) + SizeOf(dtype), tensor.raw_data(),
+                    tensor.bytes());
+        auto* memory = static_cast<char*>(owners.emplace_back(padded.To(device())).raw_data());
+        views[name] = Tensor::Borrow(memory + SizeOf(dtype), tensor.spec(), device());
+      }
+      EXPECT_TRUE(Same(Result(Alone(layer), views, options()), Expected(Alone(layer), feeds), {}))
+          << layer.type << " of " << feeds.at("x").spec();
+    }
   }
 }
 

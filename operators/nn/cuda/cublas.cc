@@ -86,6 +86,8 @@ class Gemm {
         handle, &operation_, &w_, &x_, &residual_, &y_, &preference, kCandidates, results.data(),
         &count);
     results.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
+    std::erase_if(results,
+                  [](const auto& result) { return result.state != CUBLAS_STATUS_SUCCESS; });
     return results;
   }
 
@@ -144,7 +146,7 @@ class Gemm {
 
 // X and W have `factor_dtype`.
 Candidates Algorithms(Product product, DType factor_dtype) {
-  if (product.batch > INT32_MAX) return {};
+  if (std::max({product.batch, product.m, product.n, product.k}) > INT32_MAX) return {};
   int64_t& alignment = product.arithmetic.alignment;
   for (const Matrices& matrices : {product.x, product.w, product.y}) {
     if (product.batch > 1)

@@ -17,7 +17,11 @@ bool AllAre(const uint8_t* begin, int64_t count, uint8_t value) {
 using Large = OperatorTest;
 DOPPIO_TEST_ON((std::vector<Target>{{kCpu}, {kCuda}}), Large);
 
-TEST_P(Large, TrilOfOnes) {
+// Unoptimized too, since it has no intermediate result to store.
+using LargeInPlace = OperatorTest;
+DOPPIO_TEST_ON(Devices(), LargeInPlace);
+
+TEST_P(LargeInPlace, TrilOfOnes) {
   for (const int64_t n : kSides) {
     Net net = {.external_outputs = {"X"}};
     net.Add("Tril", {"X"}, {"X"});

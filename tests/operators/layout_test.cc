@@ -41,6 +41,11 @@ TEST_P(Layout, BroadcastsAsNumPy) {
   }
 }
 
+TEST_P(Layout, ASizeOfOneStretchesToZero) {
+  const Tensor empty = Sample({kFloat32, {0, 3}});
+  EXPECT_TRUE(Same(Apply("Add", {empty, Make({1, 3}, {1, 2, 3})}), empty));
+}
+
 TEST_P(Layout, BroadcastsAsCaffe2AndPaddlePaddle) {
   const Shape whole = {2, 3, 4, 5};
   const struct {
@@ -68,8 +73,9 @@ TEST_P(Layout, BroadcastsAsCaffe2AndPaddlePaddle) {
 TEST_P(Layout, TheFormOfBroadcastDecidesWhereAVectorGoes) {
   const Tensor v = Make({2}, {1, 2});
   const Tensor zeros = Make({2, 2}, Reals(4, 0));
-  EXPECT_EQ(Values(Apply("Add", {zeros, v}, {{"broadcast", 1}, {"axis", 0}})), (Reals{1, 1, 2, 2}));
-  EXPECT_EQ(Values(Apply("Add", {zeros, v})), (Reals{1, 2, 1, 2}));
+  EXPECT_TRUE(
+      Same(Apply("Add", {zeros, v}, {{"broadcast", 1}, {"axis", 0}}), Make({2, 2}, {1, 1, 2, 2})));
+  EXPECT_TRUE(Same(Apply("Add", {zeros, v}), Make({2, 2}, {1, 2, 1, 2})));
   EXPECT_TRUE(Same(Apply("Sub", {v, Make({2, 3}, Reals(6, 0))}, {{"align_axis", 0}}),
                    Make({2, 3}, {1, 1, 1, 2, 2, 2})));
 }

@@ -65,7 +65,8 @@ TEST_P(Refusals, DTypes) {
 TEST_P(Refusals, IntegerDivisionByZero) {
   for (const DType dtype : kIntegerTypes.members()) {
     const Tensor divisors = Generate({dtype, {kOddSize}}, [](int64_t i) { return i != 330; });
-    Check({{"Div", {Ones({kOddSize}, dtype), divisors}, {}, "division by zero"}});
+    Check({{"Div", {Ones({kOddSize}, dtype), divisors}, {}, "division by zero"},
+           {"Div", {Ones({1}, dtype), Make({dtype, {1}}, {0})}, {}, "division by zero"}});
   }
 }
 

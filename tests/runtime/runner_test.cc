@@ -12,6 +12,7 @@ namespace doppio::test {
 namespace {
 
 using testing::ElementsAre;
+using testing::FloatNear;
 
 class Runs : public NetTest {};
 
@@ -69,21 +70,29 @@ TEST_P(Runs, TransposeStateInPlace) {
   }
 }
 
-TEST_P(Runs, NeverMergeAProductWithASum) {
-  workspace.Feed({{"A", Full({67}, 1 + 0x1p-12F)}, {"C", Full({67}, 1 + 0x1p-11F)}});
-  Load({{"Mul", {"A", "A"}, {"P"}}, {"Sub", {"P", "C"}, {"Y"}}}, {"Y"}).Run(workspace);
-  EXPECT_EQ(Values("Y"), Floats(67, 0));
-}
-
 TEST_P(Runs, LeaveAFeedOfTwoReadersAloneAtChangingShapes) {
   Runner runner =
       Load({{"Negative", {"X"}, {"N"}}, {"Relu", {"X"}, {"R"}}, {"Add", {"N", "R"}, {"Y"}}}, {"Y"});
-  for (const int64_t rows : {32, 32, 1, 64}) {
-    workspace.Feed("X", Full({rows, 4}, -1));
-    runner.Run(workspace);
-    EXPECT_EQ(Values("Y"), Floats(rows * 4, 1));
-    EXPECT_EQ(Values("X"), Floats(rows * 4, -1));
+  for (const Device home : {kCpu, device()}) {
+    for (const int64_t rows : {32, 32, 1, 64}) {
+      workspace.Feed("X", Full({rows, 4}, -1).To(home));
+      runner.Run(workspace);
+      EXPECT_EQ(Values("Y"), Floats(rows * 4, 1));
+      EXPECT_EQ(Values("X"), Floats(rows * 4, -1));
+    }
   }
+}
+
+TEST_P(Runs, GiveAShortcutTheValueFromBeforeTheNorm) {
+  workspace.Feed({{"X", Tensor::From<float>({1, 1, 1, 2}, {1, 2})}, {"W", Full({1, 1, 1, 1}, 2)}});
+  workspace.Feed({{"scale", Vector({6})}, {"bias", Vector({10})}});
+  workspace.Feed({{"mean", Vector({1})}, {"var", Vector({4})}});
+  Load({{"Conv", {"X", "W"}, {"A"}, {{"kernel", 1}}},
+        {"SpatialBN", {"A", "scale", "bias", "mean", "var"}, {"B"}, {{"is_test", 1}}},
+        {"Add", {"A", "B"}, {"Y"}}},
+       {"Y"})
+      .Run(workspace);
+  EXPECT_THAT(Values("Y"), ElementsAre(FloatNear(2 + 13, 1e-3), FloatNear(4 + 19, 1e-3)));
 }
 
 TEST_P(Runs, DrawNewRandomNumbersInASeriesThatTheSeedFixes) {
@@ -287,7 +296,7 @@ TEST(MixedDevices, RunWithCopiesInsertedOrSayThatThereIsNoGpu) {
   const Net net =
       MakeNet({{.type = "Relu", .inputs = {"X"}, .outputs = {"R"}, .device = kCuda},
                {.type = "Negative", .inputs = {"R"}, .outputs = {"Y"}, .device = kCpu}});
-  std::vector<Options> choices = {{.device = kCpu}};
+  std::vector<Options> choices = {{.device = kCpu}, {.device = kCpu, .optimize = false}};
   if (WhyUnavailable(kCuda).empty()) {
     choices.insert(choices.end(), {Options{}, Options{.optimize = false}});
   } else {

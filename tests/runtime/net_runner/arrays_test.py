@@ -39,6 +39,14 @@ class ArraysTest(NetRunnerTest):
                     save("in.npz", **arrays)
                 self.assert_arrays(self.arrays(*ECHO, "--input_file=in.npz"), arrays)
 
+    def test_every_layout_as_an_npy(self):
+        arrays = every_layout()
+        files = [f"{i}.npy" for i in range(len(arrays))]
+        for file, array in zip(files, arrays.values(), strict=True):
+            np.save(file, array)
+        flags = (f"--input={','.join(arrays)}", f"--input_file={','.join(files)}")
+        self.assert_arrays(self.arrays(*ECHO, *flags), arrays)
+
     def test_npy_versions_and_pipes(self):
         array = np.arange(600.0).reshape(20, 30)
         for version in ((1, 0), (2, 0), (3, 0)):
@@ -73,6 +81,8 @@ class ArraysTest(NetRunnerTest):
             (np.zeros(1, [("shape", "f4")]), "structured"),
         ):
             self.assertRegex(self.error(*ECHO, self.feeds(w=array)), f"in.npz: array 'w'.*{name}")
+            np.save("w.npy", array)
+            self.assertRegex(self.error(*ECHO, "--input=w", "--input_file=w.npy"), f"w.npy.*{name}")
 
     def test_bfloat16_is_saved_as_float32(self):
         net = self.net('op { type: "Cast" input: "x" output: "y" arg { name: "to" s: "bfloat16" }}')

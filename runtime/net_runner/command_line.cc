@@ -12,8 +12,8 @@
 #include <map>
 #include <new>
 #include <optional>
-#include <sstream>
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "doppio/core/error.h"
@@ -24,6 +24,8 @@ DECLARE_bool(version);
 
 namespace doppio::net_runner {
 namespace {
+
+namespace fs = std::filesystem;
 
 using FlagTypes = std::map<std::string, std::string>;
 
@@ -85,6 +87,18 @@ Assignment ParseAssignment(const std::string& word, const FlagTypes& flags) {
   return flag;
 }
 
+std::string_view Trim(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
+// Where a file is or will be. It is empty for a stream, of which a write replaces nothing.
+fs::path PlaceOf(const std::string& file) {
+  std::error_code error;
+  if (file.empty() || file == "/dev/stdout" || fs::is_other(file, error)) return {};
+  return fs::weakly_canonical(fs::absolute(file), error);
+}
+
 }  // namespace
 
 void SetFlags(std::span<char* const> arguments, std::string_view defined_in) {
@@ -106,24 +120,29 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in) {
 
 bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
-std::vector<std::string> Items(const std::string& list) {
-  std::vector<std::string> items;
-  std::istringstream in(list);
-  for (std::string item; std::getline(in >> std::ws, item, ',');) {
-    if (!item.empty()) items.push_back(item);
+std::vector<std::string> Split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(separator, start), text.size());
+    parts.emplace_back(Trim(text.substr(start, end - start)));
+    start = end + 1;
   }
+  return parts;
+}
+
+std::vector<std::string> Items(std::string_view list) {
+  std::vector<std::string> items = Split(list, ',');
+  std::erase(items, "");
   return items;
 }
 
 void CheckDestinations(const std::vector<std::string>& outputs, std::vector<std::string> inputs) {
-  const auto place = [](const std::string& file) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(file));
-  };
   for (const std::string& output : outputs) {
     RequireWritable(output);
+    const fs::path place = PlaceOf(output);
     for (const std::string& other : inputs) {
-      Require(other.empty() || place(other) != place(output), "writing ", output,
-              " would overwrite ", other, "; give each output a new name");
+      Require(place.empty() || PlaceOf(other) != place, "writing ", output, " would overwrite ",
+              other, "; give each output a new name");
     }
     inputs.push_back(output);
   }
@@ -160,7 +179,7 @@ int RunTool(std::span<char* const> command, std::string_view flags_defined_in,
     if (FLAGS_help) {
       std::cout << help;
     } else if (FLAGS_version) {
-      std::cout << std::filesystem::path(command[0]).filename().string() << " " DOPPIO_VERSION "\n";
+      std::cout << fs::path(command[0]).filename().string() << " " DOPPIO_VERSION "\n";
     } else {
       work();
     }

@@ -14,8 +14,10 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in);
 
 bool IsGiven(const char* flag);
 
+// The parts of `text`, empty ones too, without the spaces around them.
+std::vector<std::string> Split(std::string_view text, char separator);
 // The items of a list with commas between them.
-std::vector<std::string> Items(const std::string& list);
+std::vector<std::string> Items(std::string_view list);
 
 // Fails unless each output can be written, and is neither an input nor another output.
 void CheckDestinations(const std::vector<std::string>& outputs, std::vector<std::string> inputs);

@@ -3,7 +3,6 @@
 #include <gflags/gflags.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <charconv>
 #include <map>
 #include <set>
@@ -79,31 +78,9 @@ constexpr std::string_view kHelp =
 
 constexpr int kMaxThreads = 1024;
 
-std::string_view Trim(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
-// Keeps empty parts.
-std::vector<std::string> Split(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  for (size_t start = 0; start <= text.size();) {
-    const size_t end = std::min(text.find(separator, start), text.size());
-    parts.emplace_back(Trim(text.substr(start, end - start)));
-    start = end + 1;
-  }
-  return parts;
-}
-
-std::vector<std::string> List(std::string_view text) {
-  std::vector<std::string> parts = Split(text, ',');
-  std::erase(parts, "");
-  return parts;
-}
-
 Shape ParseDims(const std::string& text) {
   Shape shape;
-  for (const std::string& size : List(text)) {
+  for (const std::string& size : Items(text)) {
     const char* end = size.data() + size.size();
     const auto parsed = std::from_chars(size.data(), end, shape.emplace_back());
     Require(parsed.ec == std::errc() && parsed.ptr == end && shape.back() >= 0, "--input_dims: '",
@@ -141,12 +118,12 @@ void AddRandomSpecs(std::vector<Input>& inputs) {
 
 // A path with a comma in it stays whole if it names a file.
 std::vector<std::string> Paths(const std::string& text) {
-  return access(text.c_str(), F_OK) == 0 ? std::vector{text} : List(text);
+  return access(text.c_str(), F_OK) == 0 ? std::vector{text} : Items(text);
 }
 
 void AddFeeds(Request& request) {
   std::set<std::string> names;
-  for (const std::string& name : List(FLAGS_input)) {
+  for (const std::string& name : Items(FLAGS_input)) {
     Require(names.insert(name).second, "--input names '", name, "' twice");
     request.inputs.push_back({name});
   }
@@ -188,7 +165,7 @@ Options ParseOptions() {
                      .optimize = FLAGS_optimize};
   if (IsGiven("device")) options.device = ParseDevice(FLAGS_device);
   std::set<std::string> seen;
-  for (const std::string& name : List(options.keep_all ? "" : FLAGS_output)) {
+  for (const std::string& name : Items(options.keep_all ? "" : FLAGS_output)) {
     if (seen.insert(name).second) options.outputs.push_back(name);
   }
   return options;
@@ -205,7 +182,7 @@ void AddTiming(Request& request) {
 
 void AddPlan(Request& request) {
   request.plan = FLAGS_plan;
-  request.watch = List(FLAGS_watch);
+  request.watch = Items(FLAGS_watch);
   request.resume = FLAGS_resume;
   request.resume_from = FLAGS_resume_from;
   for (const char* flag : {"watch", "resume", "resume_from"}) {

@@ -1,5 +1,6 @@
 #include "doppio/runtime/net_runner/outputs.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 #include <system_error>
@@ -35,7 +36,9 @@ std::string FileNameOf(const std::string& blob, size_t position) {
     }
   }
   if (!name.empty() && name.size() <= kMaxBytes) return name;
-  return StrCat(name.substr(0, kMaxBytes), "%~", position);
+  size_t end = std::min(name.size(), kMaxBytes);
+  while (end > 0 && (name[end] & 0xC0) == 0x80) --end;  // Not inside a UTF-8 character.
+  return StrCat(name.substr(0, end), "%~", position);
 }
 
 std::vector<std::string> TensorNames(const Workspace& workspace) {
@@ -68,24 +71,26 @@ void SaveToFile(const NamedTensors& tensors, const std::string& file) {
   }
 }
 
+void PrepareFolder(const fs::path& folder, const std::vector<std::string>& outputs) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  Require(!error, folder.native(), ": cannot make the folder: ", error.message());
+  RequireWritable(folder / FileNameOf("", 0));
+  for (size_t i = 0; i < outputs.size(); ++i) RequireWritable(folder / FileNameOf(outputs[i], i));
+}
+
 }  // namespace
 
 void PrepareDestinations(const Request& request, const std::vector<std::string>& outputs) {
-  if (!request.dot.empty()) RequireWritable(request.dot);
-  if (!request.runs_net()) return;
-  if (!request.output_folder.empty()) {
-    std::error_code error;
-    fs::create_directories(request.output_folder, error);
-    Require(!error, request.output_folder, ": cannot make the folder: ", error.message());
-    RequireWritable(fs::path(request.output_folder) / FileNameOf("", 0));
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      RequireWritable(fs::path(request.output_folder) / FileNameOf(outputs[i], i));
-    }
+  std::vector<std::string> files = {request.dot};
+  if (request.runs_net()) {
+    if (!request.options.keep_all) RequireFits(request.output_file, outputs.size());
+    if (!request.output_folder.empty()) PrepareFolder(request.output_folder, outputs);
+    files.insert(files.end(), {request.output_file, request.report, request.trace});
   }
-  for (const std::string& file : {request.output_file, request.report, request.trace}) {
-    if (!file.empty()) RequireWritable(file);
-  }
-  if (!request.options.keep_all) RequireFits(request.output_file, outputs.size());
+  std::erase(files, "");
+  // A file of feeds may be replaced: that is how state passes from one command to the next.
+  CheckDestinations(files, {request.net, request.init_net, request.plan, request.resume_from});
 }
 
 void DeliverOutputs(const Request& request, const std::vector<std::string>& outputs,

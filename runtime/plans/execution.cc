@@ -4,6 +4,7 @@
 #include <exception>
 #include <list>
 #include <map>
+#include <system_error>
 #include <utility>
 
 #include "doppio/core/text.h"
@@ -166,12 +167,7 @@ class Strand {
     }
     ++forks_;
     shared_.gate.unlock();
-    Guarded([&] {
-      for (Helper& helper : helpers) {
-        helper.thread.Start(
-            [&helper] { helper.has_ended = helper.strand->RunToEnd(*helper.step); });
-      }
-    });
+    Guarded([&] { Start(helpers, step); });
     for (Helper& helper : helpers) Await(helper.thread);
     shared_.gate.lock();
     --forks_;
@@ -179,6 +175,18 @@ class Strand {
     if (AnyRank(step, !std::ranges::all_of(helpers, &Helper::has_ended))) return false;
     for (Step* substep : step.substeps) substep->Rewind();
     return true;
+  }
+
+  static void Start(std::deque<Helper>& helpers, const Step& step) {
+    try {
+      for (Helper& helper : helpers) {
+        helper.thread.Start(
+            [&helper] { helper.has_ended = helper.strand->RunToEnd(*helper.step); });
+      }
+    } catch (const std::system_error& error) {
+      Fail("step ", Quoted(step.name), " cannot start its ", Counted(std::ssize(helpers), "thread"),
+           ": ", error.what(), "; run fewer at once, or raise `ulimit -v` or `ulimit -u`");
+    }
   }
 
   void Await(WorkerThread& thread) {

@@ -107,6 +107,15 @@ class FeedsAndOutputsTest(NetRunnerTest):
         self.assertEqual(sum(path.is_file() for path in Path("out").iterdir()), len(names))
         self.assertEqual(sorted(path.name for path in Path().iterdir()), ["in.npz", "out"])
 
+    def test_a_long_name_is_cut_between_characters(self):
+        self.output(*ECHO, self.feeds(**{"x" + "é" * 200: 1}), "--output_folder=out")
+        self.assertEqual([path.name for path in Path("out").iterdir()], ["x" + "é" * 114 + "%~0"])
+
+    def test_the_outputs_may_replace_the_feeds(self):
+        flags = (self.net(COUNT_RUNS), self.feeds(s=0, one=1), "--output=s,one")
+        self.output(*flags, "--output_file=in.npz")
+        self.assertEqual(self.arrays(*flags)["s"], 2)
+
     def test_standard_output_as_the_file(self):
         flags = (*ECHO, self.feeds(a=[1]), "--output_file=/dev/stdout")
         piped = self.launch(*flags, status=0).stdout
@@ -140,6 +149,14 @@ class FailedWritesTest(NetRunnerTest):
         for flag in ("output_file", "output_folder", "report", "trace", "dot"):
             message = self.error(ADD_RELU, *RANDOM_AB, "--iter=2000000000", f"--{flag}=/dev/null/x")
             self.assertIn("/dev/null/x: cannot", message)
+
+    def test_no_file_replaces_the_net_or_another_result(self):
+        net = self.net(fill("a", 1))
+        for flag in ("output_file", "report", "trace", "dot"):
+            self.assertIn("would overwrite net.pbtxt", self.error(net, f"--{flag}=./net.pbtxt"))
+        self.assertIn("would overwrite json", self.error(net, "--report=json", "--trace=json"))
+        self.assertEqual([path.read_text() for path in Path().iterdir()], [fill("a", 1)])
+        self.output(net, "--report=/dev/null", "--trace=/dev/null")
 
     def test_a_closed_pipe_and_a_full_disk(self):
         reader, writer = os.pipe()

@@ -63,6 +63,17 @@ class MemoryTest(NetRunnerTest):
         flags = (*ECHO, "--input=a", "--input_dims=100000,100000")
         self.assertRegex(self.error(*flags, preexec_fn=cap_memory), "(?s)'a'.*memory")
 
+    def test_threads_whose_stacks_pass_the_cap(self):
+        def cap_below_one_stack():
+            cap_memory()
+            resource.setrlimit(resource.RLIMIT_STACK, (5 << 30, 5 << 30))
+
+        plan = """
+            network { name: "n" op { type: "ConstantFill" output: "y" } }
+            execution_step { name: "s" num_concurrent_instances: 2 substep { network: "n" } }"""
+        message = self.error(self.net(plan, "plan"), preexec_fn=cap_below_one_stack)
+        self.assertIn('step "s" cannot start its 2 threads', message)
+
     def test_an_endless_net(self):
         self.assertIn("zeros", self.error("--net=/dev/zero", preexec_fn=cap_memory))
 

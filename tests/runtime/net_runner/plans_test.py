@@ -150,6 +150,15 @@ class PlansTest(NetRunnerTest):
         self.assertRegex(error, '(?s)plan.pbtxt:2: .*by zero.*step "s", after 2 iterations')
         self.assertFalse(Path("out.npz").exists())
 
+    def test_make_db_takes_a_spaced_list_and_writes_to_a_pipe(self):
+        make_db = NET_RUNNER.with_name("make_db")
+        feeds = self.feeds(a=[1, 2], b=[3, 4])
+        self.output(feeds, "--arrays=a,b", "--output_file=rows", program=make_db)
+        piped = self.launch(
+            feeds, "--arrays=a , b", "--output_file=/dev/stderr", status=0, program=make_db
+        )
+        self.assertEqual(piped.stderr, Path("rows").read_bytes())
+
     def test_flags_that_do_not_fit(self):
         flags = self.training(1)
         self.assertIn("does not go with --plan", self.error(*flags, "--iter=3"))

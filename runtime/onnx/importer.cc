@@ -145,11 +145,14 @@ void Importer::AddOutputs(const Scope& scope) {
 
 std::vector<Value> Importer::AddGraph(const GraphDef& graph, const std::vector<Value>& inputs,
                                       Scope scope) {
-  Require(graph.inputs.size() == inputs.size(), "its graph has ",
-          Counted(std::ssize(graph.inputs), "input"), ", and must have ", inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) scope.Define(graph.inputs[i].name, inputs[i]);
   for (const TensorDef& initializer : graph.initializers)
     scope.Define(initializer.name, {NewBlob(initializer.name), initializer});
+  // Before IR version 4, the initializers follow the real inputs in their list.
+  int64_t count = std::ssize(graph.inputs);
+  while (count > std::ssize(inputs) && scope.values.contains(graph.inputs[count - 1].name)) --count;
+  Require(count == std::ssize(inputs), "its graph has ", Counted(count, "input"),
+          ", and must have ", inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) scope.Define(graph.inputs[i].name, inputs[i]);
   AddNodes(graph, scope);
   std::vector<Value> outputs;
   outputs.reserve(graph.outputs.size());

@@ -198,6 +198,7 @@ Strings Node::Inline(const GraphDef& graph, const Strings& inputs) {
 
 void Node::Finish() {
   for (const auto& [name, attribute] : attributes_) {
+    if (name.starts_with("__")) continue;  // ONNX leaves such names to tools, for their notes.
     Require(read_.contains(name), "the attribute `", name, "` is not supported at opset ", opset_);
   }
   for (int i = 0; i < num_inputs(); ++i) {

@@ -118,6 +118,19 @@ TEST_P(OnnxImportTest, BranchesSeeOuterNamesAndKeepTheirOwn) {
   }
 }
 
+TEST_P(OnnxImportTest, AnOldBodyListsItsWeightsAsInputs) {
+  onnx::ModelProto proto = Proto(R"(g (int64 n, int64[2] x) => (int64[2] y) {
+    y = Loop(n, , x) <
+      body = turn (int64 i, bool c, int64[2] p, int64[2] w = {2, 3}) => (bool c, int64[2] q) {
+        q = Mul<__note = 1>(p, w)
+      }>
+  })",
+                                 8);
+  proto.set_ir_version(3);
+  EXPECT_TRUE(Same(Run(Import(proto), {{"n", Int64({}, {2})}, {"x", Int64({2}, {1, 5})}}).at("y"),
+                   Int64({2}, {4, 45})));
+}
+
 TEST_P(OnnxImportTest, ALoopCarriesAndStacks) {
   // Fibonacci numbers, up to a count or until one passes 10.
   const Model model = Import(R"(g (int64 n, bool go) => (int64 a, int64 b, int64[N] all)

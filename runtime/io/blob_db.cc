@@ -167,7 +167,7 @@ std::map<std::string, Blob> LoadBlobs(const std::filesystem::path& file,
       if (!is_wanted(name)) continue;
       At(PlaceOf(name), [&] {
         BlobProto proto;
-        Require(proto.ParseFromString(db.Value(record)), "record ", record, " is not a BlobProto");
+        Require(ParseRecord(db.Value(record), proto), "record ", record, " is not a BlobProto");
         if (readers == Readers::kLeaveOut && proto.type() == kReaderType) return;
         assemblies[name].Add(proto, room);
       });

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <vector>
 
 #include "doppio/core/error.h"
 #include "doppio/proto/doppio.pb.h"
@@ -28,6 +29,42 @@ void RequireWithinLimit(uint64_t bytes, std::string_view how_many = "") {
           " bytes); keep large tensors in an npz file");
 }
 
+const pb::FieldDescriptor* OverlongList(const pb::Message& message) {
+  const pb::Descriptor& type = *message.GetDescriptor();
+  for (int i = 0; i < type.field_count(); ++i) {
+    const pb::FieldDescriptor* field = type.field(i);
+    if (field->is_repeated() && message.GetReflection()->FieldSize(message, field) > kMaxListSize) {
+      return field;
+    }
+  }
+  return nullptr;
+}
+
+void RequireListsWithinLimit(const pb::Message& message) {
+  if (const pb::FieldDescriptor* list = OverlongList(message)) {
+    Fail("it has more than ", kMaxListSize, " '", list->name(), "' entries, which is the limit");
+  }
+}
+
+// Protobuf limits the depth only when it reads.
+void RequireDepthWithinLimit(const pb::Message& message, int depth = 0) {
+  Require(depth <= kMaxMessageDepth, "its messages are nested more than ", kMaxMessageDepth,
+          " deep, which is the limit of a file; a net inside a net takes three");
+  const pb::Reflection& reflection = *message.GetReflection();
+  std::vector<const pb::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const pb::FieldDescriptor* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    if (!field->is_repeated()) {
+      RequireDepthWithinLimit(reflection.GetMessage(message, field), depth + 1);
+      continue;
+    }
+    for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+      RequireDepthWithinLimit(reflection.GetRepeatedMessage(message, field, i), depth + 1);
+    }
+  }
+}
+
 // Hands bytes to a parser, and stops early once one of the message's own lists, such as a net's
 // operators, is too long. A few bytes an entry would otherwise grow to fill any memory.
 class GuardedInput : public pb::io::CopyingInputStream {
@@ -36,32 +73,13 @@ class GuardedInput : public pb::io::CopyingInputStream {
       : rest_(bytes), message_(&message) {}
 
   int Read(void* buffer, int size) override {
-    if (OverlongList() != nullptr) return -1;
+    if (OverlongList(*message_) != nullptr) return -1;
     const size_t count = rest_.copy(static_cast<char*>(buffer), size);
     rest_.remove_prefix(count);
     return static_cast<int>(count);
   }
 
-  void RequireListsWithinLimit(const std::string& file) const {
-    if (const pb::FieldDescriptor* list = OverlongList()) {
-      Fail(file, ": it has more than ", kMaxListSize, " '", list->name(),
-           "' entries, which is the limit");
-    }
-  }
-
  private:
-  const pb::FieldDescriptor* OverlongList() const {
-    const pb::Descriptor& type = *message_->GetDescriptor();
-    for (int i = 0; i < type.field_count(); ++i) {
-      const pb::FieldDescriptor* field = type.field(i);
-      if (field->is_repeated() &&
-          message_->GetReflection()->FieldSize(*message_, field) > kMaxListSize) {
-        return field;
-      }
-    }
-    return nullptr;
-  }
-
   std::string_view rest_;
   const pb::Message* message_;
 };
@@ -87,7 +105,7 @@ bool ParseBinary(std::string_view bytes, const std::string& file, pb::Message& m
   pb::io::CodedInputStream coded(&stream);
   coded.SetRecursionLimit(kMaxMessageDepth);
   const bool parsed = message.ParsePartialFromCodedStream(&coded) && coded.ConsumedEntireMessage();
-  input.RequireListsWithinLimit(file);
+  At(file, [&] { RequireListsWithinLimit(message); });
   return parsed && message.IsInitialized();
 }
 
@@ -101,7 +119,7 @@ std::optional<SyntaxError> ParseText(std::string_view text, const std::string& f
   GuardedInput input(text, message);
   pb::io::CopyingInputStreamAdaptor stream(&input, kPieceBytes);
   parser.Parse(&stream, &message);
-  input.RequireListsWithinLimit(file);
+  At(file, [&] { RequireListsWithinLimit(message); });
   return errors.error;
 }
 
@@ -158,6 +176,10 @@ void ParseMessage(std::string_view bytes, const std::string& file, std::string_v
   throw Error(Describe(*error, file, text));
 }
 
+bool ParseRecord(const std::string& bytes, pb::Message& message) {
+  return message.ParsePartialFromString(bytes) && message.IsInitialized();
+}
+
 std::string ToBinary(const pb::Message& message) {
   RequireWithinLimit(message.ByteSizeLong());
   return message.SerializeAsString();
@@ -172,6 +194,12 @@ std::string ToText(const pb::Message& message) {
   printer.PrintToString(message, &text);
   RequireWithinLimit(text.size());
   return text;
+}
+
+std::string EncodeFor(const std::filesystem::path& file, const pb::Message& message) {
+  RequireListsWithinLimit(message);
+  RequireDepthWithinLimit(message);
+  return file.extension() == ".pb" ? ToBinary(message) : ToText(message);
 }
 
 }  // namespace doppio::io

@@ -6,6 +6,7 @@
 #include <google/protobuf/text_format.h>
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -30,7 +31,12 @@ std::string ReadMessageBytes(InputFile& file, std::string_view wanted);
 void ParseMessage(std::string_view bytes, const std::string& file, std::string_view wanted,
                   google::protobuf::Message& message, Locations* locations = nullptr);
 
+// Binary only. Unlike ParseFromString, it logs nothing when a required field is missing.
+bool ParseRecord(const std::string& bytes, google::protobuf::Message& message);
+
 std::string ToBinary(const google::protobuf::Message& message);
 std::string ToText(const google::protobuf::Message& message);
+// Binary for a ".pb" file, else text. It refuses what ParseMessage would not read back.
+std::string EncodeFor(const std::filesystem::path& file, const google::protobuf::Message& message);
 
 }  // namespace doppio::io

@@ -74,8 +74,7 @@ Net ParseNet(std::string_view bytes, const std::string& name) {
 std::string ToPrototxt(const Net& net) { return io::ToText(io::ToProto(net)); }
 
 void SaveNet(const Net& net, const std::filesystem::path& file) {
-  const auto encode = file.extension() == ".pb" ? io::ToBinary : io::ToText;
-  SaveText(io::At(file.native(), [&] { return encode(io::ToProto(net)); }), file);
+  SaveText(io::At(file.native(), [&] { return io::EncodeFor(file, io::ToProto(net)); }), file);
 }
 
 }  // namespace doppio

@@ -138,8 +138,7 @@ ExecutionPlan LoadPlan(const std::filesystem::path& file) {
 }
 
 void SavePlan(const ExecutionPlan& plan, const std::filesystem::path& file) {
-  const auto encode = file.extension() == ".pb" ? io::ToBinary : io::ToText;
-  SaveText(io::At(file.native(), [&] { return encode(io::ToPlanDef(plan)); }), file);
+  SaveText(io::At(file.native(), [&] { return io::EncodeFor(file, io::ToPlanDef(plan)); }), file);
 }
 
 }  // namespace doppio

@@ -41,7 +41,7 @@ class MinidbRows final : public Rows {
     TensorProtos protos;
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
       try {
-        Require(protos.ParseFromString(file_.Value(rows[i])), "it is not a TensorProtos message");
+        Require(ParseRecord(file_.Value(rows[i]), protos), "it is not a TensorProtos message");
         Require(protos.protos_size() == std::ssize(columns), "it holds ",
                 Counted(protos.protos_size(), "tensor"), ", and the operator has ",
                 Counted(std::ssize(columns), "output"));

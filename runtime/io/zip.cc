@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "doppio/core/error.h"
+#include "doppio/core/text.h"
 
 namespace doppio::io {
 namespace {
@@ -157,6 +158,10 @@ void AddEntry(zip_t* archive, const std::string& name, zip_source_t* source) {
       zip_file_set_dostime(archive, index, 0, kEarliestDate, 0) != 0) {
     Fail("cannot add ", name, ": ", zip_strerror(archive));
   }
+  // libzip takes any other name for code page 437, and would read it back as other letters.
+  const char* read_back = zip_get_name(archive, index, ZIP_FL_ENC_GUESS);
+  Require(read_back != nullptr && read_back == name, "cannot add ", Quoted(name),
+          ": a name must be UTF-8 with no control characters; rename that blob");
 }
 
 }  // namespace

@@ -190,6 +190,21 @@ TEST(NetFile, AcceptsWhatCaffe2Does) {
   EXPECT_EQ(LoadNet(folder / "deep.pb").operators.size(), 1);
 }
 
+TEST(NetFile, SavesOnlyWhatItCanLoad) {
+  const TemporaryFolder folder;
+  const Net deepest = ParseNet(Repeat("op { arg { n { ", 33) + "op { }" + Repeat("} } } ", 33));
+  Net deeper;
+  deeper.Add("If", {}, {}, {{"n", std::make_shared<const Net>(ParseNet(Nested(33)))}});
+  Net longer;
+  longer.external_inputs.resize(1'000'001);
+  for (const char* name : {"a.pb", "a.pbtxt"}) {
+    SaveNet(deepest, folder / name);
+    EXPECT_THAT(ErrorOf([&] { SaveNet(deeper, folder / name); }), HasSubstr("more than 100 deep"));
+    EXPECT_THAT(ErrorOf([&] { SaveNet(longer, folder / name); }), HasSubstr("more than 1000000"));
+    EXPECT_EQ(ToPrototxt(LoadNet(folder / name)), ToPrototxt(deepest));
+  }
+}
+
 TEST(NetFile, LoadsLargeNets) {
   EXPECT_EQ(ParseNet(Repeat("op { type: 'Relu' input: 'x' output: 'x' }\n", 100'000))
                 .operators.back()

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "doppio/runtime/files.h"
+#include "doppio/runtime/runner.h"
 #include "doppio/tests/runtime/io/file_test.h"
 #include "doppio/tests/support/devices.h"
 
@@ -161,6 +162,28 @@ TEST(TensorFile, RefusesToLoseQuantization) {
   EXPECT_THAT(ErrorOf([&] { SaveTensors({{"q", q}, {"q.scale", q}}, folder / "q.npz"); }),
               HasSubstr("'q.scale' belongs to a parameter"));
   EXPECT_EQ(folder.CountFiles(), 0);
+}
+
+TEST(TensorFile, RefusesANameThatAnNpzWouldChange) {
+  const TemporaryFolder folder;
+  for (const char* name : {"caf\xE9", "a\1"}) {
+    EXPECT_THAT(
+        ErrorOf([&] { SaveTensors({{name, Pattern({DType::kInt8, {1}})}}, folder / "a.npz"); }),
+        HasSubstr("must be UTF-8"));
+  }
+  EXPECT_EQ(folder.CountFiles(), 0);
+}
+
+TEST(TensorFile, ARecordThatLacksAFieldIsRefusedWithoutALog) {
+  const TemporaryFolder folder;
+  // The key "a", and a tensor with an empty segment.
+  const fs::path db = folder.Write("a.db", {"\1\0\0\0\4\0\0\0a\x1A\2\x5A\0", 13});
+  Net net;
+  net.Add("Load", {}, {"a"}, {{"db", db.native()}, {"absolute_path", true}});
+  Workspace workspace;
+  testing::internal::CaptureStderr();
+  EXPECT_THAT(ErrorOf([&] { RunInitNet(net, workspace); }), HasSubstr("not a BlobProto"));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
 TEST(OutputFile, FollowsLinksAndKeepsPermissions) {

@@ -17,6 +17,24 @@ using Code = nb::dlpack::dtype_code;
 
 constexpr intptr_t kLegacyStream = 1;
 
+// How a DLManagedTensorVersioned begins. nanobind neither checks its version nor knows of copies.
+struct CapsuleHead {
+  static constexpr uint64_t kIsCopied = 2;
+
+  uint32_t major_version;
+  uint32_t minor_version;
+  void* context;
+  void* deleter;
+  uint64_t flags;
+};
+
+// Null before DLPack 1.0.
+CapsuleHead* HeadOf(nb::handle capsule) {
+  constexpr const char* kName = "dltensor_versioned";
+  if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
+  return static_cast<CapsuleHead*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+}
+
 Code CodeOf(DType dtype) {
   if (dtype == DType::kBool) return Code::Bool;
   if (dtype == DType::kBFloat16) return Code::Bfloat;
@@ -118,6 +136,11 @@ Tensor Share(nb::handle object, const Stream* stream) {
   if (!IsNumpyArray(object)) {
     if (!nb::hasattr(object, "__dlpack_device__")) return {};
     source = CapsuleOf(object, stream);
+    if (const CapsuleHead* head = HeadOf(source)) {
+      Require(head->major_version == 1, "it comes as DLPack ", head->major_version,
+              ", and Doppio reads DLPack 1; convert it to a NumPy array");
+      if (!Ndarray::ReadOnly && (head->flags & CapsuleHead::kIsCopied) != 0) return {};
+    }
   }
   Ndarray array;
   return nb::try_cast(source, array, false) ? Borrow(std::move(array)) : Tensor();
@@ -214,10 +237,14 @@ NamedTensors ImportAll(const nb::dict& objects, const Stream* stream,
 
 nb::object ToNumpy(const Tensor& on_host) { return Lend<nb::numpy>({{on_host}}); }
 
-nb::object ToCapsule(const Array& array, std::optional<CudaStream> consumer,
-                     nb::handle max_version) {
+nb::object ToCapsule(const Array& array, std::optional<CudaStream> consumer, nb::handle max_version,
+                     bool is_copy) {
   if (array.queued != nullptr && consumer) array.queued->end.HoldBack(*consumer);
-  return Lend<nb::array_api>({array, consumer}).attr("__dlpack__")("max_version"_a = max_version);
+  nb::object capsule =
+      Lend<nb::array_api>({array, consumer}).attr("__dlpack__")("max_version"_a = max_version);
+  CapsuleHead* head = HeadOf(capsule);
+  if (head != nullptr && is_copy) head->flags |= CapsuleHead::kIsCopied;
+  return capsule;
 }
 
 void HoldUntil(StreamPoint point, std::vector<Tensor> tensors) {

@@ -48,8 +48,8 @@ NamedTensors ImportAll(const nb::dict& objects, const Stream* stream = nullptr,
 // Both give a quantized tensor's integers, and mark borrowed memory as read-only.
 nb::object ToNumpy(const Tensor& on_host);
 // A consumer that names no stream orders the work itself.
-nb::object ToCapsule(const Array& array, std::optional<CudaStream> consumer,
-                     nb::handle max_version);
+nb::object ToCapsule(const Array& array, std::optional<CudaStream> consumer, nb::handle max_version,
+                     bool is_copy);
 
 // Keeps the tensors' memory from being freed or reused while a stream may still touch it.
 void HoldUntil(StreamPoint point, std::vector<Tensor> tensors);

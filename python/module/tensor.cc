@@ -98,7 +98,8 @@ nb::object Dlpack(Array array, std::optional<intptr_t> stream, std::optional<Pai
     throw nb::buffer_error("DLPack can move a tensor only to the CPU; use Tensor.to");
   }
   const bool cannot_mark = array.tensor.is_borrowed() && (!max_version || max_version->first < 1);
-  if (moves || cannot_mark || copy == true) {
+  const bool copies = moves || cannot_mark || copy == true;
+  if (copies) {
     if (copy == false) {
       throw nb::buffer_error(moves ? "another device needs a copy"
                                    : "read-only memory needs DLPack 1.0, or a copy");
@@ -107,7 +108,7 @@ nb::object Dlpack(Array array, std::optional<intptr_t> stream, std::optional<Pai
   }
   std::optional<CudaStream> consumer;
   if (stream != kNoStream) consumer = StreamFromNumber(stream.value_or(0));
-  return ToCapsule(array, consumer, nb::cast(max_version));
+  return ToCapsule(array, consumer, nb::cast(max_version), copies);
 }
 
 std::string Show(const Array& array) {

@@ -1,6 +1,7 @@
 """NumPy's arrays, in and out."""
 
 import array
+import ctypes
 import gc
 import weakref
 
@@ -200,6 +201,35 @@ def test_the_keywords_of_dlpack(device):
     assert not np.shares_memory(np.array(tensor), x)
     with pytest.raises(BufferError, match="read-only memory"):
         doppio.Tensor(x).__dlpack__(copy=False)
+
+
+class Producer:
+    def __init__(self, capsule):
+        self.capsule = capsule
+
+    def __dlpack__(self, **_):
+        return self.capsule
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+def test_an_output_never_goes_into_a_producers_copy(unary):
+    x = np.arange(3.0)
+    for source in (x, doppio.Tensor(x)):
+        feed, out = (Producer(source.__dlpack__(max_version=(1, 0), copy=True)) for _ in range(2))
+        assert_array_equal(unary()(x=feed)["y"], x)
+        with pytest.raises(doppio.Error, match="may be written"):
+            unary().run({"x": x}, out={"y": out})
+
+
+def test_another_major_version_of_dlpack_is_refused():
+    capsule = np.arange(3.0).__dlpack__(max_version=(1, 0))
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    ctypes.c_uint32.from_address(address).value = 2
+    with pytest.raises(doppio.Error, match="DLPack 2"):
+        doppio.Tensor(Producer(capsule))
 
 
 def test_a_producer_from_before_dlpack_1():

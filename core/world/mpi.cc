@@ -62,17 +62,33 @@ void Await(MPI_Request& request) {
   }
 }
 
-// A process that fails takes the job with it, since the others may be waiting for it.
-void EndMpi(int status) {
+bool IsFinalized() {
   int is_finalized = 0;
   MPI_Finalized(&is_finalized);
-  if (is_finalized != 0) return;
+  return is_finalized != 0;
+}
+
+// Plain MPI_Init, for one, allows no other thread.
+void RequireAllowedThread() {
+  int level = 0;
+  int is_main = 0;
+  Check(MPI_Query_thread(&level));
+  Check(MPI_Is_thread_main(&is_main));
+  Require(level >= MPI_THREAD_SERIALIZED || is_main != 0,
+          "only the thread that started MPI may use it; start it with MPI_Init_thread and "
+          "MPI_THREAD_SERIALIZED or more");
+}
+
+// A process that fails takes the job with it, since the others may be waiting for it.
+void EndMpi(int status) {
+  if (IsFinalized()) return;
   if (status != 0) MPI_Abort(MPI_COMM_WORLD, status);
   MPI_Finalize();
 }
 
 // A program that has started MPI itself also ends it.
 void StartMpi() {
+  Require(!IsFinalized(), "the program has already finalized MPI");
   int is_started = 0;
   Check(MPI_Initialized(&is_started));
   if (is_started != 0) return;
@@ -115,6 +131,7 @@ class MpiTransport final : public HostTransport {
   int machine() const override { return machine_; }
 
   void Or(std::span<uint64_t> words) override {
+    RequireAllowedThread();  // Every exchange begins here.
     MPI_Request request = MPI_REQUEST_NULL;
     Check(MPI_Iallreduce(MPI_IN_PLACE, words.data(), static_cast<int>(words.size()), MPI_UINT64_T,
                          MPI_BOR, all_, &request));
@@ -123,10 +140,12 @@ class MpiTransport final : public HostTransport {
 
   void Reduce(const Collective& collective, const void* from, void* to) override {
     const size_t bytes = collective.bytes();
+    // Either all ranks say MPI_IN_PLACE or none does, and each has planned its own memory.
+    if (from != to)
+      std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
     for (size_t done = 0; done < bytes; done += kChunkBytes) {
       const size_t count = std::min(kChunkBytes, bytes - done) / SizeOf(collective.dtype);
-      Check(MPI_Allreduce(from == to ? MPI_IN_PLACE : static_cast<const std::byte*>(from) + done,
-                          static_cast<std::byte*>(to) + done, static_cast<int>(count),
+      Check(MPI_Allreduce(MPI_IN_PLACE, static_cast<std::byte*>(to) + done, static_cast<int>(count),
                           TypeOf(collective.dtype), OperationOf(collective.kind), all_));
     }
   }
@@ -167,6 +186,7 @@ class MpiTransport final : public HostTransport {
 
 extern "C" DOPPIO_API doppio::HostTransport* doppio_open_mpi(void (*leave)()) {
   doppio::StartMpi();
+  doppio::RequireAllowedThread();
   doppio::CallBeforeFinalize(leave);
   return new doppio::MpiTransport;
 }

@@ -2,14 +2,25 @@
 
 import os
 import signal
+import sys
+import sysconfig
 import time
 import unittest
 from pathlib import Path
 
 import numpy as np
+from harness import NET_RUNNER
 from job import JobTest, op, ranks, wait_until
 
 SUM = op("Allreduce", "x", "y")
+HOST = """
+import concurrent.futures, ctypes, sys, doppio
+mpi = ctypes.CDLL(sys.argv[1])
+mpi.MPI_Init(None, None)
+print(concurrent.futures.ThreadPoolExecutor().submit(doppio.join_world).exception())
+mpi.MPI_Finalize()
+print(concurrent.futures.ThreadPoolExecutor().submit(doppio.join_world).exception())
+"""
 
 
 class FailuresTest(JobTest):
@@ -67,6 +78,15 @@ class FailuresTest(JobTest):
             self.rank_with("b", grows, "--iter=3", x=[1]),
         )
         self.assertIn("int64[1], and rank 1 is at Allreduce (sum) of int64[2]", log)
+
+    def test_a_host_that_starts_mpi_for_one_thread_or_has_ended_it(self):
+        build = NET_RUNNER.parents[1]
+        if not (build / f"python/doppio/_core{sysconfig.get_config_var('EXT_SUFFIX')}").exists():
+            self.skipTest("the package is not built for this Python")
+        host = (sys.executable, "-c", HOST, build / "lib/libdoppio_mpi.so")
+        log = self.job("-n", "1", *host, PYTHONPATH=str(build / "python"))
+        self.assertIn("only the thread that started MPI", log)
+        self.assertIn("already finalized MPI", log)
 
     def endless_job(self, **environment):
         """Returns the job and its ranks' process ids, once they have exchanged something."""

@@ -24,13 +24,18 @@ class CudaEvent final : public Event {
   void Block(CudaStream stream) override {
     Check(cudaStreamWaitEvent(stream, event_.get()), "order two CUDA streams");
   }
-  void Wait() override { Check(cudaEventSynchronize(event_.get()), "finish the GPU's work"); }
+  void Wait() override {
+    const RelaxedCapture relaxed;
+    Check(cudaEventSynchronize(event_.get()), "finish the GPU's work");
+  }
   bool IsReached() override {
+    const RelaxedCapture relaxed;
     const cudaError_t status = cudaEventQuery(event_.get());
     Ignore(status);
     return status != cudaErrorNotReady;
   }
   double MicrosecondsSince(const Event& earlier) const override {
+    const RelaxedCapture relaxed;
     float milliseconds = 0;
     Check(cudaEventElapsedTime(&milliseconds, static_cast<const CudaEvent&>(earlier).event_.get(),
                                event_.get()),
@@ -69,17 +74,17 @@ class CudaGpu final : public Gpu {
     const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1));
     if (status == cudaErrorMemoryAllocation) FailOutOfMemory(bytes);
     Check(status, "allocate GPU memory");
-    return {memory, Releaser<cudaFree>{index_}};
+    return Own<cudaFree>(memory);
   }
 
   std::shared_ptr<void> AllocateMapped(size_t bytes) override {
     const OnGpu on(index_);
-    return {NewPinnedMemory(bytes).release(), Releaser<cudaFreeHost>{index_}};
+    return NewPinnedMemory(bytes);
   }
 
   std::shared_ptr<CUstream_st> CreateStream() override {
     const OnGpu on(index_);
-    return {NewStream().release(), Releaser<cudaStreamDestroy>{index_}};
+    return NewStream();
   }
 
   std::unique_ptr<Event> CreateEvent(bool timed) override {
@@ -128,22 +133,6 @@ class CudaGpu final : public Gpu {
   }
 
  private:
-  // Releases on the GPU that made the thing, from any thread. Both ways to free memory wait for
-  // the GPU's work; unlike cudaDeviceSynchronize, they leave other threads' recordings intact.
-  template <auto kRelease>
-  struct Releaser {
-    template <class T>
-    void operator()(T* handle) const noexcept {
-      try {
-        const OnGpu on(index);
-        Ignore(kRelease(handle));
-      } catch (const Error&) {
-        return;  // The process is ending, and the driver has taken everything back.
-      }
-    }
-    int index;
-  };
-
   [[noreturn]] void FailOutOfMemory(size_t bytes) const {
     Ignore(cudaErrorMemoryAllocation);
     size_t free = 0;

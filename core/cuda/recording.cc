@@ -24,7 +24,7 @@ class Capture {
     if (ended_) return;
     cudaGraph_t graph = nullptr;
     Ignore(cudaStreamEndCapture(stream(), &graph));
-    const Graph abandoned(graph);
+    if (graph != nullptr) Ignore(cudaGraphDestroy(graph));
   }
 
   cudaStream_t stream() const { return stream_.get(); }
@@ -54,7 +54,7 @@ class Capture {
     ended_ = true;
     cudaGraph_t graph = nullptr;
     Check(cudaStreamEndCapture(stream(), &graph), kRecord);
-    return Graph(graph);
+    return Own<cudaGraphDestroy>(graph);
   }
 
  private:
@@ -67,7 +67,7 @@ class GraphRecording final : public Recording {
   explicit GraphRecording(const Graph& graph) {
     cudaGraphExec_t executable = nullptr;
     Check(cudaGraphInstantiate(&executable, graph.get()), kRecord);
-    executable_.reset(executable);
+    executable_ = Own<cudaGraphExecDestroy>(executable);
   }
 
   void Replay(CudaStream stream) override {

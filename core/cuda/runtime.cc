@@ -44,13 +44,13 @@ OwnedEvent NewEvent(bool timed) {
   cudaEvent_t event = nullptr;
   Check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming),
         "create a CUDA event");
-  return OwnedEvent(event);
+  return Own<cudaEventDestroy>(event);
 }
 
 OwnedStream NewStream() {
   cudaStream_t stream = nullptr;
   Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a CUDA stream");
-  return OwnedStream(stream);
+  return Own<cudaStreamDestroy>(stream);
 }
 
 PinnedMemory NewPinnedMemory(size_t bytes) {
@@ -58,7 +58,7 @@ PinnedMemory NewPinnedMemory(size_t bytes) {
   Check(cudaHostAlloc(&memory, std::max<size_t>(bytes, 1),
                       cudaHostAllocMapped | cudaHostAllocPortable),
         StrCat("pin ", bytes, " bytes of host memory"));
-  return PinnedMemory(memory);
+  return Own<cudaFreeHost>(memory);
 }
 
 int SwitchToGpu(int index) {

@@ -1,5 +1,6 @@
 #include "doppio/runtime/executor/lanes.h"
 
+#include <bit>
 #include <cstring>
 
 #include "doppio/core/loop/evaluate.h"
@@ -8,6 +9,9 @@
 
 namespace doppio {
 namespace {
+
+// cudaStreamPerThread, which names another stream on each thread.
+bool IsPerThread(CudaStream stream) { return std::bit_cast<uintptr_t>(stream) == 2; }
 
 // A wait for the GPU may be one for NCCL, and so for another rank.
 std::optional<Deadline> DeadlineAmongRanks() {
@@ -50,7 +54,7 @@ void Lanes::Begin(std::optional<CudaStream> stream) {
   if (lanes_.size() < 2) return;
   Lane& lane = lanes_[1];
   const CudaStream next = stream.value_or(lane.own_stream.get());
-  if (next == lane.stream) return;
+  if (next == lane.stream && !IsPerThread(next)) return;
   const DeviceScope scope(lane.device);
   if (lane.stream == lane.own_stream.get()) lane.done->Record(lane.stream);
   lane.done->Block(next);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "doppio/runtime/predictor.h"
+#include "doppio/runtime/runner.h"
 #include "doppio/tests/support/devices.h"
 
 namespace doppio {
@@ -95,6 +96,50 @@ TEST_P(StreamTest, CallsInFlightOnSeveralStreamsStayApart) {
   open_ = true;
   ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
   for (int i = 0; i < kCalls; ++i) EXPECT_THAT(outputs[i]["y"].ToVector<float>(), Each(i * i + i));
+}
+
+TEST_P(StreamTest, ARunFollowsOneOnAnotherThreadsPerThreadStream) {
+  Net net;
+  net.Add("Add", {"x", "x"}, {"x"});
+  Workspace workspace;
+  workspace.Feed("x", Filled(1));
+  Runner runner(net, options());
+  for (int i = 0; i < 3; ++i) runner.Run(workspace);
+
+  Close(cudaStreamPerThread);
+  runner.Launch(workspace, cudaStreamPerThread);
+  std::jthread([&] {
+    runner.Launch(workspace, cudaStreamPerThread);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    EXPECT_EQ(cudaStreamQuery(cudaStreamPerThread), cudaErrorNotReady);
+    open_ = true;
+    runner.Wait();
+  }).join();
+  EXPECT_THAT(workspace.Fetch("x").ToVector<float>(), Each(32));
+}
+
+TEST_P(StreamTest, LeavesIntactAGraphThatTheProgramIsRecording) {
+  cudaStream_t stream = NewStream();
+  ASSERT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+  EXPECT_NO_THROW({
+    const Predictor predictor = Make();
+    for (int i = 0; i < 3; ++i) {
+      EXPECT_THAT(predictor.Run({{"x", Filled(3)}}).at("y").ToVector<float>(), Each(12));
+    }
+  });
+  cudaGraph_t graph = nullptr;
+  ASSERT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+  cudaGraphDestroy(graph);
+}
+
+// Doppio relies on it, and CUDA says only that cudaFree "may" wait.
+TEST_P(StreamTest, ReleasingMemoryWaitsForEveryStream) {
+  cudaStream_t stream = NewStream();
+  Tensor small = Filled(0);
+  const Tensor large({DType::kUInt8, {1 << 28}}, kCuda);
+  for (int i = 0; i < 50; ++i) cudaMemsetAsync(large.raw_data(), i, large.bytes(), stream);
+  small = Tensor();
+  EXPECT_EQ(cudaStreamQuery(stream), cudaSuccess);
 }
 
 std::vector<test::Target> Gpus() { return {{kCuda, "", true}, {kCuda, "", false}}; }

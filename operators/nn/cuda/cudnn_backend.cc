@@ -42,6 +42,7 @@ class ThreadHandles {
     if (auto spare = Spares().handles.extract(gpu)) {
       return handles_.insert(std::move(spare)).position->second;
     }
+    const RelaxedCapture relaxed;
     cudnnHandle_t handle = nullptr;
     DOPPIO_CUDNN(cudnnCreate, &handle);
     return handles_[gpu] = handle;

@@ -74,7 +74,10 @@ class Bench {
     return least;
   }
 
-  void Wait() { Check(cudaStreamSynchronize(stream_.get()), kTry); }
+  void Wait() {
+    Check(cudaStreamSynchronize(stream_.get()), kTry);
+    Check(cudaGetLastError(), kTry);  // Of a kernel that could not start.
+  }
 
  private:
   void* Allocate(int64_t count) {
@@ -108,7 +111,6 @@ class Bench {
     method.run(operands);
     Compare(trial_.dtype, operands.y, expected_, trial_.y, differs, stream_.get());
     Wait();
-    Check(cudaGetLastError(), kTry);
     return *differs == 0;
   }
 
@@ -198,6 +200,7 @@ Method ChooseMethod(const Trial& trial, const Families& families) {
   // Never destroyed, because the libraries may be gone by then.
   static auto& chosen = *new std::map<std::pair<int, std::string>, Method>;
   const std::lock_guard lock(mutex);
+  const RelaxedCapture relaxed;
   const std::pair id(CurrentGpu(), trial.problem);
   if (const auto known = chosen.find(id); known != chosen.end()) return known->second;
 

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <locale>
 #include <mutex>
 #include <utility>
 
@@ -12,6 +13,10 @@ std::mutex handler_mutex;
 std::function<void(const std::string&)> warning_handler;
 
 }  // namespace
+
+detail::TextStream::TextStream() { imbue(std::locale::classic()); }
+detail::TextStream::~TextStream() = default;
+std::string detail::TextStream::Take() { return std::move(*this).str(); }
 
 void detail::Append(std::ostream& out, const std::vector<int64_t>& shape) {
   out << '[';

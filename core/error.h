@@ -19,6 +19,14 @@ class DOPPIO_API Error : public std::runtime_error {
 };
 
 namespace detail {
+// It writes numbers plainly, whatever locale the program has set.
+class DOPPIO_API TextStream final : public std::ostringstream {
+ public:
+  TextStream();
+  ~TextStream() override;
+  std::string Take();
+};
+
 template <class T>
 void Append(std::ostream& out, const T& part) {
   out << part;
@@ -29,9 +37,9 @@ DOPPIO_API void Append(std::ostream& out, const std::vector<int64_t>& shape);
 // Joins anything that a stream prints. A shape reads "[2,3]".
 template <class... Parts>
 std::string StrCat(const Parts&... parts) {
-  std::ostringstream out;
+  detail::TextStream out;
   (detail::Append(out, parts), ...);
-  return std::move(out).str();
+  return out.Take();
 }
 
 // Throws an Error. Inside an operator, give only the cause and the fix: the runtime adds the place,

@@ -1,5 +1,4 @@
 #include <set>
-#include <sstream>
 
 #include "doppio/core/differentiate.h"
 #include "doppio/core/text.h"
@@ -83,7 +82,7 @@ OperatorSignature SignatureOf(std::string_view type) {
 
 std::string DescribeOperator(std::string_view type) {
   const SchemaInfo& schema = GetSchema(type);
-  std::ostringstream out;
+  detail::TextStream out;
   out << "## " << schema.type << "\n\n";
   if (!schema.doc.empty()) out << schema.doc << "\n\n";
   for (const SchemaInfo::Port& port : schema.inputs) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "doppio/core/loop/evaluate.h"
 #include "doppio/runtime/graph/prepare.h"
@@ -26,7 +25,7 @@ void DescribeLoop(std::ostream& out, const Loop& loop) {
 
 // Equal for derivations that do the same work on the same blobs, in whichever graph.
 std::string Key(const Graph& graph, const Graph::Derivation& derivation) {
-  std::ostringstream out;
+  detail::TextStream out;
   std::map<ValueId, size_t> numbers;
   const auto describe = [&](ValueId id) {
     const Value& value = graph.values[id];

@@ -1,5 +1,4 @@
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <unordered_map>
 
 #include "doppio/core/text.h"
@@ -109,7 +108,7 @@ class Drawing {
 
   const CheckedNet& net_;
   const Plan* plan_;
-  std::ostringstream out_;
+  detail::TextStream out_;
 };
 
 }  // namespace

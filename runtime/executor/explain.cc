@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <sstream>
 #include <tuple>
 
 #include "doppio/core/text.h"
@@ -89,12 +88,13 @@ void ExplainNotes(std::ostream& out, const CheckedNet& net, const Graph& graph) 
 }  // namespace
 
 std::string Explain(const CheckedNet& net, const std::vector<const Plan*>& plans) {
-  std::ostringstream out;
+  detail::TextStream out;
   if (net.size() == 0) out << "0 operators in 0 steps\n";
   int end = 0;
   for (const Plan* plan : plans) {
     const Graph& graph = plan->graph;
-    if (graph.begin > 0) out << "\nfrom " << Named(net, graph.begin) << ", as it last ran: ";
+    if (graph.begin > 0)
+      out << "\nfrom " << Named(net, graph.begin) << ", with its latest shapes: ";
     out << Counted(graph.end - graph.begin, "operator") << " in "
         << Counted(std::ssize(plan->steps), "step") << '\n';
     ExplainSteps(out, net, *plan);

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <sstream>
 #include <utility>
 
 namespace doppio::cuda {
@@ -102,7 +101,7 @@ GeneratedKernel LoopWriter::Finish(int64_t blocks, int64_t threads, LaunchBounds
           "; split the operator in two");
   Require(blocks <= kInt32Max, "a loop of shape ", nest_.sizes,
           " is too large for the GPU, which would run out of memory or of blocks");
-  std::ostringstream source;
+  detail::TextStream source;
   source << "using Index = u" << index_bits_ << ";\n"
          << "using Offset = i" << index_bits_ << ";\n"
          << "struct Inputs { const void* at[" << inputs << "]; };\n"

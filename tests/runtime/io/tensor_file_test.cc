@@ -1,5 +1,6 @@
 // NumPy's own files are tested against NumPy, in tests/runtime/net_runner.
 
+#include <locale>
 #include <numeric>
 #include <random>
 #include <string>
@@ -164,9 +165,20 @@ TEST(TensorFile, RefusesToLoseQuantization) {
   EXPECT_EQ(folder.CountFiles(), 0);
 }
 
+TEST(TensorFile, IgnoresTheProgramsLocale) {
+  struct Thousands : std::numpunct<char> {
+    std::string do_grouping() const override { return "\3"; }
+  };
+  const TemporaryFolder folder;
+  const std::locale before = std::locale::global({std::locale::classic(), new Thousands});
+  SaveTensor(Pattern({DType::kUInt8, {1234}}), folder / "x.npy");
+  std::locale::global(before);
+  EXPECT_THAT(folder.Read("x.npy"), HasSubstr("(1234,"));
+}
+
 TEST(TensorFile, RefusesANameThatAnNpzWouldChange) {
   const TemporaryFolder folder;
-  for (const char* name : {"caf\xE9", "a\1"}) {
+  for (const char* name : {"caf\xE9", "é\1"}) {
     EXPECT_THAT(
         ErrorOf([&] { SaveTensors({{name, Pattern({DType::kInt8, {1}})}}, folder / "a.npz"); }),
         HasSubstr("must be UTF-8"));

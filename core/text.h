@@ -11,7 +11,7 @@ namespace doppio {
 std::string Lowercase(std::string_view text);
 
 // In double quotes, with C's escapes for quotes, backslashes and control characters.
-std::string Quoted(std::string_view text);
+DOPPIO_API std::string Quoted(std::string_view text);
 
 // "1 input", "2 inputs".
 std::string Counted(int64_t count, std::string_view noun);

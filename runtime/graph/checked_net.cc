@@ -190,10 +190,10 @@ void CheckedNet::FailMissing(std::span<const BlobId> blobs, Strings present) con
                              " is neither fed nor written by the net",
                              DidYouMean(name(blob), present)));
     } else if (is_written(blob)) {
-      lines.push_back(
-          Message(reader, {},
-                  StrCat("the blob ", named, " is read before operator ",
-                         label(first_writer_[blob]), " writes it; feed it, or reorder them")));
+      lines.push_back(Message(
+          reader, {},
+          StrCat("the blob ", named, " is read before operator ", label(first_writer_[blob]),
+                 " writes it; feed it, make it in the init net, or reorder them")));
     } else {
       const bool is_inside_do = label(reader).find(".net.") != std::string::npos;
       lines.push_back(

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/core/text.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/io/exact_int.h"
 #include "doppio/runtime/io/npy.h"
@@ -148,8 +149,10 @@ NamedTensors WithQuantizationArrays(const NamedTensors& tensors) {
 }
 
 ZipEntry EntryFor(const std::string& name, const Tensor& tensor) {
-  Require(name.size() <= kMaxNameBytes && name.find('\0') == std::string::npos,
-          "a name in an npz has at most ", kMaxNameBytes, " bytes, none of them zero");
+  constexpr size_t kShownBytes = 80;
+  Require(name.size() <= kMaxNameBytes && name.find('\0') == std::string::npos, "cannot add ",
+          Quoted(name.substr(0, kShownBytes)), ": a name in an npz has at most ", kMaxNameBytes,
+          " bytes, none of them zero");
   const NpyEncoder encoder(tensor);
   return {StrCat(name, kSuffix), encoder.total_bytes(),
           [pieces = encoder]() mutable { return pieces.Next(); }};

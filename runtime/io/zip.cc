@@ -151,6 +151,17 @@ class ArchiveSink : public Endpoint {
   OutputFile* file_;
 };
 
+// libzip takes a name with a control character for code page 437, and would turn that into a
+// symbol.
+std::string NameOf(zip_t* archive, zip_uint64_t index) {
+  const char* name = zip_get_name(archive, index, ZIP_FL_ENC_RAW);
+  if (name != nullptr &&
+      std::ranges::any_of(std::string_view(name), [](unsigned char c) { return c > 127; }))
+    name = zip_get_name(archive, index, ZIP_FL_ENC_GUESS);
+  Require(name != nullptr, "the archive is damaged (", zip_strerror(archive), ")");
+  return name;
+}
+
 void AddEntry(zip_t* archive, const std::string& name, zip_source_t* source) {
   const zip_int64_t index = zip_file_add(archive, name.c_str(), source, ZIP_FL_ENC_GUESS);
   if (index < 0) zip_source_free(source);
@@ -158,9 +169,7 @@ void AddEntry(zip_t* archive, const std::string& name, zip_source_t* source) {
       zip_file_set_dostime(archive, index, 0, kEarliestDate, 0) != 0) {
     Fail("cannot add ", name, ": ", zip_strerror(archive));
   }
-  // libzip takes any other name for code page 437, and would read it back as other letters.
-  const char* read_back = zip_get_name(archive, index, ZIP_FL_ENC_GUESS);
-  Require(read_back != nullptr && read_back == name, "cannot add ", Quoted(name),
+  Require(NameOf(archive, index) == name, "cannot add ", Quoted(name),
           ": a name must be UTF-8 with no control characters; rename that blob");
 }
 
@@ -180,7 +189,7 @@ std::vector<ZipReader::Member> ZipReader::Members() const {
     if (zip_stat_index(archive_.get(), index, 0, &stat) != 0) {
       Fail("the archive is damaged (", zip_strerror(archive_.get()), ")");
     }
-    members.push_back({stat.name, stat.size, stat.index});
+    members.push_back({NameOf(archive_.get(), index), stat.size, stat.index});
   }
   return members;
 }

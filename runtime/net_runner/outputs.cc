@@ -5,6 +5,7 @@
 #include <iostream>
 #include <system_error>
 
+#include "doppio/core/text.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/net_runner/command_line.h"
 
@@ -48,7 +49,8 @@ std::vector<std::string> TensorNames(const Workspace& workspace) {
 }
 
 void PrintTensor(const std::string& name, const Tensor& tensor) {
-  std::cout << name << ": " << tensor.spec();
+  const bool is_plain = std::ranges::none_of(name, [](unsigned char c) { return c < ' '; });
+  std::cout << (is_plain ? name : Quoted(name)) << ": " << tensor.spec();
   const Quantization& quantization = tensor.quantization();
   if (quantization.axis >= 0) {
     const Shape slices = {std::ssize(quantization.scales)};

@@ -51,6 +51,10 @@ class PrintingTest(NetRunnerTest):
                 for shape in ((), (2,), (30,))
             )
 
+    def test_a_name_cannot_steer_the_terminal(self):
+        printed = self.output(*ECHO, self.feeds(**{"a\x1b[2J": np.int8(1)}))
+        self.assertEqual(printed, '"a\\033[2J": int8[]\n1\n')
+
     def test_special_values(self):
         for dtype in ("f2", "f4", "f8"):
             self.assert_prints_as_numpy(np.array(values, dtype) for values in SPECIAL)

@@ -11,6 +11,7 @@ target_sources(doppio_objects PRIVATE
   math.cc
   moves.cc
   selection.cc
+  threads.cc
   tiling.cc
   traffic.cc
   worker.cc

@@ -46,7 +46,6 @@ int64_t Accumulator::MaxResults(const Tiling& tiling) {
 Accumulator::Accumulator(const CompiledLoop& loop, std::byte* scratch)
     : tiling_(loop.tiling),
       folds_(*loop.folds),
-      moves_(*loop.moves),
       output_(loop.outputs.back()),
       scratch_(scratch),
       level_bytes_(LevelBytes(loop)) {}
@@ -63,17 +62,23 @@ void Accumulator::Start(const Tile& strip) {
   folds_.clear(Level(0), count_);
 }
 
-void Accumulator::Add(const Tile& piece, const void* values, const Lookaheads& ahead) {
+std::byte* Accumulator::SumsOf(const Tile& piece) const {
   const int last = tiling_.last();
   std::byte* sums = Level(0) + (piece.origin[tiling_.swept()] - swept_start_) * swept_stride_;
-  if (tiling_[last].reduced) {
-    const int64_t rows = tiling_.is_rows() ? 1 : piece.count / piece.extent[last];
-    folds_.fold_rows(Spare(), values, rows, piece.extent[last]);
-    folds_.combine(sums, Spare(), rows, {});
-  } else {
-    if (tiling_.swept() != last) sums += piece.origin[last] * output_.size;
-    folds_.combine(sums, values, piece.count, ahead);
-  }
+  const bool is_within_row = !tiling_[last].reduced && tiling_.swept() != last;
+  return is_within_row ? sums + piece.origin[last] * output_.size : sums;
+}
+
+void Accumulator::Add(const Tile& piece, const void* values, const Lookaheads& ahead) {
+  const int last = tiling_.last();
+  if (!tiling_[last].reduced) return folds_.combine(SumsOf(piece), values, piece.count, ahead);
+  const int64_t rows = tiling_.is_rows() ? 1 : piece.count / piece.extent[last];
+  folds_.fold_rows(Spare(), values, rows, piece.extent[last]);
+  folds_.combine(SumsOf(piece), Spare(), rows, {});
+}
+
+void Accumulator::AddStack(const Tile& tile, const void* values, int64_t stride) {
+  folds_.combine_stack(SumsOf(tile), values, tile.count, stride);
 }
 
 // Each level holds as many items as its digit of `strips_` says.
@@ -113,16 +118,14 @@ const std::byte* Accumulator::Finish() {
   return values;
 }
 
-const std::byte* Accumulator::Merge(std::byte* partials, int64_t parts) {
-  folds_.fold_columns(Spare(), partials, 1, parts, MaxResults(tiling_));
-  return Spare();
-}
-
-void Accumulator::Store(const Tile& strip, const std::byte* results, void* output) const {
+void StoreResults(const CompiledLoop& loop, const Tile& strip, const std::byte* results,
+                  void* output) {
+  const Operand& operand = loop.outputs.back();
   Coordinates extent;
-  for (int d = 0; d < tiling_.rank(); ++d) extent[d] = tiling_[d].reduced ? 1 : strip.extent[d];
-  std::byte* first = static_cast<std::byte*>(output) + output_.OffsetOf(strip) * output_.size;
-  Scatter(moves_, output_, extent, results, first, /*streams=*/false);
+  for (int d = 0; d < loop.tiling.rank(); ++d)
+    extent[d] = loop.tiling[d].reduced ? 1 : strip.extent[d];
+  std::byte* first = static_cast<std::byte*>(output) + operand.OffsetOf(strip) * operand.size;
+  Scatter(*loop.moves, operand, extent, results, first, /*streams=*/false);
 }
 
 }  // namespace doppio::cpu

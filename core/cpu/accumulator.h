@@ -23,22 +23,19 @@ class Accumulator {
   void Start(const Tile& strip);
   // `piece` is a tile, or a part of a one-row tile.
   void Add(const Tile& piece, const void* values, const Lookaheads& ahead);
+  // Adds a tile whose rows are kept, and those of the next strips, which lie `stride` apart.
+  void AddStack(const Tile& tile, const void* values, int64_t stride);
   void EndStrip();
   // The box's results, dense. They last until the next call.
   const std::byte* Finish();
 
-  // Reduces [parts, MaxResults] partial results, which it overwrites, to the box's results.
-  const std::byte* Merge(std::byte* partials, int64_t parts);
-  // Writes the results of the box that `strip` feeds.
-  void Store(const Tile& strip, const std::byte* results, void* output) const;
-
  private:
+  std::byte* SumsOf(const Tile& piece) const;
   std::byte* Spare() const { return scratch_; }
   std::byte* Level(int level) const { return scratch_ + (level + 1) * level_bytes_; }
 
   const Tiling& tiling_;
   const Folds& folds_;
-  const Moves& moves_;
   const Operand& output_;
   std::byte* scratch_;
   int64_t level_bytes_;
@@ -48,5 +45,9 @@ class Accumulator {
   int64_t swept_stride_ = 0;  // In bytes.
   int64_t strips_ = 0;
 };
+
+// Writes the results of the box that `strip` feeds.
+void StoreResults(const CompiledLoop& loop, const Tile& strip, const std::byte* results,
+                  void* output);
 
 }  // namespace doppio::cpu

@@ -78,7 +78,10 @@ struct CompiledLoop {
   std::vector<int64_t> buffer_offsets{};
   int64_t buffer_bytes = 0;
 
+  // These are PlanMemoryTraffic's to set.
   bool streams = false;  // Whether outputs bypass the cache.
+  // If the loop only folds the columns of its input, the dimension along which strips are stacked.
+  int stacked = -1;
 };
 
 // Inputs past the 63rd share a bit.

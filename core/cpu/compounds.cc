@@ -95,12 +95,40 @@ void SumOfProducts(const Step& step, const Pass& pass) {
       pass, Arg<float>(step, pass, 0), Arg<float>(step, pass, 2));
 }
 
+struct RunningProductOp {
+  WeightedSumOp sum;
+
+  template <class D, class V>
+  HWY_INLINE V operator()(D d, V a, V b, V c) const {
+    return sum(d, a, b * c);
+  }
+};
+
+void RunningProduct(const Step& step, const Pass& pass) {
+  const hn::ScalableTag<float> d;
+  Apply<float>(
+      RunningProductOp{{Arg<float>(step, pass, 1).At(d, 0), Arg<float>(step, pass, 4).At(d, 0)}},
+      step, pass, Arg<float>(step, pass, 0), Arg<float>(step, pass, 2), Arg<float>(step, pass, 3));
+}
+
 struct OverRootOp {
   template <class D, class V>
   HWY_INLINE V operator()(D /*d*/, V a, V b, V c) const {
     return a / (hn::Sqrt(b) + c);
   }
 };
+
+template <Primitive kPrimitive>
+struct UpdateOverRootOp {
+  template <class D, class V>
+  HWY_INLINE V operator()(D d, V a, V b, V c, V k, V w) const {
+    return Binary<kPrimitive>(w, k * OverRootOp()(d, a, b, c));
+  }
+};
+
+template <Primitive kPrimitive>
+constexpr StepFunction kUpdateOverRoot =
+    Map<UpdateOverRootOp<kPrimitive>, float, float, float, float, float, float>;
 
 template <Primitive kComparison>
 struct CompareAndSelectOp {
@@ -116,28 +144,6 @@ constexpr StepFunction kCompareAndSelect =
 
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Integers = hn::Vec<hn::ScalableTag<int32_t>>;
-
-template <size_t kDegree>
-struct HornerOp {
-  Floats coefficients[kDegree];
-
-  template <class D>
-  HWY_INLINE Floats operator()(D /*d*/, Floats x, Floats sum) const {
-#pragma GCC unroll 8
-    for (const Floats& coefficient : coefficients) sum = sum * x + coefficient;
-    return sum;
-  }
-};
-
-template <size_t kDegree>
-void Horner(const Step& step, const Pass& pass) {
-  HornerOp<kDegree> op;
-#pragma GCC unroll 8
-  for (size_t i = 0; i < kDegree; ++i) {
-    op.coefficients[i] = Arg<float>(step, pass, i + 2).At(hn::ScalableTag<float>(), 0);
-  }
-  Apply<float>(op, step, pass, Arg<float>(step, pass, 0), Arg<float>(step, pass, 1));
-}
 
 struct DequantizedSum {
   Floats a_scale;
@@ -227,11 +233,10 @@ StepFunction SumOfProductsStep() { return SumOfProducts; }
 
 StepFunction OverRootStep() { return Map<OverRootOp, float, float, float, float>; }
 
-StepFunction HornerStep(size_t degree) {
-  static constexpr std::array<StepFunction, kMaxStepArgs - 1> kByDegree = {
-      nullptr,   nullptr,   Horner<2>, Horner<3>, Horner<4>,
-      Horner<5>, Horner<6>, Horner<7>, Horner<8>};
-  return kByDegree.at(degree);
+StepFunction RunningProductStep() { return RunningProduct; }
+
+StepFunction UpdateOverRootStep(Primitive add_or_sub) {
+  return add_or_sub == kAdd ? kUpdateOverRoot<kAdd> : kUpdateOverRoot<kSub>;
 }
 
 StepFunction CompareAndSelectStep(Primitive comparison) {
@@ -269,7 +274,11 @@ StepFunction FindSumOfProducts() { return DOPPIO_DISPATCH(SumOfProductsStep)(); 
 
 StepFunction FindOverRoot() { return DOPPIO_DISPATCH(OverRootStep)(); }
 
-StepFunction FindHorner(size_t degree) { return DOPPIO_DISPATCH(HornerStep)(degree); }
+StepFunction FindRunningProduct() { return DOPPIO_DISPATCH(RunningProductStep)(); }
+
+StepFunction FindUpdateOverRoot(Primitive add_or_sub) {
+  return DOPPIO_DISPATCH(UpdateOverRootStep)(add_or_sub);
+}
 
 StepFunction FindCompareAndSelect(Primitive comparison) {
   return DOPPIO_DISPATCH(CompareAndSelectStep)(comparison);

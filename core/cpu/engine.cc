@@ -1,13 +1,11 @@
 #include "doppio/core/cpu/engine.h"
 
-#include <omp.h>
-
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "doppio/core/cpu/accumulator.h"
 #include "doppio/core/cpu/compiler.h"
+#include "doppio/core/cpu/threads.h"
 #include "doppio/core/cpu/worker.h"
 #include "doppio/core/integers.h"
 
@@ -18,7 +16,7 @@ namespace {
 // microseconds of it, enough to pay for waking other threads.
 constexpr int64_t kMinParallelWork = 512 << 10;
 // A job of this much makes the cost of claiming it, and of a cold cache, small.
-constexpr int64_t kJobWork = 4 << 20;
+constexpr int64_t kJobWork = 1 << 20;
 constexpr int64_t kMaxJobsPerThread = 16;
 constexpr int64_t kMathWorkPerByte = 8;
 
@@ -27,6 +25,9 @@ constexpr int64_t kReductionParts = 64;
 // A part takes at least this many elements, and this many for each sum that it must merge.
 constexpr int64_t kMinPart = 32 << 10;
 constexpr int64_t kMinPartDepth = 16;
+// Threads merge the parts, this many bytes of each at a time, if there are enough bytes in all.
+constexpr int64_t kMergedBytes = 1 << 10;
+constexpr int64_t kMinParallelMerge = 64 << 10;
 
 int64_t WorkOf(const LoopNest& nest) {
   int64_t work = 0;
@@ -41,11 +42,6 @@ int64_t WorkOf(const LoopNest& nest) {
   return work * std::min(NumElements(nest.sizes), kPlenty);
 }
 
-// Where share number `index` begins when `total` things are dealt evenly into `shares`.
-int64_t ShareStart(int64_t total, int64_t shares, int64_t index) {
-  return total / shares * index + std::min(index, total % shares);
-}
-
 // The work is a list of items: strips or, for a reduction, the parts of each box of its output.
 class LoopKernel {
  public:
@@ -54,34 +50,23 @@ class LoopKernel {
     thread_bytes_ = Worker::ScratchBytes(loop_);
     if (loop_.folds != nullptr) PlanReduction();
     const int64_t work = WorkOf(nest);
-    // A team of any other size would make OpenMP end and start threads.
     if (work >= kMinParallelWork && items_ > 1) threads_ = resources.threads();
     const int64_t least = loop_.masks.empty() ? 1 : 4;
-    const int64_t rounds = std::clamp(work / kJobWork / threads_, least, kMaxJobsPerThread);
-    jobs_ = std::min(items_, rounds * threads_);
-    resources.ReserveScratch(threads_ * thread_bytes_ + items_ * partial_bytes_);
+    busy_ = BusyThreads(threads_, items_);
+    rounds_ =
+        std::min(std::clamp(work / kJobWork / busy_, least, kMaxJobsPerThread), items_ / busy_);
+    resources.ReserveScratch(busy_ * thread_bytes_ + items_ * partial_bytes_);
   }
 
   void operator()(const KernelCall& call) const {
     if (threads_ == 1) {
       RunItems(call, 0, 0, items_);
-      if (parts_ > 1) MergeParts(call, 0, 1);
-      return;
+    } else {
+      Balance(threads_, busy_ * rounds_, [&](int thread, Queues::Taker& jobs) {
+        while (const std::optional<int64_t> job = jobs.Next()) RunJob(call, thread, *job);
+      });
     }
-    std::atomic<int64_t> claimed = 0;
-#pragma omp parallel num_threads(threads_)
-    {
-      // A thread's first job is always the same, and may still be in its cache.
-      const int thread = omp_get_thread_num();
-      const int team = omp_get_num_threads();
-      for (int64_t job = thread; job < jobs_; job = team + claimed++) {
-        RunItems(call, thread, ShareStart(items_, jobs_, job), ShareStart(items_, jobs_, job + 1));
-      }
-      if (parts_ > 1) {
-#pragma omp barrier
-        MergeParts(call, thread, team);
-      }
-    }
+    if (parts_ > 1) MergeParts(call);
   }
 
  private:
@@ -100,10 +85,17 @@ class LoopKernel {
     return static_cast<std::byte*>(call.scratch) + thread * thread_bytes_;
   }
   std::byte* PartialOf(const KernelCall& call, int64_t item) const {
-    return ScratchOf(call, threads_) + item * partial_bytes_;
+    return ScratchOf(call, busy_) + item * partial_bytes_;
   }
   void* ReducedOutput(const KernelCall& call) const {
     return call.outputs[loop_.outputs.size() - 1];
+  }
+
+  void RunJob(const KernelCall& call, int thread, int64_t job) const {
+    // Under a mask the work is uneven, so each thread gets jobs from all over the loop.
+    if (!loop_.masks.empty()) job = job % rounds_ * busy_ + job / rounds_;
+    const int64_t jobs = busy_ * rounds_;
+    RunItems(call, thread, ShareStart(items_, jobs, job), ShareStart(items_, jobs, job + 1));
   }
 
   void RunItems(const KernelCall& call, int thread, int64_t begin, int64_t end) const {
@@ -124,7 +116,7 @@ class LoopKernel {
       accumulator.Start(strip);
       if (parts_ == 1) {
         worker.Run(strip, box_strips);
-        accumulator.Store(strip, accumulator.Finish(), ReducedOutput(call));
+        StoreResults(loop_, strip, accumulator.Finish(), ReducedOutput(call));
       } else {
         worker.Run(strip, box_strips / parts_ + (item % parts_ < box_strips % parts_ ? 1 : 0));
         std::memcpy(PartialOf(call, item), accumulator.Finish(), partial_bytes_);
@@ -132,23 +124,47 @@ class LoopKernel {
     }
   }
 
-  void MergeParts(const KernelCall& call, int thread, int team) const {
-    Accumulator accumulator(loop_, ScratchOf(call, thread) + Worker::ScratchBytes(loop_));
-    for (int64_t box = thread; box < items_ / parts_; box += team) {
-      Tile strip;
-      loop_.tiling.Seek(strip, box * loop_.tiling.reduced_strips());
-      accumulator.Store(strip, accumulator.Merge(PartialOf(call, box * parts_), parts_),
-                        ReducedOutput(call));
+  // Leaves each box's results in its first part, a slice at a time, and then stores them.
+  void MergeParts(const KernelCall& call) const {
+    const auto threads_for = [&](int64_t bytes) {
+      return bytes >= kMinParallelMerge ? threads_ : 1;
+    };
+    const int64_t boxes = items_ / parts_;
+    const int64_t slices = DivideUp(partial_bytes_, kMergedBytes);
+    Share(threads_for(items_ * partial_bytes_), boxes * slices,
+          [&](int, int64_t begin, int64_t end) {
+            for (int64_t slice = begin; slice < end; ++slice) {
+              const int64_t at = slice % slices * kMergedBytes;
+              MergeSlice(PartialOf(call, slice / slices * parts_) + at,
+                         std::min(kMergedBytes, partial_bytes_ - at) / loop_.outputs.back().size);
+            }
+          });
+    Share(threads_for(boxes * partial_bytes_), boxes, [&](int, int64_t begin, int64_t end) {
+      for (int64_t box = begin; box < end; ++box) {
+        Tile strip;
+        loop_.tiling.Seek(strip, box * loop_.tiling.reduced_strips());
+        StoreResults(loop_, strip, PartialOf(call, box * parts_), ReducedOutput(call));
+      }
+    });
+  }
+
+  void MergeSlice(std::byte* first, int64_t count) const {
+    for (int64_t left = parts_; left > 1; left -= left / 2) {
+      for (int64_t part = 0; part < left / 2; ++part) {
+        std::byte* const to = first + part * partial_bytes_;
+        loop_.folds->combine(to, to + (left - left / 2) * partial_bytes_, count, {});
+      }
     }
   }
 
   CompiledLoop loop_;
   int64_t items_;
   int64_t parts_ = 1;
-  int64_t jobs_ = 1;
+  int64_t rounds_ = 1;  // The jobs of each busy thread.
   int64_t thread_bytes_ = 0;
   int64_t partial_bytes_ = 0;
   int threads_ = 1;
+  int busy_ = 1;
 };
 
 }  // namespace

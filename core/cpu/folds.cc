@@ -42,6 +42,15 @@ class Folder {
     for (; i < count; ++i) FoldInto(Tag<1>(), sums + i, values + i);
   }
 
+  static void CombineStack(void* to, const void* from, int64_t count, int64_t stride) {
+    T* sums = static_cast<T*>(to);
+    const T* values = static_cast<const T*>(from);
+    int64_t i = 0;
+    for (; i + kWhole <= count; i += kWhole)
+      FoldInto<kStackDepth>(Whole(), sums + i, values + i, stride);
+    for (; i < count; ++i) FoldInto<kStackDepth>(Tag<1>(), sums + i, values + i, stride);
+  }
+
   static void FoldRows(void* result, const void* values, int64_t rows, int64_t columns) {
     T* to = static_cast<T*>(result);
     const T* from = static_cast<const T*>(values);
@@ -64,7 +73,7 @@ class Folder {
     }
   }
 
-  static constexpr Folds kFolds = {Clear, Combine, FoldRows, FoldColumns};
+  static constexpr Folds kFolds = {Clear, Combine, CombineStack, FoldRows, FoldColumns};
 
  private:
   static constexpr int64_t kWhole = HWY_LANES(T);
@@ -86,9 +95,12 @@ class Folder {
     return Binary<kPrimitive>(a, b);
   }
 
-  template <class D>
-  static HWY_INLINE void FoldInto(D d, T* to, const T* from) {
-    hn::StoreU(Fold(hn::LoadU(d, to), hn::LoadU(d, from)), d, to);
+  template <int64_t kDepth = 1, class D>
+  static HWY_INLINE void FoldInto(D d, T* to, const T* from, int64_t stride = 0) {
+    auto total = hn::LoadU(d, to);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kDepth; ++i) total = Fold(total, hn::LoadU(d, from + i * stride));
+    hn::StoreU(total, d, to);
   }
 
   static void FoldPairs(T* to, const T* from, int64_t pairs) {

@@ -108,12 +108,19 @@ struct MathOp {
   }
 };
 
+template <bool kHasBias, bool kHasResidual>
 struct GeluOp {
   template <class D, class V>
-  HWY_INLINE V operator()(D /*d*/, V x, V floor) const {
-    return Binary<kMax>(x, floor) * float_math::NormalCdf(x);
+  HWY_INLINE V operator()(D /*d*/, V a, V floor, V bias, V residual) const {
+    const V x = kHasBias ? a + bias : a;
+    const V y = Binary<kMax>(x, floor) * float_math::NormalCdf(x);
+    return kHasResidual ? y + residual : y;
   }
 };
+
+template <bool kHasBias, bool kHasResidual>
+constexpr StepFunction kGelu =
+    Map<GeluOp<kHasBias, kHasResidual>, float, float, float, float, float>;
 
 template <class T, Primitive... kUnary>
 StepFunction FindAmong(Primitive primitive) {
@@ -131,7 +138,10 @@ StepFunction FindForFloat(Primitive primitive) {
 
 }  // namespace
 
-StepFunction GeluStep() { return Map<GeluOp, float, float, float>; }
+StepFunction GeluStep(bool has_bias, bool has_residual) {
+  if (has_bias) return has_residual ? kGelu<true, true> : kGelu<true, false>;
+  return has_residual ? kGelu<false, true> : kGelu<false, false>;
+}
 
 StepFunction MathStep(Primitive primitive, DType dtype) {
   if (primitive == kNormalCdf) return Map<MathOp<kNormalCdf>, float, float>;
@@ -145,7 +155,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-StepFunction FindGelu() { return DOPPIO_DISPATCH(GeluStep)(); }
+StepFunction FindGelu(bool has_bias, bool has_residual) {
+  return DOPPIO_DISPATCH(GeluStep)(has_bias, has_residual);
+}
 
 StepFunction FindMath(Primitive primitive, DType dtype) {
   return DOPPIO_DISPATCH(MathStep)(primitive, dtype);

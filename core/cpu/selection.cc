@@ -31,19 +31,9 @@ class Selector {
   }
 
   Operation Select(const Instruction& root) const {
-    std::optional<Operation> compound;
-    switch (root.primitive) {
-      case kLoad:
-      case kIndex:
-      case kMask: return {.is_needed = true};
-      case kCast: compound = HalfArithmetic(root); break;
-      case kQuantize: compound = QuantizedAdd(root); break;
-      case kSelect: compound = CompareAndSelect(root); break;
-      case kAdd: compound = IsSumOfProducts(root) ? SumOfProducts(root) : Horner(root); break;
-      case kMul: compound = Gelu(root); break;
-      case kDiv: compound = OverRoot(root); break;
-      default: break;
-    }
+    if (root.primitive == kLoad || root.primitive == kIndex || root.primitive == kMask)
+      return {.is_needed = true};
+    std::optional<Operation> compound = LongCompound(root);
     if (!compound) compound = Chain(root);
     return compound ? *compound : Plain(root);
   }
@@ -66,6 +56,26 @@ class Selector {
 
   DType OperandType(const Instruction& instruction) const {
     return instruction.args[0] < 0 ? instruction.dtype : code_[instruction.args[0]].dtype;
+  }
+
+  // These save more than a chain does.
+  std::optional<Operation> LongCompound(const Instruction& root) const {
+    switch (root.primitive) {
+      case kCast: return HalfArithmetic(root);
+      case kQuantize: return QuantizedAdd(root);
+      case kSelect: return CompareAndSelect(root);
+      case kMul: return Gelu(root);
+      case kDiv: return OverRoot(root);
+      case kSub: return UpdateOverRoot(root, 1);
+      case kAdd:
+        for (const int side : {0, 1}) {
+          if (auto update = UpdateOverRoot(root, side)) return update;
+          if (!Absorbs(root.args[side], kMul)) continue;
+          if (auto gelu = Gelu(code_[root.args[side]], root.args[1 - side])) return gelu;
+        }
+        return SumOfProducts(root);
+      default: return std::nullopt;
+    }
   }
 
   Operation Plain(const Instruction& instruction) const {
@@ -100,7 +110,7 @@ class Selector {
     for (const int side : {0, 1}) {
       if (!CanAbsorb(outer.args[side])) continue;
       const Instruction& inner = code_[outer.args[side]];
-      if (Gelu(inner) || OverRoot(inner) || IsSumOfProducts(inner)) continue;  // Those save more.
+      if (LongCompound(inner)) continue;
       if (auto chain = Compound(FindChain(inner.primitive, outer.primitive, side == 1),
                                 {inner.args[0], inner.args[1], outer.args[1 - side]})) {
         return chain;
@@ -109,54 +119,54 @@ class Selector {
     return std::nullopt;
   }
 
-  bool IsSumOfProducts(const Instruction& sum) const {
-    return sum.primitive == kAdd && sum.dtype == DType::kFloat32 && Absorbs(sum.args[0], kMul) &&
-           Absorbs(sum.args[1], kMul);
-  }
-
   std::optional<Operation> SumOfProducts(const Instruction& sum) const {
+    if (sum.dtype != DType::kFloat32 || !Absorbs(sum.args[0], kMul) || !Absorbs(sum.args[1], kMul))
+      return std::nullopt;
     const Instruction& a = code_[sum.args[0]];
     const Instruction& b = code_[sum.args[1]];
+    if (Absorbs(b.args[0], kMul) && !Varies(a.args[1]) && !Varies(b.args[1])) {
+      const Instruction& inner = code_[b.args[0]];
+      return Compound(FindRunningProduct(),
+                      {a.args[0], a.args[1], inner.args[0], inner.args[1], b.args[1]});
+    }
     return Compound(FindSumOfProducts(), {a.args[0], a.args[1], b.args[0], b.args[1]});
   }
 
   // The step of Adam and its kin.
   std::optional<Operation> OverRoot(const Instruction& quotient) const {
-    if (quotient.primitive != kDiv || quotient.dtype != DType::kFloat32 ||
-        !Absorbs(quotient.args[1], kAdd))
-      return std::nullopt;
+    if (quotient.dtype != DType::kFloat32 || !Absorbs(quotient.args[1], kAdd)) return std::nullopt;
     const Instruction& sum = code_[quotient.args[1]];
     if (!AbsorbsUnary(sum.args[0], kSqrt)) return std::nullopt;
     return Compound(FindOverRoot(), {quotient.args[0], code_[sum.args[0]].args[0], sum.args[1]});
   }
 
-  std::optional<Operation> Gelu(const Instruction& product) const {
-    if (product.primitive != kMul || !Absorbs(product.args[0], kMax) ||
-        !AbsorbsUnary(product.args[1], kNormalCdf))
-      return std::nullopt;
-    const Instruction& floored = code_[product.args[0]];
-    if (floored.args[0] != code_[product.args[1]].args[0]) return std::nullopt;
-    return Compound(FindGelu(), {floored.args[0], floored.args[1]});
+  std::optional<Operation> UpdateOverRoot(const Instruction& update, int step_side) const {
+    if (!Absorbs(update.args[step_side], kMul)) return std::nullopt;
+    const Instruction& step = code_[update.args[step_side]];
+    for (const int side : {0, 1}) {
+      if (!Absorbs(step.args[side], kDiv)) continue;
+      if (const std::optional<Operation> quotient = OverRoot(code_[step.args[side]])) {
+        return Compound(FindUpdateOverRoot(update.primitive),
+                        {quotient->args[0], quotient->args[1], quotient->args[2],
+                         step.args[1 - side], update.args[1 - step_side]});
+      }
+    }
+    return std::nullopt;
   }
 
-  std::optional<Operation> Horner(const Instruction& root) const {
-    if (root.dtype != DType::kFloat32 || !Absorbs(root.args[0], kMul)) return std::nullopt;
-    const int32_t x = code_[root.args[0]].args[1];
-    std::vector<int32_t> coefficients;  // From the lowest power.
-    int32_t rest = -1;
-    for (const Instruction* sum = &root; coefficients.size() + 2 < kMaxStepArgs;
-         sum = &code_[rest]) {
-      const Instruction& product = code_[sum->args[0]];
-      if (!Absorbs(sum->args[0], kMul) || product.args[1] != x || Varies(sum->args[1])) break;
-      coefficients.push_back(sum->args[1]);
-      rest = product.args[0];
-      if (!Absorbs(rest, kAdd)) break;
-    }
-    std::optional<Operation> horner = Compound(FindHorner(coefficients.size()), {x, rest});
-    for (; horner && !coefficients.empty(); coefficients.pop_back()) {
-      horner->args[horner->arity++] = coefficients.back();
-    }
-    return horner;
+  std::optional<Operation> Gelu(const Instruction& product,
+                                std::optional<int32_t> residual = {}) const {
+    if (!Absorbs(product.args[0], kMax) || !AbsorbsUnary(product.args[1], kNormalCdf))
+      return std::nullopt;
+    const int32_t x = code_[product.args[0]].args[0];
+    const int32_t floor = code_[product.args[0]].args[1];
+    if (x != code_[product.args[1]].args[0]) return std::nullopt;
+    const Instruction& sum = code_[x];
+    const bool has_bias = sum.primitive == kAdd && uses_[x] == 2;
+    // The floor stands in for what is not there.
+    return Compound(FindGelu(has_bias, residual.has_value()),
+                    {has_bias ? sum.args[0] : x, floor, has_bias ? sum.args[1] : floor,
+                     residual.value_or(floor)});
   }
 
   // Comparing again is cheaper than reading a bool, so the test may have other uses.

@@ -29,7 +29,7 @@ struct Pass {
   Lookaheads ahead{};
 };
 
-inline constexpr size_t kMaxStepArgs = 10;
+inline constexpr size_t kMaxStepArgs = 9;
 
 struct Step;
 using StepFunction = void (*)(const Step& step, const Pass& pass);
@@ -56,16 +56,20 @@ StepFunction FindMath(Primitive primitive, DType dtype);
 StepFunction FindHalfArithmetic(Primitive primitive, DType half);
 // float32 (a, b, c): outer(inner(a, b), c), or outer(c, inner(a, b)) if `inner_is_second`.
 StepFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second);
-// float32 (x, c0, c1, ... c[degree]): (c0 * x + c1) * x + ... All but x and c0 must be uniform.
-StepFunction FindHorner(size_t degree);
 // float32 (a, b, x, y): Select(comparison(a, b), x, y).
 StepFunction FindCompareAndSelect(Primitive comparison);
 // (a, its scale and zero point, the same of b, 1 / scale, zero point, and `floor` if `has_floor`):
 // Quantize(Max(Dequantize(a) + Dequantize(b), floor)). All but a and b must be uniform.
 StepFunction FindQuantizedAdd(DType dtype, bool has_floor);
-// In float32: a * b + c * d; a / (sqrt(b) + c); and max(x, floor) * NormalCdf(x).
+// The rest are float32. (a, j, b, k): a * j + b * k.
 StepFunction FindSumOfProducts();
+// (a, j, b, c, k): a * j + (b * c) * k, with j and k uniform.
+StepFunction FindRunningProduct();
+// (a, b, c): a / (sqrt(b) + c).
 StepFunction FindOverRoot();
-StepFunction FindGelu();
+// (a, b, c, k, w): w + k times that, or w - k times that.
+StepFunction FindUpdateOverRoot(Primitive add_or_sub);
+// (a, floor, bias, residual): max(x, floor) * NormalCdf(x) + residual, where x is a + bias.
+StepFunction FindGelu(bool has_bias, bool has_residual);
 
 }  // namespace doppio::cpu

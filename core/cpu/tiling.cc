@@ -205,14 +205,18 @@ void Tiling::ChooseSpans() {
   for (swept_ = d++; d < rank_; ++d) dimensions_[d].span = dimensions_[d].size;
 }
 
+int Tiling::fastest_for_strips() const {
+  for (int i = 0; i < rank_; ++i) {
+    if (dimensions_[order_[i]].span < dimensions_[order_[i]].size) return order_[i];
+  }
+  return last();
+}
+
 int Tiling::fastest() const {
   for (int d = last(); d >= 0; --d) {
     if (dimensions_[d].block < dimensions_[d].span) return d;
   }
-  for (int i = 0; i < rank_; ++i) {
-    if (dimensions_[order_[i]].block < dimensions_[order_[i]].size) return order_[i];
-  }
-  return last();
+  return fastest_for_strips();
 }
 
 void Tiling::Seek(Tile& strip, int64_t number) const {

@@ -12,7 +12,7 @@ namespace doppio::cpu {
 using Coordinates = std::array<int64_t, kMaxRank>;
 
 // The elements that each step takes in turn, where a tile has chunks.
-inline constexpr int64_t kChunk = 256;
+inline constexpr int64_t kChunk = 128;
 
 // A box of a loop's elements. Buffers hold it densely, in row-major order.
 struct Tile {
@@ -41,7 +41,8 @@ class Tiling {
   // Tiles have an extent of 1 in every dimension before this one.
   int outermost() const { return outermost_; }
   bool is_rows() const { return outermost_ == last(); }
-  // The dimension along which the next tile usually lies.
+  // The dimensions along which the next strip and the next tile usually lie.
+  int fastest_for_strips() const;
   int fastest() const;
 
   // Whether a tile is a long run of memory, which the steps take chunk by chunk. Loads and stores

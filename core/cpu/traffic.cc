@@ -13,20 +13,26 @@ constexpr int64_t kMinStreamedBytes = 32 << 20;
 // A loop that touches less is likely to find its inputs in a core's own cache.
 constexpr int64_t kMinPrefetchedBytes = 2 << 20;
 
-constexpr int64_t kAheadOfChunk = 5 * kChunk / 2;
+constexpr int64_t kAheadOfChunk = 2 * kChunk;
 
-int64_t TouchedBytes(const CompiledLoop& loop) {
+int64_t TouchedBytes(const Tiling& tiling, const std::vector<Operand>& operands) {
   int64_t bytes = 0;
-  for (const auto* operands : {&loop.inputs, &loop.outputs}) {
-    for (const Operand& operand : *operands) {
-      int64_t elements = 1;
-      for (int d = 0; d < loop.tiling.rank(); ++d) {
-        if (operand.strides[d] != 0) elements *= loop.tiling[d].size;
-      }
-      bytes += std::min(elements, kMinStreamedBytes) * operand.size;
+  for (const Operand& operand : operands) {
+    int64_t elements = 1;
+    for (int d = 0; d < tiling.rank(); ++d) {
+      if (operand.strides[d] != 0) elements *= tiling[d].size;
     }
+    bytes += std::min(elements, kMinStreamedBytes) * operand.size;
   }
   return bytes;
+}
+
+bool OnlyFoldsColumns(const CompiledLoop& loop) {
+  const Routine& routine = loop.routines[0];
+  return loop.folds != nullptr && !loop.tiling[loop.tiling.last()].reduced && loop.masks.empty() &&
+         loop.inputs.size() == 1 && loop.inputs[0].layout == Layout::kDense &&
+         routine.steps.empty() && routine.sinks.empty() && routine.sources.size() == 1 &&
+         routine.sources[0].primitive == Primitive::kLoad;
 }
 
 // Spreads the next tile along `dimension` of each dense input evenly over the routine's passes.
@@ -63,10 +69,12 @@ void PlanPrefetches(const CompiledLoop& loop, int dimension, Routine& routine) {
 }  // namespace
 
 void PlanMemoryTraffic(CompiledLoop& loop) {
-  const int64_t bytes = TouchedBytes(loop);
+  const Tiling& tiling = loop.tiling;
+  if (const int d = tiling.fastest_for_strips(); OnlyFoldsColumns(loop) && tiling[d].reduced)
+    loop.stacked = d;
+  const int64_t bytes = TouchedBytes(tiling, loop.inputs) + TouchedBytes(tiling, loop.outputs);
   loop.streams = bytes >= kMinStreamedBytes;
   if (bytes < kMinPrefetchedBytes) return;
-  const Tiling& tiling = loop.tiling;
   // Under a mask, the next row is a better guess at what will be read than the next tile.
   const bool by_rows = !loop.masks.empty() && tiling.is_rows() && tiling.rank() > 1;
   const int dimension = by_rows ? tiling.last() - 1 : tiling.fastest();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "doppio/core/integers.h"
 
@@ -26,9 +27,9 @@ uint64_t OverwrittenInputs(const CompiledLoop& loop, const KernelCall& call, siz
 
 // Bypassing the cache gains nothing for lines that were just read.
 bool WritesInPlace(const CompiledLoop& loop, const KernelCall& call) {
-  void* const* inputs_end = call.inputs + loop.inputs.size();
-  return std::find_first_of(call.inputs, inputs_end, call.outputs,
-                            call.outputs + loop.outputs.size()) != inputs_end;
+  return std::ranges::any_of(std::views::iota(size_t{0}, loop.outputs.size()), [&](size_t output) {
+    return OverwrittenInputs(loop, call, output) != 0;
+  });
 }
 
 }  // namespace
@@ -47,6 +48,10 @@ Worker::Worker(const CompiledLoop& loop, const KernelCall& call, std::byte* scra
       contents_(reinterpret_cast<Contents*>(slots_ + loop.buffer_offsets.size())),
       buffers_(scratch),
       streams_(loop.streams && !WritesInPlace(loop, call)) {
+  for (const Operand& output : loop.outputs) {
+    can_cut_ = can_cut_ && output.layout == Layout::kDense;
+    granule_ = std::max(granule_, kGranule / output.size);
+  }
   for (int32_t slot = 0; slot < std::ssize(loop.buffer_offsets); ++slot) {
     slots_[slot] = Buffer(slot);
     contents_[slot].count = 0;
@@ -67,22 +72,37 @@ Worker::~Worker() {
 
 void Worker::Run(Tile& strip, int64_t count) {
   const Tiling& tiling = loop_.tiling;
-  for (;; tiling.Advance(strip)) {
-    if (tiling.has_long_strips()) {
-      Tile tile;
-      tiling.FirstTile(strip, tile);
-      do RunTile(tile);
-      while (tiling.NextTile(strip, tile));
-    } else {
-      RunTile(strip);
-    }
+  for (int64_t stacked = 0;; tiling.Advance(strip), --stacked) {
+    if (stacked == 0) stacked = RunStrips(strip, count);
     if (accumulator_ != nullptr) accumulator_->EndStrip();
     if (--count == 0) return;
   }
 }
 
+// Runs one strip or, where `most` allows it, a stack of them. Returns how many.
+int64_t Worker::RunStrips(Tile& strip, int64_t most) {
+  const Tiling& tiling = loop_.tiling;
+  const int d = loop_.stacked;
+  const bool stacks = d >= 0 && most >= kStackDepth &&
+                      strip.origin[d] + kStackDepth * tiling[d].span <= tiling[d].size;
+  const auto run = [&](Tile& tile) {
+    if (!stacks) return RunTile(tile);
+    accumulator_->AddStack(tile, InputAt(0, tile), loop_.inputs[0].strides[d] * tiling[d].span);
+  };
+  if (tiling.has_long_strips()) {
+    Tile tile;
+    tiling.FirstTile(strip, tile);
+    do run(tile);
+    while (tiling.NextTile(strip, tile));
+  } else {
+    run(strip);
+  }
+  return stacks ? kStackDepth : 1;
+}
+
 void Worker::RunTile(Tile& tile) {
-  if (!loop_.tiling.is_rows() || tile.count < kMinCutRow) return RunPiece(tile);
+  if (!loop_.tiling.is_rows() || tile.count < kMinCutRow || (can_cut_ && loop_.masks.empty()))
+    return RunPiece(tile);
   const int last = loop_.tiling.last();
   const int64_t begin = tile.origin[last];
   const int64_t end = begin + tile.count;
@@ -125,21 +145,44 @@ const Routine& Worker::RoutineFor(const Tile& piece) const {
   return loop_.routines[number];
 }
 
+std::byte* Worker::InputAt(size_t input, const Tile& piece) const {
+  const Operand& operand = loop_.inputs[input];
+  return static_cast<std::byte*>(call_.inputs[input]) + operand.OffsetOf(piece) * operand.size;
+}
+
 std::byte* Worker::OutputAt(size_t output, const Tile& piece) const {
   const Operand& operand = loop_.outputs[output];
   return static_cast<std::byte*>(call_.outputs[output]) + operand.OffsetOf(piece) * operand.size;
 }
 
+// The part of a piece that steps can write straight to the outputs, if its ends are worth cutting
+// off.
+Worker::Stretch Worker::MiddleOf(const Routine& routine, const Tile& piece) const {
+  if (piece.count < kMinCutRow || !can_cut_ || routine.steps.empty()) return {0, piece.count};
+  const int64_t begin = streams_ ? BytesToGranule(OutputAt(0, piece)) / loop_.outputs[0].size : 0;
+  return {begin, (piece.count - begin) / granule_ * granule_};
+}
+
 void Worker::RunPiece(const Tile& piece) {
   const Routine& routine = RoutineFor(piece);
+  const Stretch middle = MiddleOf(routine, piece);
+  const int64_t end = middle.begin + middle.count;
+  const Stretch last = end < piece.count ? Stretch{end, piece.count - end} : middle;
   for (const Source& source : routine.sources) {
-    source.primitive == Primitive::kLoad ? BindInput(source, piece) : BindAffine(source, piece);
+    source.primitive == Primitive::kLoad ? BindInput(source, piece, last)
+                                         : BindAffine(source, piece);
   }
+  if (middle.begin > 0) RunStretch(routine, piece, {0, middle.begin});
+  RunStretch(routine, piece, middle);
+  if (end < piece.count) RunStretch(routine, piece, last);
+}
+
+void Worker::RunStretch(const Routine& routine, const Tile& piece, Stretch stretch) {
   for (size_t output = 0; output < routine.sinks.size(); ++output) {
     const Sink& sink = routine.sinks[output];
-    if (IsDirect(sink, output, piece)) slots_[sink.slot] = OutputAt(output, piece);
+    if (IsDirect(sink, output, piece, stretch)) slots_[sink.slot] = OutputAt(output, piece);
   }
-  RunSteps(routine, piece.count);
+  RunSteps(routine, stretch);
   if (routine.reduced_slot >= 0) {
     Lookaheads ahead{};
     if (!routine.prefetches.empty())
@@ -151,21 +194,25 @@ void Worker::RunPiece(const Tile& piece) {
     if (sink.is_direct && slots_[sink.slot] != Buffer(sink.slot)) {
       slots_[sink.slot] = Buffer(sink.slot);
     } else {
-      Store(output, static_cast<const std::byte*>(slots_[sink.slot]), piece);
+      Store(output, static_cast<const std::byte*>(slots_[sink.slot]), piece, stretch);
     }
   }
 }
 
-void Worker::RunSteps(const Routine& routine, int64_t count) {
-  const auto advance = [&](int64_t elements) {
+void Worker::RunSteps(const Routine& routine, Stretch stretch) {
+  int64_t at = 0;
+  const auto move_to = [&](int64_t element) {
+    if (element == at) return;
     for (const auto& [slot, size] : routine.cursors)
-      slots_[slot] = static_cast<std::byte*>(slots_[slot]) + elements * size;
+      slots_[slot] = static_cast<std::byte*>(slots_[slot]) + (element - at) * size;
+    at = element;
   };
-  const int64_t chunk = loop_.tiling.has_chunks() && routine.steps.size() > 1 ? kChunk : count;
+  const int64_t end = stretch.begin + stretch.count;
+  const int64_t chunk = loop_.tiling.has_chunks() && routine.steps.size() > 1 ? kChunk : end;
   Pass pass = {slots_, call_.status};
-  int64_t done = 0;
-  for (;; done += chunk) {
-    const int64_t length = std::min(chunk, count - done);
+  for (int64_t first = stretch.begin; first < end; first += chunk) {
+    move_to(first);
+    const int64_t length = std::min(chunk, end - first);
     for (size_t i = 0; i < routine.steps.size(); ++i) {
       const Step& step = routine.steps[i];
       pass.count = step.uniform_count != 0 ? step.uniform_count : length;
@@ -173,19 +220,18 @@ void Worker::RunSteps(const Routine& routine, int64_t count) {
       if (!routine.prefetches.empty()) Aim(pass.ahead, &routine.prefetches[2 * i], length);
       step.function(step, pass);
     }
-    if (done + length == count) break;
-    advance(chunk);
   }
-  if (done > 0) advance(-done);
+  move_to(0);
 }
 
-bool Worker::IsDirect(const Sink& sink, size_t output, const Tile& piece) const {
+bool Worker::IsDirect(const Sink& sink, size_t output, const Tile& piece, Stretch stretch) const {
   const Operand& operand = loop_.outputs[output];
   if (!sink.is_direct || operand.layout != Layout::kDense) return false;
-  if (piece.count * operand.size % kGranule != 0) return false;
+  if (stretch.count * operand.size % kGranule != 0) return false;
   if (sink.later_inputs != 0 && (sink.later_inputs & OverwrittenInputs(loop_, call_, output)) != 0)
     return false;
-  return !streams_ || (!sink.is_read_again && BytesToGranule(OutputAt(output, piece)) == 0);
+  return !streams_ || (!sink.is_read_again &&
+                       BytesToGranule(OutputAt(output, piece) + stretch.begin * operand.size) == 0);
 }
 
 void Worker::Aim(Lookaheads& ahead, const Prefetch* prefetches, int64_t count) const {
@@ -197,15 +243,16 @@ void Worker::Aim(Lookaheads& ahead, const Prefetch* prefetches, int64_t count) c
   }
 }
 
-void Worker::BindInput(const Source& source, const Tile& piece) {
+void Worker::BindInput(const Source& source, const Tile& piece, Stretch last) {
   const Operand& input = loop_.inputs[source.index];
   const int64_t offset = input.OffsetOf(piece);
   std::byte* first = static_cast<std::byte*>(call_.inputs[source.index]) + offset * input.size;
   if (input.layout == Layout::kDense) {
-    const int64_t bytes = piece.count * input.size;
-    const bool has_room = RoundUp(bytes, kGranule) <= (input.end - offset) * input.size;
+    const bool has_room = RoundUp(last.count * input.size, kGranule) <=
+                          (input.end - offset - last.begin) * input.size;
     slots_[source.slot] = has_room ? first : Buffer(source.slot);
-    if (!has_room) loop_.moves->pad(Buffer(source.slot), first, bytes);
+    if (!has_room && !Holds(source.slot, offset, piece))
+      loop_.moves->pad(Buffer(source.slot), first, piece.count * input.size);
   } else if (input.layout == Layout::kUniform) {
     loop_.moves->splat(Buffer(source.slot), first, input.size);
   } else if (!Holds(source.slot, offset, piece)) {
@@ -234,15 +281,17 @@ bool Worker::Holds(int32_t slot, int64_t offset, const Tile& piece) {
   return false;
 }
 
-void Worker::Store(size_t output, const std::byte* values, const Tile& piece) const {
+void Worker::Store(size_t output, const std::byte* values, const Tile& piece,
+                   Stretch stretch) const {
   const Operand& operand = loop_.outputs[output];
   std::byte* first = OutputAt(output, piece);
+  const int64_t skipped = stretch.begin * operand.size;
   if (operand.layout != Layout::kDense) {
     Scatter(*loop_.moves, operand, piece.extent, values, first, streams_);
   } else if (streams_) {
-    loop_.moves->stream(first, values, piece.count * operand.size);
+    loop_.moves->stream(first + skipped, values + skipped, stretch.count * operand.size);
   } else {
-    std::memmove(first, values, piece.count * operand.size);
+    std::memmove(first + skipped, values + skipped, stretch.count * operand.size);
   }
 }
 

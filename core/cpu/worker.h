@@ -33,24 +33,34 @@ class Worker {
     bool operator==(const Contents&) const = default;
   };
 
+  // Some of a piece's elements, in the order of its buffers.
+  struct Stretch {
+    int64_t begin;
+    int64_t count;
+  };
+
   std::byte* Buffer(int32_t slot) const { return buffers_ + loop_.buffer_offsets[slot]; }
   bool IsBuffer(const void* address) const {
     return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(buffers_) <
            static_cast<uintptr_t>(loop_.buffer_bytes);
   }
+  std::byte* InputAt(size_t input, const Tile& piece) const;
   std::byte* OutputAt(size_t output, const Tile& piece) const;
 
+  int64_t RunStrips(Tile& strip, int64_t most);
   void RunTile(Tile& tile);
   int64_t PieceLength(const Tile& rest) const;
   const Routine& RoutineFor(const Tile& piece) const;
+  Stretch MiddleOf(const Routine& routine, const Tile& piece) const;
   void RunPiece(const Tile& piece);
-  void RunSteps(const Routine& routine, int64_t count);
-  bool IsDirect(const Sink& sink, size_t output, const Tile& piece) const;
+  void RunStretch(const Routine& routine, const Tile& piece, Stretch stretch);
+  void RunSteps(const Routine& routine, Stretch stretch);
+  bool IsDirect(const Sink& sink, size_t output, const Tile& piece, Stretch stretch) const;
   void Aim(Lookaheads& ahead, const Prefetch* prefetches, int64_t count) const;
-  void BindInput(const Source& source, const Tile& piece);
+  void BindInput(const Source& source, const Tile& piece, Stretch last);
   void BindAffine(const Source& source, const Tile& piece);
   bool Holds(int32_t slot, int64_t offset, const Tile& piece);
-  void Store(size_t output, const std::byte* values, const Tile& piece) const;
+  void Store(size_t output, const std::byte* values, const Tile& piece, Stretch stretch) const;
 
   const CompiledLoop& loop_;
   const KernelCall& call_;
@@ -59,6 +69,8 @@ class Worker {
   Contents* contents_;
   std::byte* buffers_;
   bool streams_;
+  bool can_cut_ = accumulator_ == nullptr;  // Whether a piece may be run in stretches.
+  int64_t granule_ = 1;                     // So many elements are whole granules of every output.
 };
 
 }  // namespace doppio::cpu

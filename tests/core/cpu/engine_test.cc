@@ -6,12 +6,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstring>
-#include <iostream>
 #include <memory>
+#include <numeric>
+#include <thread>
 
 #include "doppio/core/backend.h"
+#include "doppio/core/cpu/threads.h"
 #include "doppio/core/error.h"
 #include "doppio/tests/core/loop/random_loop.h"
 #include "doppio/tests/core/loop/reference.h"
@@ -103,7 +106,7 @@ TEST(CpuEngine, EachPrimitiveMatchesTheReference) {
   for (const LoopCase& loop : PrimitiveCases(4001)) Check(loop);
 }
 
-// Sweeps the float32 functions that are not SLEEF's, and prints the errors that the docs state.
+// Sweeps the float32 functions that are not SLEEF's.
 TEST(CpuEngine, OwnFunctionsAreAccurateThroughout) {
   constexpr uint64_t kStride = 4099;
   std::vector<float> x;
@@ -123,7 +126,6 @@ TEST(CpuEngine, OwnFunctionsAreAccurateThroughout) {
       for (size_t i = 0; i < x.size(); ++i)
         worst = std::max(worst, UlpError(kFloat32, ToBits(y[i]), exact[i]));
       EXPECT_LE(worst, kMaxUlps) << name << " on " << set;
-      std::cout << name << " on " << set << ": " << worst << " ulp\n";
     }
   }
   CapCpuInstructionSet("");
@@ -186,6 +188,65 @@ TEST(CpuEngine, PolynomialsRoundAtEveryStep) {
     const int32_t coefficient = loop.Emit(kConstant, kFloat32, {-1, -1, -1}, ToBits(0.3F * degree));
     sum = loop.Emit(kAdd, kFloat32, {loop.Emit(kMul, kFloat32, {sum, 0, -1}), coefficient, -1});
     Check(loop);
+  }
+}
+
+// A value that is also an output cannot be absorbed into a compound.
+void ExpectSameBitsAsSeparateSteps(LoopCase loop) {
+  const auto count = static_cast<int32_t>(loop.nest.program.code.size());
+  loop.nest.program.results = {count - 1};
+  FillInputs(loop, 1, /*specials=*/false);
+  LoopCase separate = loop;
+  for (int32_t value = 0; value < count - 1; ++value) {
+    separate.AddOutput(kFloat32, {1});
+    separate.nest.program.results.push_back(value);
+  }
+  for (const std::string& set : CpuInstructionSets()) {
+    CapCpuInstructionSet(set);
+    const int64_t at = loop.output_offsets[0];
+    EXPECT_EQ(std::memcmp(&RunCase(loop, 1).memory[at], &RunCase(separate, 1).memory[at],
+                          loop.nest.sizes[0] * sizeof(float)),
+              0)
+        << set << '\n'
+        << Describe(loop.nest);
+  }
+  CapCpuInstructionSet("");
+}
+
+TEST(CpuEngine, LongCompoundsRoundAsTheirSteps) {
+  LoopCase loop = Move(kFloat32, {777}, {1}, {1});
+  const auto emit = [&](Primitive primitive, int32_t a, int32_t b = -1) {
+    return loop.Emit(primitive, kFloat32, {a, b, -1});
+  };
+  const auto load = [&] {
+    loop.AddInput(kFloat32, {1});
+    return loop.Emit(kLoad, kFloat32, {-1, -1, -1}, loop.nest.inputs.size() - 1);
+  };
+  const auto constant = [&](float value) {
+    return loop.Emit(kConstant, kFloat32, {-1, -1, -1}, ToBits(value));
+  };
+  const LoopCase start = loop;
+  for (const bool swaps : {false, true}) {
+    const auto either = [&](Primitive primitive, int32_t a, int32_t b) {
+      return swaps ? emit(primitive, b, a) : emit(primitive, a, b);
+    };
+    for (const Primitive update : {kAdd, kSub}) {
+      loop = start;
+      const int32_t g = emit(kAbs, load());
+      const int32_t square = either(kAdd, emit(kMul, emit(kAbs, load()), constant(0.9F)),
+                                    emit(kMul, emit(kMul, g, g), constant(0.1F)));
+      const int32_t quotient = emit(kDiv, load(), emit(kAdd, emit(kSqrt, square), constant(0.5F)));
+      either(update, 0, either(kMul, quotient, constant(0.3F)));
+      ExpectSameBitsAsSeparateSteps(loop);
+    }
+    for (const bool has_bias : {false, true}) {
+      loop = start;
+      const int32_t x = has_bias ? emit(kAdd, 0, load()) : 0;
+      const int32_t gelu = emit(kMul, emit(kMax, x, constant(-2)), emit(kNormalCdf, x));
+      ExpectSameBitsAsSeparateSteps(loop);
+      either(kAdd, gelu, load());
+      ExpectSameBitsAsSeparateSteps(loop);
+    }
   }
 }
 
@@ -270,6 +331,39 @@ TEST(CpuEngine, StreamsLargeUnalignedOutputs) {
     }
     RunLoop(nest, {from.data()}, {&actual[1]}, 2);
     EXPECT_TRUE(actual == expected);
+  }
+}
+
+TEST(CpuEngine, StreamsTilesOfManyRaggedRows) {
+  constexpr int64_t kPlanes = 2101;
+  constexpr int64_t kRows = 61;
+  constexpr int64_t kColumns = 67;
+  std::vector<int32_t> rows(kPlanes * kColumns);
+  std::iota(rows.begin(), rows.end(), 0);
+  std::vector<int32_t> plane(rows.rbegin(), rows.rbegin() + kRows * kColumns);
+  LoopCase loop = Move(kInt32, {2, 2, 2}, {kColumns, 0, 1}, {kRows * kColumns, kColumns, 1});
+  loop.AddInput(kInt32, {0, kColumns, 1});
+  loop.nest.sizes = {kPlanes, kRows, kColumns};
+  loop.nest.program.results = {
+      loop.Emit(kSub, kInt32, {0, loop.Emit(kLoad, kInt32, {-1, -1, -1}, 1), -1})};
+  std::vector<int32_t> expected(kPlanes * plane.size() + 2, -1);
+  std::vector<int32_t> actual = expected;
+  for (size_t i = 0; i < expected.size() - 2; ++i)
+    expected[i + 1] = rows[i / plane.size() * kColumns + i % kColumns] - plane[i % plane.size()];
+  RunLoop(loop.nest, {rows.data(), plane.data()}, {&actual[1]}, 2);
+  EXPECT_TRUE(actual == expected);
+}
+
+TEST(CpuThreads, TakeEachItemOnceAndHelpOneThatIsStuck) {
+  for (const int64_t count : {0, 1, 3, 1000}) {
+    std::vector<std::atomic<int>> takes(count);
+    std::atomic<int64_t> done = 0;
+    cpu::Balance(4, count, [&](int thread, cpu::Queues::Taker& items) {
+      EXPECT_LT(thread, std::max<int64_t>(count, 1));
+      while (thread == 1 && done < count) std::this_thread::yield();
+      for (; const std::optional<int64_t> item = items.Next(); ++done) ++takes[*item];
+    });
+    EXPECT_EQ(std::count(takes.begin(), takes.end(), 1), count);
   }
 }
 

@@ -20,11 +20,14 @@ int64_t IntInputOrArg(const OpContext& op, int index, std::string_view name) {
   return op.input_values(index)[0];
 }
 
+Ints AxisRange(int64_t begin, int64_t end) {
+  Ints axes(std::max<int64_t>(end - begin, 0));
+  std::iota(axes.begin(), axes.end(), begin);
+  return axes;
+}
+
 Ints DistinctAxes(Ints axes, int rank) {
-  if (axes.empty()) {
-    axes.resize(rank);
-    std::iota(axes.begin(), axes.end(), 0);
-  }
+  if (axes.empty()) axes = AxisRange(0, rank);
   for (int64_t& axis : axes) axis = CanonicalAxis(axis, rank);
   for (const int64_t axis : axes)
     Require(std::ranges::count(axes, axis) == 1, "dimension ", axis, " is named twice");
@@ -38,7 +41,7 @@ Expr PlaceAlong(const Shape& shape, int axis) {
 }
 
 Part Moved(Composer& op, const Part& part, int64_t source, int64_t destination) {
-  Ints axes = DistinctAxes({}, part.rank());
+  Ints axes = AxisRange(0, part.rank());
   const int from = CanonicalAxis(source, part.rank());
   axes.erase(axes.begin() + from);
   axes.insert(axes.begin() + CanonicalAxis(destination, part.rank()), from);

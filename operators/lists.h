@@ -14,6 +14,8 @@ Ints ListInputOrArg(const OpContext& op, int index, std::string_view name);
 // The input `index`, which must have one element, if it is given; else the argument.
 int64_t IntInputOrArg(const OpContext& op, int index, std::string_view name);
 
+// The dimensions from `begin` up to `end`.
+Ints AxisRange(int64_t begin, int64_t end);
 // The dimensions counted from the start, in the order given; all of them if there are none. Fails
 // if one is named twice.
 Ints DistinctAxes(Ints axes, int rank);

@@ -1,16 +1,15 @@
 #include "doppio/operators/parts.h"
 
 #include <algorithm>
-#include <numeric>
+
+#include "doppio/operators/lists.h"
 
 namespace doppio {
 namespace {
 
 Ints AllAxes(const Part& part) {
   Require(part.rank() >= 2, "the input is ", part.spec, ", and needs a batch and channels");
-  Ints axes(part.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
+  return AxisRange(0, part.rank());
 }
 
 }  // namespace
@@ -21,8 +20,12 @@ Parts InputParts(Composer& op) {
   return inputs;
 }
 
-Part Zeros(Composer& op, DType dtype, const Shape& shape) {
-  return op.Expand(op.Compute({}, [&](const Exprs&) { return Cast(0, dtype); }), shape);
+Part Zeros(Composer& op, const TensorSpec& spec) {
+  return op.Compute({}, [&](const Exprs&) { return BroadcastTo(Cast(0, spec.dtype), spec.shape); });
+}
+
+Part ZerosView(Composer& op, DType dtype, const Shape& shape) {
+  return op.Expand(Zeros(op, {dtype, {}}), shape);
 }
 
 Part ConstantPart(Composer& op, const Tensor& tensor) {
@@ -39,13 +42,16 @@ Part CheckedRange(Composer& op, const Part& part, int64_t highest, const std::st
                 {{"highest", highest}, {"cause", cause}});
 }
 
-Part Coefficients(Composer& op, int index, const Shape& shape) {
-  const TensorSpec& spec = op.input(index);
-  Require(spec.dtype == op.input(0).dtype, "the inputs must have one dtype, and have ",
-          op.input(0).dtype, " and ", spec.dtype, "; convert one with Cast");
-  Require(spec.size() == NumElements(shape), "input ", index, " is ", spec, ", and must have ",
-          NumElements(shape), " elements");
+Part InShape(Composer& op, int index, const Shape& shape) {
+  Require(op.input(index).size() == NumElements(shape), "input ", index, " is ", op.input(index),
+          ", and must have ", NumElements(shape), " elements");
   return op.Reshape(op.input_part(index), shape);
+}
+
+Part Coefficients(Composer& op, int index, const Shape& shape) {
+  Require(op.input(index).dtype == op.input(0).dtype, "the inputs must have one dtype, and have ",
+          op.input(0).dtype, " and ", op.input(index).dtype, "; convert one with Cast");
+  return InShape(op, index, shape);
 }
 
 int ChannelAxis(const OpContext& op) {

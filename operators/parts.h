@@ -19,14 +19,17 @@ inline int64_t SizeFrom(const Shape& shape, int axis) {
 }
 
 Parts InputParts(Composer& op);
-// A view of one element.
-Part Zeros(Composer& op, DType dtype, const Shape& shape);
+Part Zeros(Composer& op, const TensorSpec& spec);
+// A view of one element, which takes no memory.
+Part ZerosView(Composer& op, DType dtype, const Shape& shape);
 Part ConstantPart(Composer& op, const Tensor& tensor);
 // The part itself, if it has this dtype.
 Part CastPart(Composer& op, const Part& part, DType dtype);
 // Integers as int64. The run fails with `cause` unless each is from 0 to `highest`.
 Part CheckedRange(Composer& op, const Part& part, int64_t highest, const std::string& cause);
-// Input `index`, which has the dtype of input 0 and as many elements as `shape`, in that shape.
+// Input `index`, which must have as many elements as `shape`, in that shape.
+Part InShape(Composer& op, int index, const Shape& shape);
+// The same, and it must have the dtype of input 0.
 Part Coefficients(Composer& op, int index, const Shape& shape);
 
 // The dimension of input 0 that holds the channels, by the argument `order`.

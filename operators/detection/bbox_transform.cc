@@ -1,5 +1,6 @@
 #include "doppio/operators/common.h"
 #include "doppio/operators/detection/boxes.h"
+#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -29,10 +30,7 @@ Exprs Corners(const Settings& settings, const Exprs& in) {
 
 Part ImageOfEachBox(Composer& op, const Part& rois) {
   const int64_t count = rois.shape()[0];
-  if (rois.shape()[1] == 4) {
-    return op.Compute({},
-                      [&](const Exprs&) { return BroadcastTo(Cast(0, DType::kInt64), {count}); });
-  }
+  if (rois.shape()[1] == 4) return Zeros(op, {DType::kInt64, {count}});
   return op.Compute({op.Slice(rois, 1, 0, 1)},
                     [&](const Exprs& in) { return Reshape(Cast(in[0], DType::kInt64), {count}); });
 }

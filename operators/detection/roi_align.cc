@@ -1,10 +1,10 @@
 #include "doppio/operators/detection/roi_align.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "doppio/core/cpu/instruction_sets.h"
 #include "doppio/operators/common.h"
+#include "doppio/operators/cpu_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/detection/roi_align.cc"
@@ -62,17 +62,20 @@ namespace cpu {
 namespace {
 
 Kernel PrepareRoiAlign(KernelSetup& op) {
+  constexpr double kOperationsInBin = 16;
   return [p = RoiAlignProblem(op), align = DOPPIO_DISPATCH(AlignBin),
-          threads = op.threads()](const KernelCall& call) {
-#pragma omp parallel for schedule(dynamic) num_threads(threads) if (p.regions * p.channels >= 256)
-    for (int64_t line = 0; line < p.regions * p.pooled_h; ++line) {
-      const Roi roi = p.Region(call.input<float>(1), line / p.pooled_h);
-      if (!roi.is_usable) std::atomic_ref(*call.status) = p.fault;
-      for (int64_t column = 0; roi.is_usable && column < p.pooled_w; ++column) {
-        align(p, roi, call.input<float>(0), line % p.pooled_h, column,
-              call.output<float>(0) + (line * p.pooled_w + column) * p.channels);
+          threads = ThreadsFor(kOperationsInBin * static_cast<double>(op.output(0).size()), op)](
+             const KernelCall& call) {
+    Balance(threads, p.regions * p.pooled_h, [&](int, Queues::Taker& lines) {
+      while (const std::optional<int64_t> line = lines.Next()) {
+        const Roi roi = p.Region(call.input<float>(1), *line / p.pooled_h);
+        if (!roi.is_usable) ReportFault(call, p.fault);
+        for (int64_t column = 0; roi.is_usable && column < p.pooled_w; ++column) {
+          align(p, roi, call.input<float>(0), *line % p.pooled_h, column,
+                call.output<float>(0) + (*line * p.pooled_w + column) * p.channels);
+        }
       }
-    }
+    });
   };
 }
 

@@ -16,13 +16,6 @@ int AxisArg(const OpContext& op, const char* name, int input) {
   return CanonicalAxis(op.arg<int64_t>(name), op.input(input).rank());
 }
 
-// An input that has as many elements as this shape.
-Part InShape(Composer& op, int input, const Shape& shape) {
-  Require(op.input(input).size() == NumElements(shape), "input ", input, " is ", op.input(input),
-          ", and must have ", NumElements(shape), " elements");
-  return op.Reshape(op.input_part(input), shape);
-}
-
 Parts DenseGradient(Composer& op, bool transposed) {
   const Part x = AsMatrix(op, 0, AxisArg(op, "axis", 0));
   const Part w = AsMatrix(op, 1, AxisArg(op, "axis_w", 1));

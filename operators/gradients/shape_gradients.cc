@@ -16,7 +16,7 @@ Schema OfMove(const Original& forward, const Strings& inputs,
               Shape (*shape_of_x)(const OpContext&)) {
   return GradientSchema(forward, inputs, {"dX"}).Composite([=](Composer& op) {
     Parts parts = InputParts(op);
-    const Part dy = std::exchange(parts[0], Zeros(op, op.input(0).dtype, shape_of_x(op)));
+    const Part dy = std::exchange(parts[0], ZerosView(op, op.input(0).dtype, shape_of_x(op)));
     return DifferentiateParts(op, forward, parts, dy);
   });
 }

@@ -19,12 +19,12 @@ namespace {
 // Threads share the columns, so each element meets its updates in order.
 Kernel PrepareScatter(KernelSetup& setup) {
   const ScatterPlan plan(setup);
-  const cpu::WorkSplit columns(setup, DivideUp(plan.width, 16), plan.count * plan.width);
+  const int threads = cpu::ThreadsForElements(plan.count * plan.width, setup);
   return PrepareScatterFor(setup, [&]<class T>(T) -> Kernel {
     return [=](const KernelCall& call) {
       T* y = call.output<T>(0);
       if (y != call.input<T>(0)) std::copy_n(call.input<T>(0), plan.rows * plan.width, y);
-      columns.Run([&](int64_t first, int64_t last, int) {
+      cpu::Share(threads, DivideUp(plan.width, 16), [&](int, int64_t first, int64_t last) {
         const int64_t begin = first * 16;
         const int64_t size = std::min(last * 16, plan.width) - begin;
         for (int64_t i = 0; i < plan.count; ++i) {

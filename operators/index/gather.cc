@@ -97,9 +97,9 @@ Kernel PrepareGather(KernelSetup& setup) {
   const GatherPlan plan = PlanGather(setup);
   const auto gather = DOPPIO_DISPATCH(TargetGather)(plan, setup.alignment());
   const auto index_bytes = static_cast<int64_t>(SizeOf(setup.input(1).dtype));
-  const WorkSplit slices(setup, plan.batches * plan.count, setup.output(0).size());
+  const int threads = ThreadsForElements(setup.output(0).size(), setup);
   return [=](const KernelCall& call) {
-    slices.Run([&](int64_t slice, int64_t end, int) {
+    Share(threads, plan.batches * plan.count, [&](int, int64_t slice, int64_t end) {
       int64_t first = slice % plan.count;
       for (int64_t batch = slice / plan.count; slice < end; ++batch, first = 0) {
         const int64_t count = std::min(plan.count - first, end - slice);

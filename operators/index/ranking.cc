@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -79,11 +78,12 @@ Kernel PrepareTopIndices(KernelSetup& setup) {
   const int64_t row_bytes = columns * static_cast<int64_t>(SizeOf(x.dtype));
   const int64_t k = setup.arg<int64_t>("k");
   const int64_t capacity = std::min(2 * k, columns);
-  const WorkSplit rows(setup, x.shape[0], x.size());
-  setup.ReserveScratch(rows.shares() * capacity * sizeof(Ranked));
+  const int64_t rows = x.shape[0];
+  const int threads = ThreadsForElements(x.size(), setup);
+  setup.ReserveScratch(BusyThreads(threads, rows) * capacity * sizeof(Ranked));
   return [=, top = DOPPIO_DISPATCH(TargetTop)(x.dtype)](const KernelCall& call) {
-    rows.Run([&](int64_t begin, int64_t end, int share) {
-      Ranked* best = static_cast<Ranked*>(call.scratch) + share * capacity;
+    Share(threads, rows, [&](int thread, int64_t begin, int64_t end) {
+      Ranked* best = static_cast<Ranked*>(call.scratch) + thread * capacity;
       for (int64_t row = begin; row < end; ++row) {
         top(call.input<std::byte>(0) + row * row_bytes, columns, k, best, capacity);
         std::ranges::transform(best, best + k, call.output<int64_t>(0) + row * k, &Ranked::index);
@@ -166,8 +166,7 @@ Parts TopK(Composer& op) {
   Require(k >= 0, "`k` is ", k, ", and may not be negative");
   const int last = op.input(0).rank() - 1;
   const int axis = CanonicalAxis(op.arg<int64_t>("axis"), last + 1);
-  Ints swapped(last + 1);
-  std::iota(swapped.begin(), swapped.end(), 0);
+  Ints swapped = AxisRange(0, last + 1);
   std::swap(swapped[axis], swapped[last]);
 
   const Part x = op.Transpose(op.input_part(0), swapped);

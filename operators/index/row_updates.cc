@@ -116,11 +116,11 @@ void AssignRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, i
 // Each thread owns a range of rows and reads all the indices, so the order of updates is kept.
 Kernel UpdateRows(KernelSetup& setup, std::vector<RowUpdate> passes) {
   const RowUpdatePlan plan(setup);
-  const WorkSplit rows(setup, plan.rows, plan.count * plan.columns);
+  const int threads = ThreadsForElements(plan.count * plan.columns, setup);
   return [=, passes = std::move(passes)](const KernelCall& call) {
     const Indices indices = {call.inputs[1], plan.has_wide_indices};
     const size_t row_bytes = plan.table_bytes / plan.rows;
-    rows.Run([&](int64_t begin, int64_t end, int) {
+    Share(threads, plan.rows, [&](int, int64_t begin, int64_t end) {
       plan.StartTables(call, [&](std::byte* to, const std::byte* from) {
         std::memcpy(to + begin * row_bytes, from + begin * row_bytes, (end - begin) * row_bytes);
       });

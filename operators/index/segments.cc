@@ -152,9 +152,10 @@ namespace {
 
 Kernel PrepareSumSegments(KernelSetup& setup) {
   const SegmentPlan plan(setup);
-  const WorkSplit segments(setup, plan.segments, (plan.terms + plan.segments) * plan.columns);
+  const int threads = ThreadsForElements((plan.terms + plan.segments) * plan.columns, setup);
   return [=, sum = DOPPIO_DISPATCH(TargetSummer)(setup.input(0).dtype)](const KernelCall& call) {
-    segments.Run([&](int64_t begin, int64_t end, int) { sum(plan, call, begin, end); });
+    Share(threads, plan.segments,
+          [&](int, int64_t begin, int64_t end) { sum(plan, call, begin, end); });
   };
 }
 

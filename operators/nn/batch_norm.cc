@@ -143,7 +143,7 @@ Parts NormalizeWithBatchStatistics(Composer& op) {
   };
   const auto size = static_cast<double>(channels.size());
   return {y, running(3, mean, 1), running(4, variance, size / std::max(size - 1, 1.0)), mean,
-          x.spec.size() > 0 ? inverse : ZerosPart(op, inverse.spec)};
+          x.spec.size() > 0 ? inverse : Zeros(op, inverse.spec)};
 }
 
 Part InputLikeFirst(Composer& op, int index) {

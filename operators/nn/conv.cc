@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <functional>
-#include <numeric>
 #include <string>
 #include <utility>
 
 #include "doppio/core/backward.h"
+#include "doppio/operators/lists.h"
 #include "doppio/operators/nn/conv_parts.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/parts.h"
@@ -60,8 +60,7 @@ Parts InCaffe2Order(Composer& op, const Part& dw, const Part& dy,
                     const std::function<Part(const Part&)>& dx) {
   Parts gradients = {FromImages(op, dw)};
   if (!op.arg<bool>("no_bias")) {
-    Ints pixels(dy.rank() - 1);
-    std::iota(pixels.begin(), pixels.end(), 0);
+    const Ints pixels = AxisRange(0, dy.rank() - 1);
     gradients.push_back(op.Compute({dy}, [&](const Exprs& in) {
       return Reshape(ReduceSum(in[0], pixels), {dy.shape().back()});
     }));
@@ -98,7 +97,7 @@ Parts TransposedGradient(Composer& op) {
   }
   return InCaffe2Order(op, layer.convolver.FilterGradient(dy, layer.x), whole,
                        [&](const Part& zeros) {
-                         if (dy.spec.size() == 0) return ZerosPart(op, layer.x.spec);
+                         if (dy.spec.size() == 0) return Zeros(op, layer.x.spec);
                          return layer.convolver.Forward(dy, layer.w, zeros);
                        });
 }
@@ -152,7 +151,7 @@ Schema ForwardSchema(const std::string& type, std::string doc) {
       .Gradient(OwnGradient);
 }
 
-Schema GradientSchema(const std::string& type) {
+Schema BackwardSchema(const std::string& type) {
   return Convolution(type + "Gradient", "The gradients of " + type + ".")
       .Input("dY", kFloatTypes)
       .Output("dW")
@@ -169,10 +168,10 @@ DOPPIO_OPERATORS(conv, registry) {
                              "Slides each filter over the zero-padded input, sums the products and "
                              "adds the bias. The kernel's size defaults to the filter's.")
                    .Composite(Convolve));
-  registry.Add(GradientSchema("Conv").Composite(ConvGradient));
+  registry.Add(BackwardSchema("Conv").Composite(ConvGradient));
   for (const char* type : {"Conv1D", "Conv2D", "Conv3D"}) {
     registry.Add(ForwardSchema(type, "Another name for Conv.").Composite(Convolve));
-    registry.Add(GradientSchema(type).Composite(ConvGradient));
+    registry.Add(BackwardSchema(type).Composite(ConvGradient));
   }
   registry.Add(ForwardSchema("ConvRelu", "Conv, then Relu.")
                    .Composite([](Composer& op) { return Parts{op.Add("Relu", Convolve(op))}; })
@@ -181,7 +180,7 @@ DOPPIO_OPERATORS(conv, registry) {
                              "The transpose of Conv: each input element adds a scaled filter to "
                              "the output, `stride` apart. The pads crop the output.")
                    .Composite(ConvolveTransposed));
-  registry.Add(GradientSchema("ConvTranspose").Composite(TransposedGradient));
+  registry.Add(BackwardSchema("ConvTranspose").Composite(TransposedGradient));
 }
 
 }  // namespace doppio

@@ -1,11 +1,11 @@
 #include "doppio/operators/nn/conv_parts.h"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <utility>
 
 #include "doppio/core/integers.h"
+#include "doppio/operators/lists.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/parts.h"
 
@@ -37,8 +37,7 @@ Part ExchangeChannels(Composer& op, const Part& filter, int64_t group) {
   Shape shape = filter.shape();
   shape[0] /= group;
   shape.insert(shape.begin(), group);
-  Ints axes(shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
+  Ints axes = AxisRange(0, std::ssize(shape));
   std::swap(axes[1], axes.back());
   const Part exchanged = op.Transpose(op.Reshape(filter, shape), axes);
   shape.assign(exchanged.shape().begin() + 1, exchanged.shape().end());
@@ -145,7 +144,7 @@ Part Convolver::FilterGradient(const Part& x, const Part& dy) const {
     Shape shape = window.kernels;
     shape.insert(shape.begin(), dy.shape().back());
     shape.push_back(channels);
-    return ZerosPart(op, {x.dtype(), shape});
+    return Zeros(op, {x.dtype(), shape});
   }
   const DType dtype = KernelDType(op, x.dtype());
   const Part input = CastPart(op, PadChannels(op, x, PaddedChannels(op, x, group)), dtype);

@@ -117,14 +117,10 @@ Part PrepareFilter(Composer& op, const Part& filter, int64_t group, bool depthwi
                 {{"group", group}, {"depthwise", depthwise}});
 }
 
-Part ZerosPart(Composer& op, const TensorSpec& spec) {
-  return op.Compute({}, [&](const Exprs&) { return BroadcastTo(Cast(0, spec.dtype), spec.shape); });
-}
-
 Part PrepareBias(Composer& op, int index, int64_t channels) {
   const DType dtype = KernelDType(op, op.input(0).dtype);
   return op.Derive([&] {
-    if (index >= op.num_inputs()) return ZerosPart(op, {dtype, {channels}});
+    if (index >= op.num_inputs()) return Zeros(op, {dtype, {channels}});
     const Part bias = op.input_part(index);
     Require(bias.spec.size() == channels, "the bias has the shape ", bias.shape(),
             ", and needs one element for each of the ", channels, " output channels");

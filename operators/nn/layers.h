@@ -78,7 +78,6 @@ void RequireOneInputDType(const OpContext& op);
 Part PrepareFilter(Composer& op, const Part& filter, int64_t group, bool depthwise = false);
 // B for a layer: the operator's input `index` if it has one, else zeros.
 Part PrepareBias(Composer& op, int index, int64_t channels);
-Part ZerosPart(Composer& op, const TensorSpec& spec);
 // The result of a layer that sums no products.
 Part BiasAlone(Composer& op, const Part& bias, const Shape& shape);
 

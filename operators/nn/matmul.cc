@@ -1,7 +1,7 @@
-#include <numeric>
 #include <string>
 #include <utility>
 
+#include "doppio/operators/lists.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/parts.h"
 
@@ -10,10 +10,7 @@ namespace {
 
 Part TransposeIf(bool transpose, Composer& op, const Part& part) {
   if (!transpose || part.rank() < 2) return part;
-  Ints axes(part.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::swap(axes.end()[-2], axes.back());
-  return op.Transpose(part, axes);
+  return Moved(op, part, -2, -1);
 }
 
 // The dimensions before the argument `axis`, and then the product of the others.
@@ -73,9 +70,7 @@ Part Multiply(Composer& op, const Part& a, const Part& b) {
     return shape;
   };
   if (a.spec.size() == 0 || b.spec.size() == 0) {
-    return op.Compute({}, [&](const Exprs&) {
-      return BroadcastTo(Cast(0, a.dtype()), batch_of(a.shape().end()[-2], b.shape().back()));
-    });
+    return Zeros(op, {a.dtype(), batch_of(a.shape().end()[-2], b.shape().back())});
   }
   const auto operand = [&](const Part& part) {
     return op.Expand(CastPart(op, part, KernelDType(op, part.dtype())),

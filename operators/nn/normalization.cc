@@ -104,7 +104,7 @@ Parts NeighbouringSquares(Composer& op, const Part& x, int axis, int64_t size) {
   const auto zeros = [&](int64_t count) {
     Shape shape = x.shape();
     shape[axis] = count;
-    return Zeros(op, squares.dtype(), shape);
+    return ZerosView(op, squares.dtype(), shape);
   };
   const Part padded = op.Concat({zeros(before), squares, zeros(after)}, axis);
   Parts shifted;

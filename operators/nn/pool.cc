@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 #include <string>
 #include <utility>
 
@@ -20,8 +19,7 @@ bool IsWhole(const Window& window, const Part& x) {
 }
 
 Part PoolWhole(Composer& op, const Part& x, const Window& window, bool average) {
-  Ints axes(window.rank());
-  std::iota(axes.begin(), axes.end(), 1);
+  const Ints axes = AxisRange(1, 1 + window.rank());
   return op.Compute({x}, [&](const Exprs& in) {
     if (!average) return ReduceMax(in[0], axes);
     return Cast(ReduceSum(Widen(in[0]), axes) / window.taps(), x.dtype());
@@ -57,7 +55,7 @@ Part WithoutAddedPadding(Composer& op, const Part& means, const Window& window, 
 Part Pool(Composer& op, const Part& x, bool average) {
   const Window window = ParsePoolWindow(op, x.shape());
   if (x.spec.size() == 0)
-    return ZerosPart(op, {x.dtype(), window.OutputShape(x.shape(), x.shape().back())});
+    return Zeros(op, {x.dtype(), window.OutputShape(x.shape(), x.shape().back())});
   if (IsWhole(window, x)) return PoolWhole(op, x, window, average);
   const DType dtype =
       kFloatTypes.contains(x.dtype()) ? KernelDType(op, x.dtype()) : DType::kFloat32;
@@ -71,7 +69,7 @@ Part PoolGradient(Composer& op, const Part& x, bool average) {
   const Shape shape = window.OutputShape(x.shape(), x.shape().back());
   const Part y = AsOutputImages(op, 1, shape);
   const Part dy = AsOutputImages(op, 2, shape);
-  if (x.spec.size() == 0) return ZerosPart(op, x.spec);
+  if (x.spec.size() == 0) return Zeros(op, x.spec);
   if (IsWhole(window, x)) {
     if (!average)
       return op.Compute({x, y, dy},

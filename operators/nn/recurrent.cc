@@ -83,15 +83,16 @@ class Direction {
 
   Part InitialState(Input input) const {
     const Shape shape = {x_.shape()[1], hidden_};
-    if (!has(input)) return Zeros(shape);
+    if (!has(input)) return Zeros(op_, {dtype(), shape});
     Part all = op_.input_part(input);
     if (op_.arg<bool>("batch_first") && all.rank() == 3) all = op_.Transpose(all, {1, 0, 2});
     return Own(all, shape);
   }
 
   Part Weights(Input input, const Shape& shape) const {
-    return op_.Derive(
-        [&] { return has(input) ? Own(op_.input_part(input), shape) : Zeros(shape); });
+    return op_.Derive([&] {
+      return has(input) ? Own(op_.input_part(input), shape) : Zeros(op_, {dtype(), shape});
+    });
   }
   Part Peepholes() const { return Weights(kPeepholes, {3 * hidden_}); }
 
@@ -119,9 +120,6 @@ class Direction {
  private:
   DType dtype() const { return Widened(op_.input(kX).dtype); }
   Part Biases() const { return Weights(kBias, {2 * gates_ * hidden_}); }
-  Part Zeros(const Shape& shape) const {
-    return op_.Compute({}, [&](const Exprs&) { return BroadcastTo(Cast(0, dtype()), shape); });
-  }
 
   // This direction's slice of an input.
   Part Own(const Part& all, const Shape& shape) const {

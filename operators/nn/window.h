@@ -2,10 +2,12 @@
 
 // The sliding window of a convolution or a pooling, and the many ways in which Caffe2 writes one.
 
+#include <array>
 #include <cstdint>
 #include <string>
 
 #include "doppio/core/schema.h"
+#include "doppio/operators/nn/axis.h"
 
 namespace doppio {
 
@@ -31,6 +33,17 @@ struct Window {
   int64_t pad_after(int d) const { return pads[rank() + d]; }
   // From the first tap to the last.
   int64_t extent(int d) const { return (kernels[d] - 1) * dilations[d] + 1; }
+
+  // Between an input and an output of [N, spatial..., C]. If there are fewer than three, the first
+  // have size 1.
+  std::array<Axis, 3> Axes(const Shape& x, const Shape& y) const {
+    std::array<Axis, 3> axes{};
+    for (int d = 0; d < rank(); ++d) {
+      axes.at(axes.size() - rank() + d) = {x[d + 1],     y[d + 1],      kernels[d],  strides[d],
+                                           dilations[d], pad_before(d), pad_after(d)};
+    }
+    return axes;
+  }
 
   // [N, positions of the window..., channels] for an input of [N, spatial..., C].
   Shape OutputShape(const Shape& input, int64_t channels) const {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 #include <utility>
 
 #include "doppio/operators/lists.h"
@@ -14,8 +13,7 @@ namespace {
 
 // [N, spatial..., C] as [N, positions..., C, taps...], with `border` in the padding.
 Part Unfolded(Composer& op, const Part& x, const Window& window, double border) {
-  Ints spatial(window.rank());
-  std::iota(spatial.begin(), spatial.end(), 1);
+  const Ints spatial = AxisRange(1, 1 + window.rank());
   const auto list = [&](const Ints& values) {
     return ConstantPart(op, Tensor::From({std::ssize(values)}, values));
   };
@@ -39,8 +37,7 @@ Parts MaxPoolIndices(Composer& op) {
   const Window window = ParsePoolWindow(op, x.shape());
   const Part windows = Unfolded(op, x, window, -std::numeric_limits<double>::infinity());
   const Shape& all = windows.shape();
-  Ints taps(window.rank());
-  std::iota(taps.begin(), taps.end(), x.rank());
+  const Ints taps = AxisRange(x.rank(), x.rank() + window.rank());
   const Shape image(x.shape().begin() + 1, x.shape().end() - 1);
   const int64_t pixels = NumElements(image);
   const Strides strides = ContiguousStrides(image);

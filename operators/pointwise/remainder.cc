@@ -13,8 +13,8 @@ namespace {
 template <class T>
 Kernel FloatRemainderOf(const KernelSetup& setup) {
   const int64_t size = setup.input(0).size();
-  return [elements = cpu::WorkSplit(setup, size, size)](const KernelCall& call) {
-    elements.Run([&](int64_t begin, int64_t end, int) {
+  return [size, threads = cpu::ThreadsForElements(size, setup)](const KernelCall& call) {
+    cpu::Share(threads, size, [&](int, int64_t begin, int64_t end) {
       std::transform(call.input<T>(0) + begin, call.input<T>(0) + end, call.input<T>(1) + begin,
                      call.output<T>(0) + begin, [](T a, T b) { return std::fmod(a, b); });
     });

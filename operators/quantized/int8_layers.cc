@@ -9,6 +9,7 @@
 
 #include "doppio/operators/common.h"
 #include "doppio/operators/nn/window.h"
+#include "doppio/operators/parts.h"
 #include "doppio/operators/quantized/cpu/filter.h"
 #include "doppio/operators/quantized/parameters.h"
 
@@ -34,9 +35,7 @@ Part Filter(Composer& op) {
 // As float32 or int32: the operator's third input, or zeros.
 Part Bias(Composer& op, int64_t channels) {
   if (op.num_inputs() < 3) {
-    return op.Derive([&] {
-      return op.Compute({}, [&](const Exprs&) { return BroadcastTo(Cast(0, kInt32), {channels}); });
-    });
+    return op.Derive([&] { return Zeros(op, {kInt32, {channels}}); });
   }
   const Part bias = op.input_part(2);
   Require(bias.spec.size() == channels, "the bias has the shape ", bias.shape(),

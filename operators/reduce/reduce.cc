@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 #include <string>
 #include <utility>
 
@@ -14,12 +13,6 @@ namespace doppio {
 namespace {
 
 using Reduction = Expr (*)(const Expr& x, const Ints& axes);
-
-Ints AxisRange(int64_t begin, int64_t end) {
-  Ints axes(end - begin);
-  std::iota(axes.begin(), axes.end(), begin);
-  return axes;
-}
 
 Shape Without(Shape shape, const Ints& axes) {
   constexpr int64_t kRemoved = -1;

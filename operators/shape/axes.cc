@@ -116,10 +116,6 @@ Part PadAxis(Composer& op, Part x, int axis, int64_t before, int64_t after, cons
   return parts.size() == 1 ? x : op.Concat(parts, axis);
 }
 
-Part Zero(Composer& op) {
-  return op.Compute({}, [&](const Exprs&) { return Cast(0, op.input(0).dtype); });
-}
-
 Parts Pad(Composer& op) {
   const std::string& mode = op.arg<std::string>("mode");
   Require(mode == "constant" || mode == "reflect" || mode == "edge" || mode == "wrap", "`mode` is ",
@@ -129,7 +125,7 @@ Parts Pad(Composer& op) {
   Require(pads.size() == 2 * axes.size(), "`pads` is ", pads, ", and needs two sizes for each of ",
           axes.size(), " dimensions");
   const bool has_value = op.num_inputs() > 2 && op.input(2).size() > 0;
-  const Part value = has_value ? Coefficients(op, 2, {}) : Zero(op);
+  const Part value = has_value ? Coefficients(op, 2, {}) : Zeros(op, {op.input(0).dtype, {}});
   Part y = op.input_part(0);
   for (size_t i = axes.size(); i-- > 0;)
     y = PadAxis(op, y, static_cast<int>(axes[i]), pads[i], pads[axes.size() + i], mode, value);
@@ -145,7 +141,7 @@ Parts CenterCropPad(Composer& op) {
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t growth = sizes[i] - y.shape()[axes[i]];
     y = PadAxis(op, y, static_cast<int>(axes[i]), growth / 2, growth - growth / 2, "constant",
-                Zero(op));
+                Zeros(op, {op.input(0).dtype, {}}));
   }
   return {y};
 }

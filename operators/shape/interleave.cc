@@ -65,9 +65,10 @@ Kernel PrepareInterleave(KernelSetup& setup) {
   const TensorSpec& x = setup.input(0);
   const int64_t groups = setup.arg<int64_t>("group");
   const int64_t size = x.shape.back() / groups;
-  return [size, rows = WorkSplit(setup, x.size() / x.shape.back(), x.size()),
+  return [size, rows = x.size() / x.shape.back(), threads = ThreadsForElements(x.size(), setup),
           interleave = DOPPIO_DISPATCH(TargetInterleave)(x.dtype, groups)](const KernelCall& call) {
-    rows.Run([&](int64_t begin, int64_t end, int) { interleave(call, begin, end, size); });
+    Share(threads, rows,
+          [&](int, int64_t begin, int64_t end) { interleave(call, begin, end, size); });
   };
 }
 

@@ -1,10 +1,10 @@
 // Losses, with Caffe2's gradient operators for them, and Accuracy.
 
 #include <algorithm>
-#include <numeric>
 
 #include "doppio/operators/gradients/gradient_schema.h"
 #include "doppio/operators/index/indices.h"
+#include "doppio/operators/lists.h"
 
 namespace doppio {
 namespace {
@@ -133,12 +133,6 @@ void SoftmaxWithLossBackward(Backward& b) {
   b.Add("SoftmaxWithLossGradient", inputs, {b.input_gradient(0)});
 }
 
-Ints AxesFrom(int first, const Expr& x) {
-  Ints axes(std::max(x.rank() - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
 Exprs SigmoidCrossEntropy(const OpContext& op, const Exprs& in) {
   RequireOneShape(in);
   const bool log_d = op.arg<bool>("log_D_trick");
@@ -160,7 +154,7 @@ Exprs SigmoidCrossEntropy(const OpContext& op, const Exprs& in) {
 Exprs SquaredL2Distance(const OpContext&, const Exprs& in) {
   RequireOneShape(in);
   const Expr difference = in[0] - in[1];
-  const Expr half = ReduceSum(difference * difference, AxesFrom(1, in[0])) * 0.5;
+  const Expr half = ReduceSum(difference * difference, AxisRange(1, in[0].rank())) * 0.5;
   return {Reshape(half, {in[0].rank() == 0 ? 1 : in[0].shape()[0]})};
 }
 

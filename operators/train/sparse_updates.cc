@@ -142,7 +142,7 @@ Parts SparseToDense(Composer& op) {
   if (!has_like && spec.rank() > 0) spec.shape[0] = op.arg<int64_t>("output_first_dim");
   const DType dtype = Widened(spec.dtype);
   const Table table(op, spec, 0);
-  const Parts inputs = {table.Rows(Zeros(op, dtype, spec.shape), dtype), table.indices(),
+  const Parts inputs = {table.Rows(ZerosView(op, dtype, spec.shape), dtype), table.indices(),
                         table.Values(1, dtype)};
   return {table.Restored(table.is_unchanged() ? inputs[0] : op.Add("_AddRows", inputs))};
 }

@@ -209,8 +209,7 @@ Parts ResizeByBits(Composer& op) {
   const std::vector<Side> given = ParseSides(op, axes);
   Shape shape = x.shape();
   for (size_t i = 0; i < axes.size(); ++i) shape[axes[i]] = (sides[axes[i]] = given[i]).to;
-  if (NumElements(shape) == 0)
-    return {op.Compute({}, [&](const Exprs&) { return BroadcastTo(Cast(0, x.dtype()), shape); })};
+  if (NumElements(shape) == 0) return {Zeros(op, {x.dtype(), shape})};
 
   // The dimensions stay as they lie in memory, and the innermost, whose slices are shortest, is
   // first.

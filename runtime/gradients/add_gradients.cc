@@ -30,6 +30,7 @@ std::vector<int> DefaultParameters(const Net& net, const History& history,
   std::set<std::string> allowed;
   for (const auto& [blob, versions] : history.of_blob) allowed.insert(blob);
   if (candidates) allowed = {candidates->begin(), candidates->end()};
+  // Running statistics have a gradient, but are not learned from it.
   for (const Operator& op : net.operators) {
     for (size_t i = 3; op.type == "SpatialBN" && i < op.inputs.size(); ++i)
       allowed.erase(op.inputs[i]);
@@ -69,6 +70,7 @@ class BackwardPass {
         activity_(net_, history_, parameters_, end_),
         terms_(history_.versions.size()) {
     Require(end_ > 0, "no operator writes the loss ", Quoted(loss));
+    for (const int version : parameters_) parameter_of_[history_.versions[version].blob] = version;
     names_.Avoid(net_);
     names_.Avoid(options.loss_gradient);
   }
@@ -204,9 +206,8 @@ class BackwardPass {
   // The newest value of a blob has its gradient first, but a parameter has the plainest name.
   std::string GradientName(int version) {
     const std::string& blob = history_.versions[version].blob;
-    const bool yields = std::ranges::any_of(history_.of_blob[blob], [&](int other) {
-      return other != version && parameter_set_.contains(other);
-    });
+    const auto parameter = parameter_of_.find(blob);
+    const bool yields = parameter != parameter_of_.end() && parameter->second != version;
     return named_[version] = names_.Take(blob + (yields ? "_later_grad" : "_grad"));
   }
 
@@ -270,8 +271,8 @@ class BackwardPass {
   const int loss_;
   const int end_;  // The operator after the one that writes the loss.
   const std::vector<int> parameters_;
-  const std::set<int> parameter_set_{parameters_.begin(), parameters_.end()};
   const Activity activity_;
+  std::map<std::string, int> parameter_of_;  // By blob.
   FreshNames names_;
   int at_ = 0;  // The forward operator whose device and line new operators take.
 

@@ -57,7 +57,7 @@ Part Tape::InputGradient(int index) {
   const Part part = input_part(index);
   const DType dtype = kFloatTypes.contains(part.dtype()) ? part.dtype() : DType::kFloat32;
   const std::optional<Part> gradient = GradientOf(part);
-  return gradient ? *gradient : Zeros(op_, dtype, part.shape());
+  return gradient ? *gradient : ZerosView(op_, dtype, part.shape());
 }
 
 const ArgumentValue& Tape::argument(std::string_view name) const {

@@ -50,7 +50,7 @@ Part ZerosAround(Composer& op, const Part& part, int axis, int64_t before, int64
   const auto zeros = [&](int64_t count) {
     Shape shape = part.shape();
     shape[axis] = count;
-    return Zeros(op, part.dtype(), shape);
+    return ZerosView(op, part.dtype(), shape);
   };
   Parts parts = {part};
   if (before > 0) parts.insert(parts.begin(), zeros(before));

@@ -84,7 +84,8 @@ struct Phase {
 
 std::vector<Phase> ForwardPhases(const Axis& axis) {
   Phase phase = {.count = axis.output, .input_stride = axis.stride};
-  for (int64_t t = 0; t < axis.kernel; ++t) phase.taps.push_back({t, t * axis.dilation - axis.pad});
+  for (int64_t t = 0; t < axis.kernel; ++t)
+    phase.taps.push_back({t, t * axis.dilation - axis.pad_before});
   return {phase};
 }
 
@@ -93,7 +94,7 @@ std::vector<Phase> TransposedPhases(const Axis& axis) {
   for (int64_t first = 0; first < std::min(axis.stride, axis.output); ++first) {
     Phase phase = {first, DivideUp(axis.output - first, axis.stride), axis.stride};
     for (int64_t t = 0; t < axis.kernel; ++t) {
-      const int64_t spread = first + axis.pad - t * axis.dilation;
+      const int64_t spread = first + axis.pad_before - t * axis.dilation;
       if (spread % axis.stride == 0) phase.taps.push_back({t, spread / axis.stride});
     }
     phases.push_back(std::move(phase));
@@ -171,8 +172,9 @@ Kernel Prepare(KernelSetup& setup, const Geometry& g, int64_t groups, Clamp clam
     operands.x = input.Make(operands, threads);
     for (const auto& part : products) {
       operands.y = call.output<std::byte>(0) + part.second;
-      Share(threads, part.first.items(),
-            [&](int, int64_t begin, int64_t end) { part.first.Run(operands, begin, end); });
+      Balance(threads, part.first.items(), [&](int, Queues::Taker& items) {
+        part.first.Run(items, [&](int64_t) { return operands; });
+      });
     }
   };
 }

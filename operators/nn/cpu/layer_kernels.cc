@@ -37,12 +37,12 @@ Kernel PrepareUnpackedFC(KernelSetup& setup) {
   shape.rows.back() = {g.images, {g.x_pitch, g.y_pitch, g.residual_pitch}};
   const int threads = ThreadsFor(static_cast<double>(g.images * setup.input(1).size()), setup);
   const Product product(std::move(shape), threads);
-  setup.ReserveScratch(threads * product.scratch_bytes());
+  setup.ReserveScratch(BusyThreads(threads, product.items()) * product.scratch_bytes());
   return [=, inputs = setup.num_inputs()](const KernelCall& call) {
-    Share(threads, product.items(), [&](int thread, int64_t begin, int64_t end) {
+    Balance(threads, product.items(), [&](int thread, Queues::Taker& items) {
       Operands operands = Operands::Of(call, inputs);
       operands.scratch += thread * product.scratch_bytes();
-      product.Run(operands, begin, end);
+      product.Run(items, [&](int64_t) { return operands; });
     });
   };
 }
@@ -98,19 +98,18 @@ Kernel PrepareMatMul(KernelSetup& setup) {
   const int64_t matrix_bytes = rows * shape.columns * element;
   const int threads = ThreadsFor(static_cast<double>(y.size()) * static_cast<double>(depth), setup);
   const Product product(std::move(shape), static_cast<int>(DivideUp(threads, matrices)));
-  setup.ReserveScratch(threads * product.scratch_bytes());
+  const int64_t count = matrices * product.items();
+  setup.ReserveScratch(BusyThreads(threads, count) * product.scratch_bytes());
   return [=](const KernelCall& call) {
-    const int64_t items = product.items();
-    Share(threads, matrices * items, [&](int thread, int64_t begin, int64_t end) {
-      for (int64_t m = begin / items; m * items < end; ++m) {
+    Balance(threads, count, [&](int thread, Queues::Taker& items) {
+      product.Run(items, [&](int64_t m) {
         Operands operands = Operands::Of(call, 2);
         operands.x += MatrixOffset(batch, a, m) * element;
         operands.filter += MatrixOffset(batch, b, m) * element;
         operands.y += m * matrix_bytes;
         operands.scratch += thread * product.scratch_bytes();
-        product.Run(operands, std::max<int64_t>(begin - m * items, 0),
-                    std::min(end - m * items, items));
-      }
+        return operands;
+      });
     });
   };
 }

@@ -10,22 +10,10 @@ namespace {
 
 // A strip this deep stays in the second-level cache, beside a block of rows and the next strip.
 constexpr int64_t kChunkDepth = 512;
-constexpr int64_t kBlockRows = 240;
 // Each block reads all the weights again, which takes as long as this many more rows would.
 constexpr int64_t kBlockOverhead = 12;
-
-// The number of blocks of rows with which the busiest thread has the least to do.
-int64_t ChooseBlocks(int64_t rows, int64_t strips, int threads) {
-  const auto cost = [&](int64_t blocks) {
-    return DivideUp(blocks * strips, threads) * (DivideUp(rows, blocks) + kBlockOverhead);
-  };
-  const int64_t fewest = DivideUp(rows, kBlockRows);
-  int64_t best = fewest;
-  for (int64_t blocks = fewest + 1; blocks < std::min(fewest + threads, rows + 1); ++blocks) {
-    if (cost(blocks) < cost(best)) best = blocks;
-  }
-  return best;
-}
+// With more than one, a thread on a slow core can be helped.
+constexpr int kSharesPerThread = 2;
 
 }  // namespace
 
@@ -35,8 +23,22 @@ Product::Product(ProductShape shape, int threads)
       element_(static_cast<int64_t>(SizeOf(shape_.dtype))),
       strips_(DivideUp(shape_.columns, kernel_.columns)) {
   for (const ProductShape::Dimension& dimension : shape_.rows) rows_ *= dimension.size;
-  blocks_ = ChooseBlocks(rows_, shape_.groups * strips_, threads);
+  blocks_ = ChooseBlocks(threads == 1 ? 1 : kSharesPerThread * threads);
   CutDepth();
+}
+
+// The number of blocks of rows with which the largest share is the least.
+int64_t Product::ChooseBlocks(int shares) const {
+  const auto cost = [&](int64_t blocks) {
+    return DivideUp(blocks * shape_.groups * strips_, shares) *
+           (DivideUp(rows_, blocks) + kBlockOverhead);
+  };
+  const int64_t fewest = DivideUp(rows_, kBlockRows);
+  int64_t best = fewest;
+  for (int64_t blocks = fewest + 1; blocks < std::min(fewest + shares, rows_ + 1); ++blocks) {
+    if (cost(blocks) < cost(best)) best = blocks;
+  }
+  return best;
 }
 
 // Joins the spans that touch, and deals them into chunks of about equal depth.
@@ -133,18 +135,13 @@ void Product::RunStrip(const Operands& operands, std::span<const Row> rows, int6
   }
 }
 
-void Product::Run(const Operands& operands, int64_t begin, int64_t end) const {
+void Product::RunItem(const Operands& operands, int64_t item, Block& block) const {
   const int64_t strips = shape_.groups * strips_;
-  std::array<Row, kBlockRows> buffer;
-  std::span<Row> rows;
-  for (int64_t item = begin; item < end; ++item) {
-    if (item == begin || item % strips == 0) {
-      const int64_t first = rows_ * (item / strips) / blocks_;
-      rows = std::span(buffer).first(rows_ * (item / strips + 1) / blocks_ - first);
-      ListRows(first, rows);
-    }
-    RunStrip(operands, rows, item % strips);
-  }
+  const int64_t index = item / strips;
+  const Range range = Range{0, rows_}.Piece(index, blocks_);
+  const std::span rows = std::span(block.rows).first(range.size());
+  if (std::exchange(block.index, index) != index) ListRows(range.begin, rows);
+  RunStrip(operands, rows, item % strips);
 }
 
 }  // namespace doppio::cpu

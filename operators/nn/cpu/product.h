@@ -40,10 +40,27 @@ class Product {
   int64_t items() const { return blocks_ * shape_.groups * strips_; }
   // For each thread, if B is not packed.
   int64_t scratch_bytes() const;
-  void Run(const Operands& operands, int64_t begin, int64_t end) const;
+  // Does the items that it can take. Those of several products of this shape are numbered on, and
+  // `operands_of` says where each product lies.
+  template <class OperandsOf>
+  void Run(Queues::Taker& taker, const OperandsOf& operands_of) const {
+    Block block;
+    while (const std::optional<int64_t> item = taker.Next())
+      RunItem(operands_of(*item / items()), *item % items(), block);
+  }
 
  private:
+  static constexpr int64_t kBlockRows = 240;
+
+  // The rows of the last item.
+  struct Block {
+    int64_t index = -1;
+    std::array<Row, kBlockRows> rows;
+  };
+
+  int64_t ChooseBlocks(int shares) const;
   void CutDepth();
+  void RunItem(const Operands& operands, int64_t item, Block& block) const;
   void ListRows(int64_t first, std::span<Row> rows) const;
   void RunStrip(const Operands& operands, std::span<const Row> rows, int64_t index) const;
   // Of a strip, counted through all the groups.

@@ -249,18 +249,19 @@ Kernel OverRows(KernelSetup& setup, Function function) {
   constexpr int64_t kLongestToStream = 1 << 16;
   const TensorSpec& x = setup.input(0);
   Require(x.dtype == DType::kFloat32, "the CPU's kernel takes only float32");
-  const WorkSplit split(setup, x.shape[0], x.size());
+  const int threads = ThreadsForElements(x.size(), setup);
+  const int64_t count = x.shape[0];
   const int64_t columns = x.shape[1];
   const bool streams = x.bytes() >= kLeastToStream && columns <= kLongestToStream;
-  const int64_t piece = streams ? DivideUp(kBlockElements, columns) : x.shape[0];
-  if (streams) setup.ReserveScratch(split.shares() * piece * columns * sizeof(float));
+  const int64_t piece = streams ? DivideUp(kBlockElements, columns) : count;
+  if (streams) setup.ReserveScratch(BusyThreads(threads, count) * piece * columns * sizeof(float));
   return [=, &moves = FindMoves()](const KernelCall& call) {
-    split.Run([&](int64_t begin, int64_t end, int share) {
+    Share(threads, count, [&](int thread, int64_t begin, int64_t end) {
       for (int64_t first = begin; first < end; first += piece) {
         float* const y = call.output<float>(0) + first * columns;
         const Rows rows = {
             call.input<float>(0) + first * columns,
-            streams ? static_cast<float*>(call.scratch) + share * piece * columns : y,
+            streams ? static_cast<float*>(call.scratch) + thread * piece * columns : y,
             std::min(piece, end - first), columns, columns};
         function(call, rows, first);
         if (streams) moves.stream(y, rows.y, rows.count * columns * sizeof(float));

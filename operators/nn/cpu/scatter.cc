@@ -43,9 +43,10 @@ class Scatter {
     const Range band = Range{0, height.input}.Piece(item % bands_, bands_);
     FillWithBias(operands, band);
 
-    const int64_t reach = band.begin + height.pad - (height.kernel - 1) * height.dilation;
-    const Range lines = {DivideUp(std::max<int64_t>(reach, 0), height.stride),
-                         std::min(DivideUp(band.end + height.pad, height.stride), height.output)};
+    const int64_t reach = band.begin + height.pad_before - (height.kernel - 1) * height.dilation;
+    const Range lines = {
+        DivideUp(std::max<int64_t>(reach, 0), height.stride),
+        std::min(DivideUp(band.end + height.pad_before, height.stride), height.output)};
     const int64_t chunks = DivideUp(lines.size() * width.output, kChunkPixels);
     for (int64_t plane = 0; plane < depth.output; ++plane) {
       for (int64_t chunk = 0; chunk < chunks; ++chunk) {
@@ -129,7 +130,7 @@ Kernel PrepareScatter(KernelSetup& setup, const Geometry& geometry) {
   const int threads =
       ThreadsFor(static_cast<double>(pixels) * static_cast<double>(setup.input(1).size()), setup);
   const Scatter scatter(geometry, threads);
-  setup.ReserveScratch(threads * scatter.scratch_bytes());
+  setup.ReserveScratch(BusyThreads(threads, scatter.items()) * scatter.scratch_bytes());
   return [=](const KernelCall& call) {
     Share(threads, scatter.items(), [&](int thread, int64_t begin, int64_t end) {
       Operands operands = Operands::Of(call, 3);

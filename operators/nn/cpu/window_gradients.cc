@@ -137,7 +137,7 @@ HWY_FLATTEN void AddLineProducts(const Geometry& g, const std::byte* x, const st
   const Axis width = g.axes[2];
   const int64_t pitch = g.x_pitch;
   for (int64_t tap = 0; tap < width.kernel; ++tap, sums += pitch) {
-    const int64_t start = tap * width.dilation - width.pad;
+    const int64_t start = tap * width.dilation - width.pad_before;
     const int64_t begin = start < 0 ? DivideUp(-start, width.stride) : 0;
     const int64_t end = std::min(width.output, DivideUp(width.input - start, width.stride));
     ForChannels<T>(g.channels, [&]<int kVectors>(int64_t offset, int64_t count) HWY_ATTR {

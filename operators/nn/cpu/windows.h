@@ -24,7 +24,7 @@ struct Taps {
 };
 
 [[gnu::always_inline]] inline Taps TapsAt(const Axis& axis, int64_t output) {
-  const int64_t start = output * axis.stride - axis.pad;
+  const int64_t start = output * axis.stride - axis.pad_before;
   if (start >= 0 && start + (axis.kernel - 1) * axis.dilation < axis.input)
     return {0, axis.kernel, start};
   const int64_t first = start < 0 ? DivideUp(-start, axis.dilation) : 0;

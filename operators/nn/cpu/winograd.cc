@@ -29,16 +29,19 @@ struct Cut {
 
 // The time of the busiest thread, counted in multiply-adds of the direct method. Blocks each
 // transform the filter, and parts each transform the input.
-double Cost(const Geometry& g, const Cut& cut, int threads) {
+double Cost(const Geometry& g, const Cut& cut, int64_t strip_columns, int threads) {
   constexpr double kProduct = 1.1;
-  constexpr double kFilter = 4.5;
+  constexpr double kNarrowProduct = 1.25;  // Of a part that is less than a strip wide.
+  constexpr double kFilter = 12;
   constexpr double kInput = 6;
   constexpr double kOutput = 5;
   const auto tiles = static_cast<double>(DivideUp(CountTiles(g, cut.m), cut.blocks));
   const auto depth = static_cast<double>(g.channels);
   const auto columns = static_cast<double>(cut.part_columns);
+  const double product =
+      cut.parts > 1 && cut.part_columns < strip_columns ? kNarrowProduct : kProduct;
   const double point =
-      (tiles * kProduct + kFilter) * depth * columns +
+      (tiles * product + kFilter) * depth * columns +
       tiles * (kInput * std::max<double>(depth, kPanelColumns) + kOutput * columns);
   return point * static_cast<double>(cut.points() * DivideUp(cut.blocks * cut.parts, threads));
 }
@@ -46,7 +49,8 @@ double Cost(const Geometry& g, const Cut& cut, int threads) {
 // Its `m` is 0 if the direct method is best.
 Cut Choose(const Geometry& g, int64_t strip_columns, int threads) {
   const int64_t columns = RoundUp(g.output_channels, kPanelColumns);
-  const int64_t strips = DivideUp(columns, strip_columns);
+  const int64_t unit = RoundUp(strip_columns / 2, kPanelColumns);
+  const int64_t units = DivideUp(columns, unit);
   Cut best;
   double least = static_cast<double>(g.output_pixels()) *
                  static_cast<double>(kTaps * g.channels * columns) / threads;
@@ -54,10 +58,10 @@ Cut Choose(const Geometry& g, int64_t strip_columns, int threads) {
     const int64_t tiles = CountTiles(g, m);
     const int64_t fewest = DivideUp(tiles, kBlockTiles);
     for (int64_t blocks = fewest; blocks < std::min(fewest + threads, tiles + 1); ++blocks) {
-      for (int64_t parts = 1; parts <= std::min<int64_t>(strips, threads); ++parts) {
-        const int64_t width = std::min(DivideUp(strips, parts) * strip_columns, columns);
+      for (int64_t parts = 1; parts <= std::min<int64_t>(units, threads); ++parts) {
+        const int64_t width = std::min(DivideUp(units, parts) * unit, columns);
         const Cut cut = {m, blocks, DivideUp(columns, width), width};
-        if (const double cost = Cost(g, cut, threads); cost < least) {
+        if (const double cost = Cost(g, cut, strip_columns, threads); cost < least) {
           least = cost;
           best = cut;
         }
@@ -182,7 +186,7 @@ bool FitsWinograd(const Geometry& g) {
   };
   const Axis& depth = g.axes[0];
   return g.dtype == DType::kFloat32 && depth.input == 1 && depth.output == 1 && depth.kernel == 1 &&
-         depth.pad == 0 && is_plain(g.axes[1]) && is_plain(g.axes[2]);
+         depth.pad_before == 0 && is_plain(g.axes[1]) && is_plain(g.axes[2]);
 }
 
 Kernel PrepareWinograd(KernelSetup& setup, const Geometry& geometry, Clamp clamp) {
@@ -191,16 +195,15 @@ Kernel PrepareWinograd(KernelSetup& setup, const Geometry& geometry, Clamp clamp
   const int threads = ThreadsFor(
       static_cast<double>(geometry.output_pixels()) * static_cast<double>(setup.input(1).size()),
       setup);
-  const Cut cut = Choose(geometry, RoundUp(kernel.columns, kPanelColumns), threads);
+  const Cut cut = Choose(geometry, kernel.columns, threads);
   if (cut.m == 0) return nullptr;
   const Winograd winograd(geometry, clamp, cut, kernel);
-  const int busy = static_cast<int>(std::min<int64_t>(threads, winograd.items()));
-  setup.ReserveScratch(busy * winograd.scratch_bytes());
+  setup.ReserveScratch(BusyThreads(threads, winograd.items()) * winograd.scratch_bytes());
   return [=, inputs = setup.num_inputs()](const KernelCall& call) {
-    Share(busy, winograd.items(), [&](int thread, int64_t begin, int64_t end) {
+    Balance(threads, winograd.items(), [&](int thread, Queues::Taker& items) {
       Operands operands = Operands::Of(call, inputs);
       operands.scratch += thread * winograd.scratch_bytes();
-      for (int64_t item = begin; item < end; ++item) winograd.Run(operands, item);
+      while (const std::optional<int64_t> item = items.Next()) winograd.Run(operands, *item);
     });
   };
 }

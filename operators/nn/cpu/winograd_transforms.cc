@@ -167,7 +167,8 @@ struct Tiles {
   static HWY_FLATTEN void Input(const Geometry& g, const std::byte* x, TileCorner corner,
                                 Points to) {
     Square(F::Input, x, g.axes[1].input, g.axes[2].input, g.channels, g.x_pitch,
-           {corner.image, corner.row - g.axes[1].pad, corner.column - g.axes[2].pad}, to);
+           {corner.image, corner.row - g.axes[1].pad_before, corner.column - g.axes[2].pad_before},
+           to);
   }
 
   static HWY_FLATTEN void OutputGradient(const Geometry& g, const std::byte* dy, TileCorner corner,

@@ -7,19 +7,6 @@ int64_t PitchBytes(const TensorSpec& spec, const Strides& strides) {
   return RowPitch(spec.shape, strides).value_or(0) * static_cast<int64_t>(SizeOf(spec.dtype));
 }
 
-std::array<Axis, 3> AxesOf(const Shape& x, const Shape& y, const Window& window) {
-  std::array<Axis, 3> axes{};
-  for (int d = 0; d < window.rank(); ++d) {
-    axes[axes.size() - window.rank() + d] = {x[d + 1],
-                                             y[d + 1],
-                                             window.kernels[d],
-                                             window.strides[d],
-                                             window.dilations[d],
-                                             window.pad_before(d)};
-  }
-  return axes;
-}
-
 }  // namespace
 
 Geometry::Geometry(const KernelSetup& setup)
@@ -35,7 +22,7 @@ Geometry::Geometry(const KernelSetup& setup)
 
 Geometry::Geometry(const KernelSetup& setup, const Window& window) : Geometry(setup) {
   images = setup.input(0).shape[0];
-  axes = AxesOf(setup.input(0).shape, setup.output(0).shape, window);
+  axes = window.Axes(setup.input(0).shape, setup.output(0).shape);
 }
 
 Geometry::Geometry(const TensorSpec& x, const TensorSpec& y, const Window& window)
@@ -46,6 +33,6 @@ Geometry::Geometry(const TensorSpec& x, const TensorSpec& y, const Window& windo
       output_channels(y.shape.back()),
       x_pitch(channels * element),
       y_pitch(output_channels * element),
-      axes(AxesOf(x.shape, y.shape, window)) {}
+      axes(window.Axes(x.shape, y.shape)) {}
 
 }  // namespace doppio::cpu

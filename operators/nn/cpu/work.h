@@ -3,14 +3,13 @@
 // What the layers' CPU kernels share. Their addresses and steps are in bytes, so that only the
 // innermost functions depend on the dtype.
 
-#include <omp.h>
-
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "doppio/core/cpu/step.h"
+#include "doppio/core/cpu/threads.h"
 #include "doppio/core/integers.h"
 #include "doppio/core/kernel.h"
 #include "doppio/operators/nn/layers.h"
@@ -66,16 +65,6 @@ struct Operands {
   }
 };
 
-// One spatial dimension of a layer.
-struct Axis {
-  int64_t input = 1;
-  int64_t output = 1;
-  int64_t kernel = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  int64_t pad = 0;  // Before the input.
-};
-
 // A layer as one with three spatial dimensions, of which the first may have size 1.
 struct Geometry {
   DType dtype;
@@ -99,24 +88,5 @@ struct Geometry {
     return images * axes[0].output * axes[1].output * axes[2].output;
   }
 };
-
-// The threads for this many operations on single elements: one or all, since a team of another size
-// would make OpenMP end and start threads.
-inline int ThreadsFor(double operations, const KernelSetup& setup) {
-  constexpr double kLeastToShare = 1 << 18;
-  return operations >= kLeastToShare ? setup.threads() : 1;
-}
-
-// Calls `work(thread, begin, end)` on an even share of `count` items in each thread.
-template <class Work>
-void Share(int threads, int64_t count, const Work& work) {
-  if (threads == 1 || count == 1) return work(0, int64_t{0}, count);
-#pragma omp parallel num_threads(threads)
-  {
-    const int thread = omp_get_thread_num();
-    const int team = omp_get_num_threads();
-    work(thread, count * thread / team, count * (thread + 1) / team);
-  }
-}
 
 }  // namespace doppio::cpu

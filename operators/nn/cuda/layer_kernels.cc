@@ -22,21 +22,12 @@ int64_t InputPitch(const KernelSetup& op, int index) {
 
 // Of dense images. The dimensions before the window's are the batch.
 Sweep SweepOf(const Window& window, const Shape& x, const Shape& y) {
-  Sweep sweep = {.batch = NumElements({x.begin(), x.end() - window.rank() - 1}),
-                 .x_channels = x.back(),
-                 .y_channels = y.back(),
-                 .x_pitch = x.back(),
-                 .y_pitch = y.back()};
-  for (int d = 0; d < window.rank(); ++d) {
-    sweep.axes.at(sweep.axes.size() - window.rank() + d) = {x[d + 1],
-                                                            y[d + 1],
-                                                            window.kernels[d],
-                                                            window.strides[d],
-                                                            window.dilations[d],
-                                                            window.pad_before(d),
-                                                            window.pad_after(d)};
-  }
-  return sweep;
+  return {.batch = NumElements({x.begin(), x.end() - window.rank() - 1}),
+          .axes = window.Axes(x, y),
+          .x_channels = x.back(),
+          .y_channels = y.back(),
+          .x_pitch = x.back(),
+          .y_pitch = y.back()};
 }
 
 Sweep SweepOf(const KernelSetup& op, const Window& window) {

@@ -9,28 +9,10 @@
 #include "doppio/core/device.h"
 #include "doppio/core/dtype.h"
 #include "doppio/core/integers.h"
+#include "doppio/operators/nn/axis.h"
 #include "doppio/operators/nn/cuda/matrices.h"
 
 namespace doppio::cuda {
-
-// One spatial dimension of a window.
-struct Axis {
-  int64_t input = 1;
-  int64_t output = 1;
-  int64_t kernel = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  int64_t pad_before = 0;
-  int64_t pad_after = 0;
-
-  // The input that a tap reads for an output. In the padding it is out of range.
-  constexpr int64_t Source(int64_t position, int64_t tap) const {
-    return position * stride - pad_before + tap * dilation;
-  }
-  constexpr bool is_pointwise() const {
-    return kernel == 1 && stride == 1 && pad_before == 0 && output == input;
-  }
-};
 
 // A window that slides over channels-last images. A row is the channels of one pixel.
 struct Sweep {

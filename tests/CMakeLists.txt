@@ -1,4 +1,5 @@
-find_package(GTest REQUIRED)
+find_package(GTest QUIET)
+doppio_require_packages(GTest_FOUND "libgtest-dev libgmock-dev")
 
 set(DOPPIO_TEST_LAUNCHER "" CACHE STRING "A command that starts each GoogleTest program")
 

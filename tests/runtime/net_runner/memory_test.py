@@ -44,6 +44,15 @@ class MemoryTest(NetRunnerTest):
             self.assertGreater(Path("out.npz").stat().st_size, x.nbytes)
             self.assertLess(peak - empty, 1.1 * tensors * x.nbytes + 50e6, op_type)
 
+    def test_peak_grows_in_proportion_to_the_net(self):
+        def peak_of_chain(length):
+            add = 'op {{ type: "Add" input: ["h{}", "h0"] output: "h{}" }}\n'
+            chain = "".join(add.format(i, i + 1) for i in range(length))
+            return peak_bytes(self.net(chain), "--input=h0", "--input_dims=4")
+
+        empty, short, long = map(peak_of_chain, (1, 10_000, 100_000))
+        self.assertLess(long - empty, 12 * (short - empty))
+
     def test_an_npz_that_unpacks_past_the_cap(self):
         with zipfile.ZipFile("in.npz", "w", zipfile.ZIP_DEFLATED) as archive:
             for name in ("a.npy", "b.npy"):

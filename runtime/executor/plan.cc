@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "doppio/core/cpu/threads.h"
 #include "doppio/runtime/distributed/nccl_nodes.h"
 #include "doppio/runtime/graph/prepare.h"
 #include "doppio/runtime/passes/hoist_host_work.h"
@@ -78,9 +79,10 @@ std::vector<Reservations> PrepareSteps(const CheckedNet& net, Plan& plan) {
       prepare(n);
     }
   }
-#pragma omp parallel for schedule(dynamic) if (gpu_loops.size() > 1) \
-    num_threads(ResolveThreads(net.options().threads))
-  for (const size_t n : gpu_loops) prepare(n);
+  cpu::Balance(ResolveThreads(net.options().threads), std::ssize(gpu_loops),
+               [&](int, cpu::Queues::Taker& loops) {
+                 while (const std::optional<int64_t> loop = loops.Next()) prepare(gpu_loops[*loop]);
+               });
 
   for (size_t n = 0; n < failures.size(); ++n) {
     try {

@@ -16,11 +16,16 @@ std::atomic<int64_t> allocations = 0;
 std::atomic<int64_t> bytes_held = 0;
 }  // namespace
 
-DOPPIO_API void* operator new(size_t bytes) {
+DOPPIO_API void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   void* block = std::malloc(bytes);
-  if (block == nullptr) throw std::bad_alloc();
   ++allocations;
   bytes_held += static_cast<int64_t>(malloc_usable_size(block));
+  return block;
+}
+
+DOPPIO_API void* operator new(size_t bytes) {
+  void* block = operator new(bytes, std::nothrow);
+  if (block == nullptr) throw std::bad_alloc();
   return block;
 }
 

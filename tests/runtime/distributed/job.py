@@ -23,6 +23,8 @@ ENVIRONMENT = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     # mpirun waits this long, twice, before it kills the ranks of a job that has failed.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    # Open MPI leaks, from modules that it has unloaded by the time that they could be named.
+    "LSAN_OPTIONS": "detect_leaks=0",
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_NET": "Socket",
     "NCCL_NET_PLUGIN": "none",

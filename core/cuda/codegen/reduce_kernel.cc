@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <optional>
 #include <utility>
 
 #include "doppio/core/cuda/codegen/kernels.h"
@@ -47,12 +46,21 @@ void DeclareReducer(LoopWriter& out, const ReduceLayout& layout) {
   out.Line("Total total(", out.Parameter("identity", Identity(reduction, dtype), type), ");");
 }
 
+void DeclareTile(LoopWriter& out, const ReduceLayout& layout) {
+  if (layout.work_slope == 0)
+    return out.Unflatten("blockIdx.x", {{{"split", layout.splits}, {"tile", layout.tiles}}});
+  const bool grows = layout.work_slope > 0;
+  out.Unflatten("blockIdx.x", {{{"turn", layout.tiles}, {"split", layout.splits}}});
+  out.Line("const Index tile = ", out.Parameter("first_tile", grows ? layout.tiles - 1 : 0),
+           " + turn * ", out.Parameter("tile_step", grows ? -1 : 1), ";");
+}
+
 void DeclarePlace(LoopWriter& out, const ReduceLayout& layout) {
   std::vector<Coordinate> lanes = {{"kept_lane", layout.kept.lanes},
                                    {"reduced_lane", layout.reduced.lanes}};
   if (layout.kept_lanes_are_adjacent) std::swap(lanes[0], lanes[1]);
   out.Unflatten("threadIdx.x", lanes);
-  out.Unflatten("blockIdx.x", {{{"split", layout.splits}, {"tile", layout.tiles}}});
+  DeclareTile(out, layout);
   const std::string kept_lanes = out.Parameter("kept_lanes", layout.kept.lanes, "u32");
   const std::string reduced_lanes = out.Parameter("reduced_lanes", layout.reduced.lanes, "u32");
   out.Line("const Place at = {u32(kept_lane), ", kept_lanes, ", u32(reduced_lane), ", reduced_lanes,
@@ -139,20 +147,6 @@ std::vector<size_t> LoadFixedInputs(LoopWriter& out, const ReduceLayout& layout)
   return fixed;
 }
 
-// The affine function of a mask outside which the loop only adds zeros to a sum.
-std::optional<uint64_t> MaskOfWholeSum(const LoopNest& nest) {
-  if (nest.reduction != Reduction::kSum || nest.outputs.size() > 1) return std::nullopt;
-  const std::vector<Instruction>& code = nest.program.code;
-  const Instruction* term = &code[nest.program.results.back()];
-  while (term->primitive == Primitive::kCast) term = &code[term->args[0]];
-  if (term->primitive != Primitive::kSelect) return std::nullopt;
-  const Instruction& mask = code[term->args[0]];
-  const Instruction& otherwise = code[term->args[2]];
-  const bool is_zero = otherwise.primitive == Primitive::kConstant && otherwise.immediate == 0;
-  if (mask.primitive != Primitive::kMask || !is_zero) return std::nullopt;
-  return mask.immediate;
-}
-
 void WriteRounds(LoopWriter& out, const ReduceLayout& layout) {
   const std::vector<size_t> fixed = LoadFixedInputs(out, layout);
   const std::string round = out.Parameter("round", layout.round());
@@ -167,9 +161,9 @@ void WriteRounds(LoopWriter& out, const ReduceLayout& layout) {
   LocateTerms(out, layout);
   chunks.Locate("u == 0 || reduced < end");
   out.Line("}");
-  if (const std::optional<uint64_t> mask = MaskOfWholeSum(out.nest())) {
+  if (layout.mask) {
     out.Line("bool adds = false;");
-    out.Line("FOR(u, kChunks) FOR(j, kWidth) adds |= ", MaskAt(*mask), ";");
+    out.Line("FOR(u, kChunks) FOR(j, kWidth) adds |= ", MaskAt(*layout.mask), ";");
     out.Line("if (!adds) continue;");
   }
   for (const size_t i : fixed) chunks.Provide(i, StrCat("fixed", i, "[j]"));

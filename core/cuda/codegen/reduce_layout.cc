@@ -26,6 +26,8 @@ constexpr int64_t kMostGathered = 16;
 // narrow loads make blocks end unevenly, and then it takes several to keep the GPU full until the
 // end.
 constexpr int64_t kUnevenWaves = 4;
+// Where the most work goes first, each block of the second wave evens out one of the first.
+constexpr int64_t kSortedWaves = 2;
 // Skewed chunks waste up to one a row. For columns, they also fix the shape of a block.
 constexpr int64_t kShortestSkewedRow = 8;
 constexpr int64_t kFewestSkewedColumns = 3;
@@ -136,6 +138,19 @@ void ChooseSkewedColumnLanes(const LoopNest& nest, int64_t wave, ReduceLayout& l
   layout.reduced.lanes = kThreads / layout.kept.lanes / width * width;
 }
 
+std::optional<uint64_t> MaskOfWholeSum(const LoopNest& nest) {
+  if (nest.reduction != Reduction::kSum || nest.outputs.size() > 1) return std::nullopt;
+  const std::vector<Instruction>& code = nest.program.code;
+  const Instruction* term = &code[nest.program.results.back()];
+  while (term->primitive == Primitive::kCast) term = &code[term->args[0]];
+  if (term->primitive != Primitive::kSelect) return std::nullopt;
+  const Instruction& mask = code[term->args[0]];
+  const Instruction& otherwise = code[term->args[2]];
+  const bool is_zero = otherwise.primitive == Primitive::kConstant && otherwise.immediate == 0;
+  if (mask.primitive != Primitive::kMask || !is_zero) return std::nullopt;
+  return mask.immediate;
+}
+
 void ChooseSplits(int64_t wave, int64_t most_waves, ReduceLayout& layout) {
   layout.tiles = DivideUp(layout.kept.chunks, layout.kept.lanes);
   const int64_t rounds = DivideUp(layout.reduced.chunks, layout.round());
@@ -179,7 +194,11 @@ ReduceLayout ChooseReduceLayout(const LoopNest& nest, int multiprocessors) {
     ChooseRowLanes(wave, layout);
   }
   const bool is_even = nest.affines.empty() && layout.chunking.width == FullWidth(nest);
-  ChooseSplits(wave, is_even ? 1 : kUnevenWaves, layout);
+  layout.mask = MaskOfWholeSum(nest);
+  if (layout.mask && layout.kept.dimensions.size() == 1)
+    layout.work_slope = nest.affines[*layout.mask].steps[layout.kept.dimensions.front()];
+  const int64_t uneven_waves = layout.work_slope != 0 ? kSortedWaves : kUnevenWaves;
+  ChooseSplits(wave, is_even ? 1 : uneven_waves, layout);
   return layout;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "doppio/core/cuda/codegen/chunks.h"
@@ -30,6 +31,10 @@ struct ReduceLayout {
   // kept, a row has this many tiles, each with `span` outputs.
   int64_t row_parts = 1;
   int64_t span = 0;
+  // The affine function of a mask outside which the loop only adds zeros to a sum, and its step
+  // along the kept axis. Unless that is 0, the tiles with the most work go first.
+  std::optional<uint64_t> mask{};
+  int64_t work_slope = 0;
 
   bool has_skewed_rows() const { return chunking.leader && span == 0; }
   bool has_skewed_columns() const { return span > 0; }

@@ -1,6 +1,7 @@
 #include "doppio/core/cpu/moves.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "doppio/core/cpu/instruction_sets.h"
 
@@ -33,6 +34,21 @@ void CopyRows(T* to, const T* from, CopyAxis rows, int64_t columns) {
     }
     hn::StoreU(end, d, to + last);
   }
+}
+
+// Lays one row end to end. Once that has come to a whole number of vectors, no store need straddle
+// two cache lines.
+template <class T>
+void RepeatRow(T* to, const T* from, int64_t rows, int64_t columns) {
+  constexpr int64_t kLanes = HWY_LANES(T);
+  const int64_t period = kLanes / std::gcd(columns, kLanes);
+  if (period == 1 || rows < 2 * period)
+    return CopyRows<false>(to, from, {rows, columns, 0}, columns);
+  const int64_t copies = rows / period;
+  const int64_t length = period * columns;
+  CopyRows<false>(to, from, {period, columns, 0}, columns);
+  CopyRows<false>(to + length, to, {copies - 1, length, 0}, length);
+  std::memcpy(to + copies * length, to, rows % period * columns * sizeof(T));
 }
 
 template <class T>
@@ -107,7 +123,11 @@ template <class T>
 void CopyPlane(void* destination, const void* source, CopyAxis rows, CopyAxis columns) {
   T* to = static_cast<T*>(destination);
   const T* from = static_cast<const T*>(source);
-  if (columns.to == 1 && columns.from == 1) return CopyRows<false>(to, from, rows, columns.size);
+  if (columns.to == 1 && columns.from == 1) {
+    if (rows.from == 0 && rows.to == columns.size)
+      return RepeatRow(to, from, rows.size, columns.size);
+    return CopyRows<false>(to, from, rows, columns.size);
+  }
   if (columns.to == 1 && columns.from == 0) return CopyRows<true>(to, from, rows, columns.size);
 #if HWY_TARGET != HWY_SCALAR
   if (columns.from == 1 && rows.to == 1) std::swap(rows, columns);

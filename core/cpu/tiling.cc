@@ -69,7 +69,22 @@ bool HasLongPlainRows(const LoopNest& nest) {
          std::ranges::all_of(nest.outputs, is_plain);
 }
 
+int64_t Computed(const Program& program) {
+  return std::ranges::count_if(program.code, [](const Instruction& instruction) {
+    return instruction.primitive > Primitive::kConstant;
+  });
+}
+
+// Such a loop keeps nothing in the cache, and its reads should seldom pause.
+bool OnlyFoldsLongRows(const LoopNest& nest) {
+  return nest.reduction != Reduction::kNone && nest.outputs.size() == 1 &&
+         nest.outputs[0].strides.back() == 0 && nest.inputs.size() == 1 &&
+         nest.inputs[0].strides.back() == 1 && Computed(nest.program) == 0 &&
+         nest.sizes.back() >= kMinChunkedLoop;
+}
+
 int64_t TileLimit(const LoopNest& nest) {
+  if (OnlyFoldsLongRows(nest)) return kMaxPlainRow;
   int64_t bytes = PeakTemporaryBytes(nest.program);
   // One pass over long rows, perhaps under a mask, keeps nothing in the cache.
   if (bytes <= 1 && nest.reduction == Reduction::kNone && nest.sizes.size() > 1 &&
@@ -100,12 +115,6 @@ int TransposedDimension(const LoopNest& nest) {
 bool HasMask(const Program& program) {
   return std::ranges::find(program.code, Primitive::kMask, &Instruction::primitive) !=
          program.code.end();
-}
-
-int64_t Computed(const Program& program) {
-  return std::ranges::count_if(program.code, [](const Instruction& instruction) {
-    return instruction.primitive > Primitive::kConstant;
-  });
 }
 
 bool SuitsChunks(const LoopNest& nest) {

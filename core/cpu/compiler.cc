@@ -255,6 +255,16 @@ std::vector<Program> Specialize(const Program& program, CompiledLoop& loop) {
   return programs;
 }
 
+int64_t CutUnit(const CompiledLoop& loop) {
+  if (loop.folds != nullptr) return 0;
+  int64_t unit = 1;
+  for (const Operand& output : loop.outputs) {
+    if (output.layout != Layout::kDense) return 0;
+    unit = std::max(unit, kGranule / output.size);
+  }
+  return unit;
+}
+
 }  // namespace
 
 CompiledLoop Compile(const LoopNest& nest) {
@@ -266,6 +276,8 @@ CompiledLoop Compile(const LoopNest& nest) {
   for (const Access& output : nest.outputs)
     loop.outputs.push_back(MakeOperand(loop.tiling, output));
   for (const Affine& affine : nest.affines) loop.affines.push_back(MakeOperand(affine));
+
+  loop.cut_unit = CutUnit(loop);
 
   SlotTable table(loop);
   for (const Program& program : Specialize(nest.program, loop)) {

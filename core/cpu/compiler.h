@@ -78,6 +78,10 @@ struct CompiledLoop {
   std::vector<int64_t> buffer_offsets{};
   int64_t buffer_bytes = 0;
 
+  // So many elements are whole granules of every output. It is 0 unless a tile's ends may be cut
+  // off.
+  int64_t cut_unit = 0;
+
   // These are PlanMemoryTraffic's to set.
   bool streams = false;  // Whether outputs bypass the cache.
   // If the loop only folds the columns of its input, the dimension along which strips are stacked.

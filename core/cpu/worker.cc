@@ -48,10 +48,6 @@ Worker::Worker(const CompiledLoop& loop, const KernelCall& call, std::byte* scra
       contents_(reinterpret_cast<Contents*>(slots_ + loop.buffer_offsets.size())),
       buffers_(scratch),
       streams_(loop.streams && !WritesInPlace(loop, call)) {
-  for (const Operand& output : loop.outputs) {
-    can_cut_ = can_cut_ && output.layout == Layout::kDense;
-    granule_ = std::max(granule_, kGranule / output.size);
-  }
   for (int32_t slot = 0; slot < std::ssize(loop.buffer_offsets); ++slot) {
     slots_[slot] = Buffer(slot);
     contents_[slot].count = 0;
@@ -101,7 +97,8 @@ int64_t Worker::RunStrips(Tile& strip, int64_t most) {
 }
 
 void Worker::RunTile(Tile& tile) {
-  if (!loop_.tiling.is_rows() || tile.count < kMinCutRow || (can_cut_ && loop_.masks.empty()))
+  if (!loop_.tiling.is_rows() || tile.count < kMinCutRow ||
+      (loop_.cut_unit > 0 && loop_.masks.empty()))
     return RunPiece(tile);
   const int last = loop_.tiling.last();
   const int64_t begin = tile.origin[last];
@@ -158,9 +155,10 @@ std::byte* Worker::OutputAt(size_t output, const Tile& piece) const {
 // The part of a piece that steps can write straight to the outputs, if its ends are worth cutting
 // off.
 Worker::Stretch Worker::MiddleOf(const Routine& routine, const Tile& piece) const {
-  if (piece.count < kMinCutRow || !can_cut_ || routine.steps.empty()) return {0, piece.count};
+  if (piece.count < kMinCutRow || loop_.cut_unit == 0 || routine.steps.empty())
+    return {0, piece.count};
   const int64_t begin = streams_ ? BytesToGranule(OutputAt(0, piece)) / loop_.outputs[0].size : 0;
-  return {begin, (piece.count - begin) / granule_ * granule_};
+  return {begin, (piece.count - begin) / loop_.cut_unit * loop_.cut_unit};
 }
 
 void Worker::RunPiece(const Tile& piece) {
@@ -286,7 +284,7 @@ void Worker::Store(size_t output, const std::byte* values, const Tile& piece,
   const Operand& operand = loop_.outputs[output];
   std::byte* first = OutputAt(output, piece);
   const int64_t skipped = stretch.begin * operand.size;
-  if (operand.layout != Layout::kDense) {
+  if (operand.layout == Layout::kStrided) {
     Scatter(*loop_.moves, operand, piece.extent, values, first, streams_);
   } else if (streams_) {
     loop_.moves->stream(first + skipped, values + skipped, stretch.count * operand.size);

@@ -69,8 +69,6 @@ class Worker {
   Contents* contents_;
   std::byte* buffers_;
   bool streams_;
-  bool can_cut_ = accumulator_ == nullptr;  // Whether a piece may be run in stretches.
-  int64_t granule_ = 1;                     // So many elements are whole granules of every output.
 };
 
 }  // namespace doppio::cpu

@@ -11,6 +11,7 @@ from harness.net_runner import NetRunner
 from harness.nets import Input, init_net, net, op
 
 SCALARS = init_net({"x": Input((1,))})
+ROUNDS = 5
 
 
 def chain(length: int) -> str:
@@ -28,12 +29,15 @@ def operator_us(runner: NetRunner) -> float:
     length = 1000
     arrays = runner.fetch(chain(length), SCALARS, ["x", "y"], "--optimize=false")
     np.testing.assert_allclose(arrays["y"], (length + 1) * arrays["x"], rtol=1e-4)
-    job = runner.start_timing(chain(length), 2000, "--optimize=false")
-    return job.finish(SCALARS).figure("mean_us") / length
+    jobs = (runner.start_timing(chain(length), 2000, "--optimize=false") for _ in range(ROUNDS))
+    return min(job.finish(SCALARS).figure("mean_us") for job in jobs) / length
 
 
 def compile_growth(runner: NetRunner) -> float:
-    empty, short, long = (seconds_to_end(runner, chain(n), "--check") for n in (1, 10**4, 10**5))
+    empty, short, long = (
+        min(seconds_to_end(runner, text, "--check") for _ in range(ROUNDS))
+        for text in map(chain, (1, 10**4, 10**5))
+    )
     return (long - empty) / (short - empty) / 10
 
 

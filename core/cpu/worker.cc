@@ -161,7 +161,8 @@ Worker::Stretch Worker::MiddleOf(const Routine& routine, const Tile& piece) cons
   return {begin, (piece.count - begin) / loop_.cut_unit * loop_.cut_unit};
 }
 
-void Worker::RunPiece(const Tile& piece) {
+// On a tiny tensor, calls would be much of the time.
+[[gnu::flatten]] void Worker::RunPiece(const Tile& piece) {
   const Routine& routine = RoutineFor(piece);
   const Stretch middle = MiddleOf(routine, piece);
   const int64_t end = middle.begin + middle.count;
@@ -170,9 +171,11 @@ void Worker::RunPiece(const Tile& piece) {
     source.primitive == Primitive::kLoad ? BindInput(source, piece, last)
                                          : BindAffine(source, piece);
   }
-  if (middle.begin > 0) RunStretch(routine, piece, {0, middle.begin});
-  RunStretch(routine, piece, middle);
-  if (end < piece.count) RunStretch(routine, piece, last);
+  for (int64_t begin = 0; begin < piece.count;) {
+    const int64_t stop = begin < middle.begin ? middle.begin : begin < end ? end : piece.count;
+    RunStretch(routine, piece, {begin, stop - begin});
+    begin = stop;
+  }
 }
 
 void Worker::RunStretch(const Routine& routine, const Tile& piece, Stretch stretch) {

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <iostream>
 #include <memory>
 #include <numeric>
 #include <thread>
@@ -106,7 +107,7 @@ TEST(CpuEngine, EachPrimitiveMatchesTheReference) {
   for (const LoopCase& loop : PrimitiveCases(4001)) Check(loop);
 }
 
-// Sweeps the float32 functions that are not SLEEF's.
+// Sweeps the float32 functions that are not SLEEF's, and prints the errors that the docs state.
 TEST(CpuEngine, OwnFunctionsAreAccurateThroughout) {
   constexpr uint64_t kStride = 4099;
   std::vector<float> x;
@@ -126,6 +127,7 @@ TEST(CpuEngine, OwnFunctionsAreAccurateThroughout) {
       for (size_t i = 0; i < x.size(); ++i)
         worst = std::max(worst, UlpError(kFloat32, ToBits(y[i]), exact[i]));
       EXPECT_LE(worst, kMaxUlps) << name << " on " << set;
+      std::cout << name << " on " << set << ": " << worst << " ulp\n";
     }
   }
   CapCpuInstructionSet("");

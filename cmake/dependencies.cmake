@@ -48,6 +48,8 @@ if(DOPPIO_MPI)
 endif()
 
 if(DOPPIO_CUDA)
+  # For a project that requires 3.25, Debian 12's CMake fails on a toolkit without nvToolsExt.
+  set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
   find_package(CUDAToolkit 13 QUIET)
   if(CUDAToolkit_FOUND)
     # Machine code for Hopper; on any other GPU the driver compiles the PTX once.

@@ -1,4 +1,5 @@
-cmake_minimum_required(VERSION 3.25)
+# If 3.25 were required, Debian 12's CMake would fail on CUDA 12 and later.
+cmake_minimum_required(VERSION 3.24...3.25)
 project(embedding LANGUAGES CXX)
 option(WITH_CUDA "Use the CUDA Toolkit if it is found" ON)
 enable_testing()

@@ -12,12 +12,14 @@ option(DOPPIO_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/precompiled_headers.cmake)
 
 # The library's code. Each folder adds its sources; tests of internals link it directly.
 add_library(doppio_objects OBJECT)
 target_link_libraries(doppio_objects
   PUBLIC doppio_settings
   PRIVATE PkgConfig::glog OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+target_precompile_headers(doppio_objects PRIVATE ${DOPPIO_STANDARD_HEADERS})
 
 add_library(doppio SHARED)
 add_library(doppio::doppio ALIAS doppio)
@@ -31,6 +33,9 @@ add_subdirectory(proto)
 add_subdirectory(core)
 add_subdirectory(operators)
 add_subdirectory(runtime)
+
+set(DOPPIO_COMMANDS add_gradients data_parallel export_model import_onnx make_db net_runner quantize)
+add_subdirectory(tools)
 
 include(cmake/interface.cmake)
 if(DOPPIO_INSTALL)

@@ -4,10 +4,9 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set(commands add_gradients data_parallel export_model import_onnx make_db net_runner quantize)
-set_target_properties(${commands} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_target_properties(${DOPPIO_COMMANDS} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 set_target_properties(doppio PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS doppio ${commands} EXPORT doppio-targets
+install(TARGETS doppio ${DOPPIO_COMMANDS} EXPORT doppio-targets
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 if(TARGET doppio_cuda)

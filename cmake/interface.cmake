@@ -22,6 +22,7 @@ set(DOPPIO_PUBLIC_HEADERS
   runtime/files.h
   runtime/gradients.h
   runtime/options.h
+  runtime/plan.h
   runtime/plan_runner.h
   runtime/predictor.h
   runtime/quantize.h

@@ -22,7 +22,7 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # Links make "doppio/core/tensor.h" mean the same in the tree as once installed.
 set(DOPPIO_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${DOPPIO_INCLUDE_DIR}/doppio)
-foreach(folder core operators runtime tests)
+foreach(folder core operators runtime tests tools)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${DOPPIO_INCLUDE_DIR}/doppio/${folder} SYMBOLIC)
 endforeach()
 

@@ -1,19 +1,12 @@
 target_sources(doppio_objects PRIVATE
-  arguments.cc
-  backend.cc
-  backward.cc
-  broadcast.cc
-  composer.cc
-  device.cc
-  dtype.cc
-  error.cc
-  format.cc
-  module.cc
-  schema.cc
-  shape.cc
-  tensor.cc
-  text.cc
-  views.cc
+  backend/backend.cc
+  backend/device.cc
+  backend/evaluate.cc
+  base/dtype.cc
+  base/error.cc
+  base/module.cc
+  base/shape.cc
+  base/text.cc
   expr/arithmetic.cc
   expr/derivative.cc
   expr/lower.cc
@@ -22,10 +15,17 @@ target_sources(doppio_objects PRIVATE
   expr/quantized.cc
   expr/shapes.cc
   expr/types.cc
-  loop/evaluate.cc
   loop/loop.cc
   loop/loop_nest.cc
   loop/program.cc
+  schema/arguments.cc
+  schema/backward.cc
+  schema/broadcast.cc
+  schema/composer.cc
+  schema/schema.cc
+  schema/views.cc
+  tensor/format.cc
+  tensor/tensor.cc
 )
 
 add_subdirectory(cpu)

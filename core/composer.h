@@ -22,7 +22,7 @@ struct Part {
   bool is_contiguous() const { return IsContiguous(spec.shape, strides); }
 };
 
-using Parts = std::vector<Part>;
+using Parts = CheckedList<Part>;
 
 // Builds an operator out of views, expressions and other operators. They join the net's graph, and
 // are fused and planned with the rest of it.

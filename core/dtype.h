@@ -11,6 +11,10 @@
 
 #include "doppio/core/api.h"
 
+// CUDA's halves, without its headers.
+struct __half;
+struct __nv_bfloat16;
+
 namespace doppio {
 
 enum class DType : uint8_t {
@@ -84,32 +88,28 @@ struct BFloat16 {
   bool operator==(const BFloat16&) const = default;
 };
 
+namespace detail {
+template <class T>
+constexpr std::optional<DType> StoredBy() {
+  if (std::is_same_v<T, bool>) return DType::kBool;
+  if (std::is_same_v<T, uint8_t>) return DType::kUInt8;
+  if (std::is_same_v<T, int8_t>) return DType::kInt8;
+  if (std::is_same_v<T, uint16_t>) return DType::kUInt16;
+  if (std::is_same_v<T, int16_t>) return DType::kInt16;
+  if (std::is_same_v<T, int32_t>) return DType::kInt32;
+  if (std::is_same_v<T, int64_t> || std::is_same_v<T, long long>) return DType::kInt64;
+  if (std::is_same_v<T, Float16> || std::is_same_v<T, __half>) return DType::kFloat16;
+  if (std::is_same_v<T, BFloat16> || std::is_same_v<T, __nv_bfloat16>) return DType::kBFloat16;
+  if (std::is_same_v<T, float>) return DType::kFloat32;
+  if (std::is_same_v<T, double>) return DType::kFloat64;
+  return std::nullopt;
+}
+}  // namespace detail
+
 template <class T>
 constexpr DType DTypeOf() {
-  if constexpr (std::is_same_v<T, bool>)
-    return DType::kBool;
-  else if constexpr (std::is_same_v<T, uint8_t>)
-    return DType::kUInt8;
-  else if constexpr (std::is_same_v<T, int8_t>)
-    return DType::kInt8;
-  else if constexpr (std::is_same_v<T, uint16_t>)
-    return DType::kUInt16;
-  else if constexpr (std::is_same_v<T, int16_t>)
-    return DType::kInt16;
-  else if constexpr (std::is_same_v<T, int32_t>)
-    return DType::kInt32;
-  else if constexpr (std::is_same_v<T, int64_t>)
-    return DType::kInt64;
-  else if constexpr (std::is_same_v<T, Float16>)
-    return DType::kFloat16;
-  else if constexpr (std::is_same_v<T, BFloat16>)
-    return DType::kBFloat16;
-  else if constexpr (std::is_same_v<T, float>)
-    return DType::kFloat32;
-  else {
-    static_assert(std::is_same_v<T, double>, "no dtype holds this C++ type");
-    return DType::kFloat64;
-  }
+  static_assert(detail::StoredBy<T>().has_value(), "no dtype holds this C++ type");
+  return *detail::StoredBy<T>();
 }
 
 // Calls `function(T{})`, where T is the C++ type that stores `dtype`.

@@ -39,7 +39,7 @@ class DOPPIO_API Expr {
   TensorSpec spec_;
 };
 
-using Exprs = std::vector<Expr>;
+using Exprs = CheckedList<Expr>;
 
 // Sources.
 DOPPIO_API Expr Constant(const Tensor& tensor);

@@ -4,7 +4,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
+#include <type_traits>
 
 #include "doppio/core/api.h"
 #include "doppio/core/blob.h"
@@ -22,14 +25,37 @@ struct KernelCall {
   uint32_t* counters = nullptr;  // As reserved; zero on entry, and to be left zero.
   int32_t* status = nullptr;     // Write a code from DeclareFault here to fail the run.
   CudaStream stream = nullptr;   // A CUDA kernel queues all its work here.
+  // What stores each tensor's elements.
+  std::span<const DType> input_storage{};
+  std::span<const DType> output_storage{};
 
+  // Both fail unless there is such a tensor, and T stores its dtype. T may also be void or
+  // std::byte, or a type of the kernel's own that holds whole elements, such as CUDA's float4.
   template <class T>
   const T* input(int index) const {
+    Check<T>("input", input_storage, index);
     return static_cast<const T*>(inputs[index]);
   }
   template <class T>
   T* output(int index) const {
+    Check<T>("output", output_storage, index);
     return static_cast<T*>(outputs[index]);
+  }
+
+ private:
+  template <class T>
+  static void Check(const char* side, std::span<const DType> storage, int index) {
+    Require(static_cast<size_t>(index) < storage.size(), "the kernel asks for ", side, " ", index,
+            " of ", storage.size());
+    using Element = std::remove_cv_t<T>;
+    if constexpr (constexpr std::optional<DType> kStored = detail::StoredBy<Element>(); kStored) {
+      Require(*kStored == storage[index], "the kernel takes ", side, " ", index, " for ", *kStored,
+              ", but it holds ", storage[index], "; list only the kernel's dtypes in the schema");
+    } else if constexpr (!std::is_void_v<Element> && !std::is_same_v<Element, std::byte> &&
+                         !std::is_same_v<Element, char>) {
+      Require(sizeof(T) % SizeOf(storage[index]) == 0, "the kernel takes ", side, " ", index,
+              " for elements of ", sizeof(T), " bytes, but it holds ", storage[index]);
+    }
   }
 };
 

@@ -44,7 +44,7 @@ class Registry {
 };
 
 // Rises whenever a compiled plug-in must be rebuilt.
-inline constexpr int kPluginInterfaceVersion = 1;
+inline constexpr int kPluginInterfaceVersion = 2;
 
 struct Plugin {
   int interface_version;

@@ -62,7 +62,7 @@ class DOPPIO_API Schema {
   Schema& Arg(std::string name, ArgumentValue default_value, std::string doc);
   Schema& RequiredArg(std::string name, std::vector<ArgumentKind> kinds, std::string doc);
   Schema& OptionalArg(std::string name, std::vector<ArgumentKind> kinds, std::string doc);
-  // Arguments that Caffe2 writes and that change nothing here. They draw no warning.
+  // Arguments that Caffe2 writes and that change nothing here. Any other is an error.
   Schema& IgnoredArgs(const std::vector<std::string>& names);
 
   // What the operator computes. Give one of these six, after the inputs.
@@ -105,6 +105,14 @@ class DOPPIO_API Schema {
   Schema& LinearLayer();
   // The operator belongs on this kind of device, wherever the net puts it, and draws no warning.
   Schema& RunsOn(DeviceType device);
+  // The input is a running statistic, and so no parameter to train.
+  Schema& Statistic(int input);
+  // Only the input's dtype and shape matter, not its elements.
+  Schema& ShapeOnly(int input);
+  // The operator adds one to a counter, so the host can follow the count without waiting for a GPU.
+  Schema& Increments();
+  // The operator does nothing unless input 0, a count, is a multiple of this argument.
+  Schema& Periodic(std::string argument);
 
   const SchemaInfo& info() const { return *info_; }
 

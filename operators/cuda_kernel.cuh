@@ -9,8 +9,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cuda/runtime.h"
-#include "doppio/core/integers.h"
 #include "doppio/operators/builtin.h"
 
 namespace doppio::cuda {

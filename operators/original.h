@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "doppio/core/schema_info.h"
+#include "doppio/core/schema/schema_info.h"
 #include "doppio/operators/builtin.h"
 
 namespace doppio {

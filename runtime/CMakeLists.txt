@@ -1,60 +1,12 @@
-target_sources(doppio_objects PRIVATE
-  blob_store.cc
-  catalog.cc
-  describe.cc
-  predictor.cc
-  runner.cc
-  streams.cc
-  workspace.cc
-  graph/build.cc
-  graph/check_operator.cc
-  graph/checked_net.cc
-  graph/control_flow.cc
-  graph/define.cc
-  graph/expand.cc
-  graph/expressions.cc
-  graph/graph.cc
-  graph/prepare.cc
-  passes/absorb_views.cc
-  passes/advance_updates.cc
-  passes/common_subexpressions.cc
-  passes/dead_nodes.cc
-  passes/dependencies.cc
-  passes/fold_constants.cc
-  passes/forward_copies.cc
-  passes/fuse.cc
-  passes/fuse_groups.cc
-  passes/hoist_derivations.cc
-  passes/hoist_host_work.cc
-  passes/linear_layers.cc
-  passes/match_attention.cc
-  passes/match_formulas.cc
-  passes/mark_maxima.cc
-  passes/materialize.cc
-  passes/pack_intervals.cc
-  passes/patterns.cc
-  passes/place_concats.cc
-  passes/plan_memory.cc
-  passes/recompute.cc
-  passes/terms.cc
-  passes/write_through.cc
-  executor/blob_table.cc
-  executor/derived_weights.cc
-  executor/dot.cc
-  executor/dynamic_operator.cc
-  executor/explain.cc
-  executor/lanes.cc
-  executor/linked_plan.cc
-  executor/plan.cc
-  executor/profiler.cc
-  executor/session.cc
-)
-target_link_libraries(doppio_objects PRIVATE nlohmann_json::nlohmann_json)
-
+# The floors, from the lowest up.
 add_subdirectory(io)
-add_subdirectory(net_runner)
-add_subdirectory(distributed)
-add_subdirectory(onnx)
-add_subdirectory(plans)
-add_subdirectory(quantize)
-add_subdirectory(gradients)
+add_subdirectory(graph)
+add_subdirectory(passes)
+add_subdirectory(executor)
+add_subdirectory(transforms/onnx)
+add_subdirectory(transforms/gradients)
+add_subdirectory(transforms/quantize)
+add_subdirectory(transforms/data_parallel)
+add_subdirectory(training)
+
+target_link_libraries(doppio_objects PRIVATE nlohmann_json::nlohmann_json)

@@ -4,9 +4,9 @@
 #include <map>
 #include <utility>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/selection.h"
 #include "doppio/core/cpu/traffic.h"
-#include "doppio/core/integers.h"
 
 namespace doppio::cpu {
 namespace {

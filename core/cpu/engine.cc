@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/accumulator.h"
 #include "doppio/core/cpu/compiler.h"
 #include "doppio/core/cpu/threads.h"
 #include "doppio/core/cpu/worker.h"
-#include "doppio/core/integers.h"
 
 namespace doppio::cpu {
 namespace {

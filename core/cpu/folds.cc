@@ -2,8 +2,8 @@
 
 #include <limits>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/core/integers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/core/cpu/folds.cc"

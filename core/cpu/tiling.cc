@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/step.h"
 #include "doppio/core/error.h"
-#include "doppio/core/integers.h"
 
 namespace doppio::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <ranges>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 
 namespace doppio::cpu {
 namespace {

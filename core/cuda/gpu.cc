@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "doppio/core/backend.h"
+#include "doppio/core/backend/backend.h"
 #include "doppio/core/cuda/loop_engine.h"
 #include "doppio/core/cuda/recording.h"
 #include "doppio/core/cuda/runtime.h"

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "doppio/core/backend.h"
+#include "doppio/core/backend/backend.h"
 
 namespace doppio::cuda {
 

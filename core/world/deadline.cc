@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 
 namespace doppio {
 namespace {

@@ -9,9 +9,9 @@
 #include <cstring>
 #include <set>
 
-#include "doppio/core/backend.h"
-#include "doppio/core/module.h"
-#include "doppio/core/text.h"
+#include "doppio/core/backend/backend.h"
+#include "doppio/core/base/module.h"
+#include "doppio/core/base/text.h"
 #include "doppio/core/world/cores.h"
 #include "doppio/core/world/deadline.h"
 
@@ -109,7 +109,7 @@ void World::ShareMachine() {
   };
   LiftDefaultBinding(cores_of_neighbours());
   const int share = ShareOfCores(cores_of_neighbours());
-  if (std::getenv("OMP_NUM_THREADS") == nullptr) threads_ = share;
+  if (std::getenv("OMP_NUM_THREADS") == nullptr) SetDefaultThreads(share);
 }
 
 Device World::OwnGpu() const {

@@ -27,8 +27,6 @@ class World {
   int size() const { return size_; }
   // Among the ranks on this machine.
   int local_rank() const { return local_rank_; }
-  // This rank's share of the machine's cores; 0 if that is left to OpenMP.
-  int threads() const { return threads_; }
   // The ranks on a machine take its GPUs in turn.
   Device OwnGpu() const;
 
@@ -65,7 +63,6 @@ class World {
   int rank_ = 0;
   int size_ = 1;
   int local_rank_ = 0;
-  int threads_ = 0;
   std::recursive_mutex mutex_;
   std::map<Device, GpuTransport*> nccl_;
 };

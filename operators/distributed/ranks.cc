@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/core/views.h"
+#include "doppio/core/schema/views.h"
 #include "doppio/core/world/world.h"
 #include "doppio/operators/common.h"
 #include "doppio/operators/distributed/exchange.h"

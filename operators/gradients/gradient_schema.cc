@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "doppio/core/differentiate.h"
+#include "doppio/core/schema/differentiate.h"
 
 namespace doppio {
 namespace {

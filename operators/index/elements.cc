@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/cpu_kernel.h"
 #include "doppio/operators/index/indices.h"
 #include "doppio/operators/lists.h"
@@ -22,15 +22,16 @@ Kernel PrepareScatter(KernelSetup& setup) {
   const int threads = cpu::ThreadsForElements(plan.count * plan.width, setup);
   return PrepareScatterFor(setup, [&]<class T>(T) -> Kernel {
     return [=](const KernelCall& call) {
-      T* y = call.output<T>(0);
-      if (y != call.input<T>(0)) std::copy_n(call.input<T>(0), plan.rows * plan.width, y);
+      T* y = static_cast<T*>(call.outputs[0]);
+      if (y != static_cast<const T*>(call.inputs[0]))
+        std::copy_n(static_cast<const T*>(call.inputs[0]), plan.rows * plan.width, y);
       cpu::Share(threads, DivideUp(plan.width, 16), [&](int, int64_t first, int64_t last) {
         const int64_t begin = first * 16;
         const int64_t size = std::min(last * 16, plan.width) - begin;
         for (int64_t i = 0; i < plan.count; ++i) {
           const int64_t row = call.input<int64_t>(1)[i];
           if (row < 0 || row >= plan.rows) continue;  // An earlier step has reported it.
-          const T* from = call.input<T>(2) + i * plan.width + begin;
+          const T* from = static_cast<const T*>(call.inputs[2]) + i * plan.width + begin;
           T* to = y + row * plan.width + begin;
           if (plan.reduction == ScatterPlan::Reduction::kNone) {
             std::copy_n(from, size, to);

@@ -36,8 +36,8 @@ Kernel ScatterOf(const KernelSetup& setup) {
             "copy a tensor");
     }
     ScatterRows<<<BlocksFor(plan.count * plan.width, kBlock), kBlock, 0, call.stream>>>(
-        plan, call.input<int64_t>(1), call.input<T>(2),
-        is_ordered ? call.input<int64_t>(3) : nullptr, call.output<T>(0));
+        plan, call.input<int64_t>(1), static_cast<const T*>(call.inputs[2]),
+        is_ordered ? call.input<int64_t>(3) : nullptr, static_cast<T*>(call.outputs[0]));
     CheckLaunch();
   };
 }

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/cuda_kernel.cuh"
 #include "doppio/operators/index/gather.h"
 
@@ -42,9 +42,9 @@ Kernel GatherIn(const GatherPlan& plan) {
   const dim3 grid(BlocksFor(plan.batches * plan.count, block.y),
                   std::min(BlocksFor(threads, across), kTallestGrid));
   return [=](const KernelCall& call) {
-    GatherSlices<<<grid, block, 0, call.stream>>>(plan, call.input<Word>(0),
+    GatherSlices<<<grid, block, 0, call.stream>>>(plan, static_cast<const Word*>(call.inputs[0]),
                                                   Indices{call.inputs[1], plan.has_wide_indices},
-                                                  call.output<Word>(0), call.status);
+                                                  static_cast<Word*>(call.outputs[0]), call.status);
     CheckLaunch();
   };
 }

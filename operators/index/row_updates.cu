@@ -39,7 +39,8 @@ struct Updates {
 
 template <class T>
 struct Assign {
-  Assign(const RowUpdatePlan& /*plan*/, const KernelCall& call) : table(call.output<T>(0)) {}
+  Assign(const RowUpdatePlan& /*plan*/, const KernelCall& call)
+      : table(static_cast<T*>(call.outputs[0])) {}
   __device__ void operator()(int64_t at, Updates<T> values) const {
     table[at] = values[values.count - 1];
   }
@@ -157,9 +158,9 @@ Kernel UpdateRows(KernelSetup& setup) {
         call.status);
     size_t bytes = sort_bytes;
     Check(Sort(plan, memory, bytes, call.stream), "sort indices");
-    UpdateRuns<<<grid, block, 0, call.stream>>>(plan.rows, plan.columns, plan.count,
-                                                memory + 2 * plan.count, memory + 3 * plan.count,
-                                                call.input<T>(2), Update<T>(plan, call));
+    UpdateRuns<<<grid, block, 0, call.stream>>>(
+        plan.rows, plan.columns, plan.count, memory + 2 * plan.count, memory + 3 * plan.count,
+        static_cast<const T*>(call.inputs[2]), Update<T>(plan, call));
     CheckLaunch();
   };
 }

@@ -4,7 +4,7 @@
 #include <cub/block/block_scan.cuh>
 #include <type_traits>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/cuda_kernel.cuh"
 #include "doppio/operators/index/ranges.h"
 #include "doppio/operators/index/segments.h"

@@ -36,7 +36,7 @@ struct SegmentPlan {
 template <class T, class Sum>
 struct SegmentOperands {
   SegmentOperands(const SegmentPlan& plan, const KernelCall& call)
-      : data(call.input<T>(0)),
+      : data(static_cast<const T*>(call.inputs[0])),
         offsets(call.input<int64_t>(1)),
         indices{plan.has_indices ? call.inputs[2] : nullptr, plan.has_wide_indices},
         weights(plan.has_weights ? call.input<Sum>(3) : nullptr),

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/differentiate.h"
+#include "doppio/core/schema/differentiate.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/parts.h"
 

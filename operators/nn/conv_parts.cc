@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/lists.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/parts.h"

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "doppio/core/backward.h"
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/lists.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/parts.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/cuda_kernel.cuh"
 
 namespace doppio {

@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "doppio/core/broadcast.h"
+#include "doppio/core/schema/broadcast.h"
 #include "doppio/operators/common.h"
 
 namespace doppio {

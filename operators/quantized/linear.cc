@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/parts.h"
 
 namespace doppio {

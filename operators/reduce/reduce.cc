@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "doppio/core/broadcast.h"
+#include "doppio/core/schema/broadcast.h"
 #include "doppio/operators/lists.h"
 #include "doppio/operators/parts.h"
 

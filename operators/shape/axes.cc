@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/views.h"
+#include "doppio/core/schema/views.h"
 #include "doppio/operators/lists.h"
 #include "doppio/operators/parts.h"
 

@@ -24,8 +24,8 @@ void InterleaveRows(const KernelCall& call, int64_t begin, int64_t end, int64_t 
   const hn::CappedTag<T, 16> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   for (int64_t row = begin; row < end; ++row) {
-    const T* x = call.input<T>(0) + row * kGroups * size;
-    T* y = call.output<T>(0) + row * kGroups * size;
+    const T* x = static_cast<const T*>(call.inputs[0]) + row * kGroups * size;
+    T* y = static_cast<T*>(call.outputs[0]) + row * kGroups * size;
     for (int64_t next = 0; next < size; next += lanes) {
       const int64_t i =
           std::min(next, size - lanes);  // The last vector may overlap the one before.

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <vector>
 
-#include "doppio/core/integers.h"
-#include "doppio/core/views.h"
+#include "doppio/core/base/integers.h"
+#include "doppio/core/schema/views.h"
 #include "doppio/operators/common.h"
 
 namespace doppio {

@@ -7,7 +7,7 @@
 #include <numbers>
 #include <string_view>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/operators/fill/filler.h"
 
 namespace doppio {

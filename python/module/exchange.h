@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "doppio/core/tensor.h"
-#include "doppio/runtime/bindings.h"
+#include "doppio/runtime/graph/bindings.h"
 #include "module.h"
 
 namespace doppio::python {

@@ -2,9 +2,9 @@
 
 #include "doppio/core/net.h"
 
-#include "doppio/runtime/bindings.h"
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/files.h"
+#include "doppio/runtime/graph/bindings.h"
 #include "doppio/runtime/runner.h"
 #include "exchange.h"
 #include "gil.h"

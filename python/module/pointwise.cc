@@ -4,8 +4,8 @@
 #include <map>
 
 #include "doppio/core/schema.h"
-#include "doppio/runtime/bindings.h"
 #include "doppio/runtime/catalog.h"
+#include "doppio/runtime/graph/bindings.h"
 #include "module.h"
 
 namespace doppio::python {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "doppio/runtime/blob_store.h"
+#include "doppio/runtime/executor/blob_store.h"
+#include "doppio/runtime/executor/executable.h"
 #include "doppio/runtime/executor/lanes.h"
-#include "doppio/runtime/executor/plan.h"
 
 namespace doppio {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "doppio/core/loop/evaluate.h"
+#include "doppio/core/backend/evaluate.h"
 #include "doppio/runtime/graph/prepare.h"
 
 namespace doppio {
@@ -113,7 +113,7 @@ const Tensor& DerivedWeights::Handle::Get(const CheckedNet& net, const Graph& gr
   const bool is_shared = std::ranges::none_of(derivation.blobs, [&](ValueId id) {
     return blobs.SteadinessOf(graph.values[id].blob) == Steadiness::kChanges;
   });
-  // Idle plans still point to the old result, and must not keep its memory.
+  // Idle executables still point to the old result, and must not keep its memory.
   if (is_shared && entry_->result != nullptr) *entry_->result = {};
   auto result = std::make_shared<Result>();
   result->tensor = Derive(net, graph, derivation, blobs);

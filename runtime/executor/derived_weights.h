@@ -41,13 +41,14 @@ class DerivedWeights {
   };
 
   Handle Find(const Graph& graph, const Graph::Derivation& derivation);
-  // Those that there are now outlive their plans.
+  // Those that there are now outlive their executables.
   void KeepForGood();
 
  private:
   std::mutex mutex_;
   std::unordered_map<std::string, std::weak_ptr<Entry>> entries_;
-  size_t next_sweep_ = 0;  // The number of entries at which those of evicted plans are dropped.
+  size_t next_sweep_ =
+      0;  // The number of entries at which those of evicted executables are dropped.
   std::vector<std::shared_ptr<Entry>> kept_;
 };
 

@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
-#include "doppio/core/text.h"
-#include "doppio/runtime/bindings.h"
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/executor/explain.h"
+#include "doppio/runtime/graph/bindings.h"
 
 namespace doppio {
 namespace {
@@ -27,7 +27,8 @@ std::string Label(const Strings& lines) {
 
 class Drawing {
  public:
-  Drawing(const CheckedNet& net, const Plan* plan) : net_(net), plan_(plan) {}
+  Drawing(const CheckedNet& net, const Executable* executable)
+      : net_(net), executable_(executable) {}
 
   std::string Draw() && {
     out_ << "digraph net {\n"
@@ -42,7 +43,7 @@ class Drawing {
   }
 
  private:
-  bool IsCompiled(int op) const { return plan_ != nullptr && op < plan_->graph.end; }
+  bool IsCompiled(int op) const { return executable_ != nullptr && op < executable_->graph.end; }
 
   void DrawOperator(int op, const char* style) {
     out_ << "  op" << op << " [label=" << Label({net_.net().operators[op].type}) << style << "];\n";
@@ -51,8 +52,8 @@ class Drawing {
   // An operator of several steps stands in the first.
   void DrawOperators() {
     std::vector<bool> drawn(net_.size());
-    for (size_t n = 0; plan_ != nullptr && n < plan_->steps.size(); ++n) {
-      const Node& node = plan_->graph.nodes[n];
+    for (size_t n = 0; executable_ != nullptr && n < executable_->steps.size(); ++n) {
+      const Node& node = executable_->graph.nodes[n];
       out_ << "  subgraph cluster_" << n << " {\n  label=\"step " << n << " on " << node.device
            << "\"; style=\"rounded,filled\"; color=\""
            << (node.device.is_cpu() ? "#dbe9f6" : "#dcefd5") << "\";\n";
@@ -76,7 +77,7 @@ class Drawing {
 
   Strings Describe(BlobId blob, int op, bool is_input, size_t index) const {
     if (!IsCompiled(op)) return {net_.name(blob)};
-    const Graph::OperatorSpecs& specs = plan_->graph.specs[op];
+    const Graph::OperatorSpecs& specs = executable_->graph.specs[op];
     return {net_.name(blob), StrCat((is_input ? specs.inputs : specs.outputs)[index])};
   }
 
@@ -107,13 +108,15 @@ class Drawing {
   }
 
   const CheckedNet& net_;
-  const Plan* plan_;
+  const Executable* executable_;
   detail::TextStream out_;
 };
 
 }  // namespace
 
-std::string Dot(const CheckedNet& net, const Plan* plan) { return Drawing(net, plan).Draw(); }
+std::string Dot(const CheckedNet& net, const Executable* executable) {
+  return Drawing(net, executable).Draw();
+}
 
 std::string ToDot(const Net& net) { return Dot(CheckedNet(net, {.device = kCpu}), nullptr); }
 

@@ -3,10 +3,10 @@
 #include <array>
 #include <utility>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/graph/check_operator.h"
 #include "doppio/runtime/graph/operator_context.h"
-#include "doppio/runtime/plans/file_operators.h"
+#include "doppio/runtime/training/file_operators.h"
 
 namespace doppio {
 namespace {

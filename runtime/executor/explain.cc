@@ -4,7 +4,7 @@
 #include <set>
 #include <tuple>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 
 namespace doppio {
 namespace {
@@ -40,11 +40,11 @@ std::string Values(const CheckedNet& net, const Graph& graph, const std::vector<
   return Join(parts, ", ");
 }
 
-void ExplainSteps(std::ostream& out, const CheckedNet& net, const Plan& plan) {
-  const Graph& graph = plan.graph;
+void ExplainSteps(std::ostream& out, const CheckedNet& net, const Executable& executable) {
+  const Graph& graph = executable.graph;
   for (size_t n = 0; n < graph.nodes.size(); ++n) {
     const Node& node = graph.nodes[n];
-    out << "step " << n << " on " << node.device << ": " << plan.steps[n].name;
+    out << "step " << n << " on " << node.device << ": " << executable.steps[n].name;
     if (!node.operators.empty()) {
       out << (node.operators.size() > 1 ? " (fused operators " : " (operator ")
           << Ranges(net, node.operators) << ')';
@@ -53,7 +53,7 @@ void ExplainSteps(std::ostream& out, const CheckedNet& net, const Plan& plan) {
     if (!node.outputs.empty()) out << "\n  writes " << Values(net, graph, node.outputs);
     out << '\n';
   }
-  for (const Plan::Batch& batch : plan.batches) {
+  for (const Executable::Batch& batch : executable.batches) {
     if (batch.dependencies.size() < 2) continue;
     out << "steps " << batch.begin << '-' << batch.end - 1 << " are replayed as a CUDA Graph; "
         << std::ranges::count(batch.dependencies, std::vector<int>()) << " can start at once\n";
@@ -87,19 +87,19 @@ void ExplainNotes(std::ostream& out, const CheckedNet& net, const Graph& graph) 
 
 }  // namespace
 
-std::string Explain(const CheckedNet& net, const std::vector<const Plan*>& plans) {
+std::string Explain(const CheckedNet& net, const std::vector<const Executable*>& executables) {
   detail::TextStream out;
   if (net.size() == 0) out << "0 operators in 0 steps\n";
   int end = 0;
-  for (const Plan* plan : plans) {
-    const Graph& graph = plan->graph;
+  for (const Executable* executable : executables) {
+    const Graph& graph = executable->graph;
     if (graph.begin > 0)
       out << "\nfrom " << Named(net, graph.begin) << ", with its latest shapes: ";
     out << Counted(graph.end - graph.begin, "operator") << " in "
-        << Counted(std::ssize(plan->steps), "step") << '\n';
-    ExplainSteps(out, net, *plan);
+        << Counted(std::ssize(executable->steps), "step") << '\n';
+    ExplainSteps(out, net, *executable);
     ExplainNotes(out, net, graph);
-    for (const auto& [device, arena] : plan->memory.arenas) {
+    for (const auto& [device, arena] : executable->memory.arenas) {
       out << "arena on " << device << ": " << arena.bytes << " bytes, for at most "
           << arena.most_alive << " alive at one step\n";
     }

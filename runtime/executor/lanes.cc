@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "doppio/core/loop/evaluate.h"
+#include "doppio/core/backend/evaluate.h"
 #include "doppio/core/world/deadline.h"
 #include "doppio/core/world/world.h"
 

@@ -7,13 +7,13 @@
 #include <memory>
 #include <optional>
 
-#include "doppio/core/backend.h"
+#include "doppio/core/backend/backend.h"
 
 namespace doppio {
 
 // What one session has on one device.
 struct Lane {
-  // Memory that grows to the largest size that any plan asks for.
+  // Memory that grows to the largest size that any executable asks for.
   struct Block {
     std::shared_ptr<void> memory{};
     size_t bytes = 0;

@@ -23,15 +23,15 @@ void Profiler::Stop(const Lane& lane, StepTime step) {
   steps_.push_back(std::move(step));
 }
 
-void Profiler::Stop(const Lane& lane, const Plan& plan, int step) {
+void Profiler::Stop(const Lane& lane, const Executable& executable, int step) {
   Stop(lane, {});
-  const Node& node = plan.graph.nodes[step];
+  const Node& node = executable.graph.nodes[step];
   StepTime& time = steps_.back();
-  time.name = plan.steps[step].name;
+  time.name = executable.steps[step].name;
   time.operators = node.operators;
   for (const auto* values : {&node.inputs, &node.outputs}) {
     for (const ValueId id : *values) {
-      const Value& value = plan.graph.values[id];
+      const Value& value = executable.graph.values[id];
       time.bytes += static_cast<int64_t>(std::min(value.spec.bytes(), value.extent_bytes()));
     }
   }

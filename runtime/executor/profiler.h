@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "doppio/runtime/executor/executable.h"
 #include "doppio/runtime/executor/lanes.h"
-#include "doppio/runtime/executor/plan.h"
 #include "doppio/runtime/runner.h"
 
 namespace doppio {
@@ -15,7 +15,7 @@ class Profiler {
  public:
   void Start(const Lane& lane);
   void Stop(const Lane& lane, StepTime step);
-  void Stop(const Lane& lane, const Plan& plan, int step);
+  void Stop(const Lane& lane, const Executable& executable, int step);
   // Once the run has been waited for.
   std::vector<StepTime> Finish();
 

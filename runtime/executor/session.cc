@@ -4,40 +4,45 @@
 #include <utility>
 
 #include "doppio/runtime/executor/dynamic_operator.h"
-#include "doppio/runtime/plans/file_operators.h"
+#include "doppio/runtime/training/file_operators.h"
 
 namespace doppio {
 
-Session::Session(PlanCache& plans)
-    : plans_(plans), net_(plans.net()), lanes_(net_.gpus()), blobs_(net_, lanes_) {}
+Session::Session(ExecutableCache& executables)
+    : executables_(executables),
+      net_(executables.net()),
+      lanes_(net_.gpus()),
+      blobs_(net_, lanes_) {}
 
-LinkedPlan& Session::PlanAt(int begin) {
+LinkedExecutable& Session::ExecutableAt(int begin) {
   if (kept_ != blobs_.kept()) {
     linked_.clear();
     kept_ = blobs_.kept();
   }
   auto& linked = linked_[begin];
-  if (auto* found = linked.Find([&](const auto& link) { return link->plan().Fits(blobs_); })) {
+  if (auto* found =
+          linked.Find([&](const auto& link) { return link->executable().Fits(blobs_); })) {
     return **found;
   }
-  return *linked.Add(
-      std::make_unique<LinkedPlan>(plans_, plans_.Get(begin, kept_, blobs_), lanes_));
+  return *linked.Add(std::make_unique<LinkedExecutable>(
+      executables_, executables_.Get(begin, kept_, blobs_), lanes_));
 }
 
-std::vector<const Plan*> Session::LatestPlans() const {
-  std::vector<const Plan*> plans;
+std::vector<const Executable*> Session::LatestExecutables() const {
+  std::vector<const Executable*> executables;
   for (const auto& [begin, linked] : linked_) {
-    if (linked.latest() != nullptr) plans.push_back(&(*linked.latest())->plan());
+    if (linked.latest() != nullptr) executables.push_back(&(*linked.latest())->executable());
   }
-  std::ranges::sort(plans, {}, [](const Plan* plan) { return plan->graph.begin; });
-  return plans;
+  std::ranges::sort(executables, {},
+                    [](const Executable* executable) { return executable->graph.begin; });
+  return executables;
 }
 
-LinkedPlan* Session::FirstPlan() {
+LinkedExecutable* Session::FirstExecutable() {
   blobs_.RequireFeeds();
   if (net_.size() == 0 || net_.operators()[0].is_dynamic()) return nullptr;
-  LinkedPlan& first = PlanAt(0);
-  if (first.plan().is_random) lanes_.SetRunNumber(0);
+  LinkedExecutable& first = ExecutableAt(0);
+  if (first.executable().is_random) lanes_.SetRunNumber(0);
   return &first;
 }
 
@@ -51,24 +56,24 @@ void Session::Queue(Profiler* profiler) {
       ++next;
       continue;
     }
-    // What follows a plan acts on data, which a fault would have spoilt.
+    // What follows an executable acts on data, which a fault would have spoilt.
     if (std::exchange(follows_plan, !op.is_dynamic()) && net_.can_fault()) Wait();
     if (net_.options().poll) net_.options().poll();
-    next = op.is_dynamic() ? QueueDynamic(op, profiler) : QueuePlan(next, profiler);
+    next = op.is_dynamic() ? QueueDynamic(op, profiler) : QueueExecutable(next, profiler);
     if (next <= op.index) has_run_number_ = false;
   }
 }
 
-int Session::QueuePlan(int begin, Profiler* profiler) {
-  LinkedPlan& linked = PlanAt(begin);
-  if (linked.plan().is_random && !std::exchange(has_run_number_, true)) {
+int Session::QueueExecutable(int begin, Profiler* profiler) {
+  LinkedExecutable& linked = ExecutableAt(begin);
+  if (linked.executable().is_random && !std::exchange(has_run_number_, true)) {
     lanes_.SetRunNumber(run_number_ ? (*run_number_)++ : net_.NextRunNumber());
   }
   linked.Bind(blobs_);
   linked.Queue(profiler);
   if (lanes_.has_fault()) Wait();
   linked.Commit(blobs_);
-  return linked.plan().graph.end;
+  return linked.executable().graph.end;
 }
 
 int Session::QueueDynamic(const CheckedOperator& op, Profiler* profiler) {
@@ -99,8 +104,9 @@ void Session::Wait() {
   if (!lanes_.has_fault()) return;
   const auto [op, cause] = net_.FaultOf(std::exchange(*lanes_.status(), 0));
   std::span<const TensorSpec> specs;
-  for (const Plan* plan : LatestPlans()) {
-    if (op >= plan->graph.begin && op < plan->graph.end) specs = plan->graph.input_specs(op);
+  for (const Executable* executable : LatestExecutables()) {
+    if (op >= executable->graph.begin && op < executable->graph.end)
+      specs = executable->graph.input_specs(op);
   }
   throw Error(net_.Message(op, specs, cause));
 }

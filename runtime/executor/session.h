@@ -7,17 +7,17 @@
 #include <vector>
 
 #include "doppio/runtime/executor/blob_table.h"
+#include "doppio/runtime/executor/executable_cache.h"
 #include "doppio/runtime/executor/lanes.h"
-#include "doppio/runtime/executor/linked_plan.h"
-#include "doppio/runtime/executor/plan_cache.h"
+#include "doppio/runtime/executor/linked_executable.h"
 #include "doppio/runtime/executor/profiler.h"
 
 namespace doppio {
 
-// All that one run at a time needs beyond the plans: streams, arenas and addresses.
+// All that one run at a time needs beyond the executables: streams, arenas and addresses.
 class Session {
  public:
-  explicit Session(PlanCache& plans);
+  explicit Session(ExecutableCache& executables);
 
   BlobTable& blobs() { return blobs_; }
   Lanes& lanes() { return lanes_; }
@@ -37,10 +37,10 @@ class Session {
 
   // The first two are for OnStream, once the blobs are attached.
   void Queue(Profiler* profiler);
-  // The plan with which a run would start, or null if it starts with a dynamic operator.
-  LinkedPlan* FirstPlan();
-  // For each place at which the net has been compiled, in order, the plan that was last used.
-  std::vector<const Plan*> LatestPlans() const;
+  // The executable with which a run would start, or null if it starts with a dynamic operator.
+  LinkedExecutable* FirstExecutable();
+  // For each place at which the net has been compiled, in order, the executable that was last used.
+  std::vector<const Executable*> LatestExecutables() const;
   // Fails if a kernel has faulted.
   void Wait();
 
@@ -52,20 +52,21 @@ class Session {
   void HandleCheckpoints(CheckpointHandler handler) { checkpoint_handler_ = std::move(handler); }
 
  private:
-  LinkedPlan& PlanAt(int begin);
+  LinkedExecutable& ExecutableAt(int begin);
   // These return the operator that comes next.
-  int QueuePlan(int begin, Profiler* profiler);
+  int QueueExecutable(int begin, Profiler* profiler);
   int QueueDynamic(const CheckedOperator& op, Profiler* profiler);
   // Whether it is a Checkpoint whose kernel need not run, which is told without a wait.
   bool PassesCheckpoint(const CheckedOperator& op);
   void Abandon() noexcept;
 
-  PlanCache& plans_;
+  ExecutableCache& executables_;
   const CheckedNet& net_;
   Lanes lanes_;
   BlobTable blobs_;
   KeptBlobs kept_;
-  std::unordered_map<int, RecentlyUsed<std::unique_ptr<LinkedPlan>, kPlansKept>> linked_;
+  std::unordered_map<int, RecentlyUsed<std::unique_ptr<LinkedExecutable>, kExecutablesKept>>
+      linked_;
   // Random operators get one number for a run or a turn of a loop, wherever the net is split.
   bool has_run_number_ = false;
   std::optional<int64_t> run_number_;

@@ -12,7 +12,7 @@ namespace doppio {
 // cache line, and each gets back the session whose memory is in its caches.
 class SessionPool {
  public:
-  explicit SessionPool(PlanCache& plans) : plans_(plans) {}
+  explicit SessionPool(ExecutableCache& executables) : executables_(executables) {}
   SessionPool(const SessionPool&) = delete;
   SessionPool& operator=(const SessionPool&) = delete;
   ~SessionPool() {
@@ -25,7 +25,7 @@ class SessionPool {
       if (place.load() == nullptr) continue;
       if (Session* session = place.exchange(nullptr)) return std::unique_ptr<Session>(session);
     }
-    return std::make_unique<Session>(plans_);
+    return std::make_unique<Session>(executables_);
   }
 
   // A session for which there is no place is destroyed.
@@ -48,7 +48,7 @@ class SessionPool {
     return places_[(own + distance) % kPlaces].session;
   }
 
-  PlanCache& plans_;
+  ExecutableCache& executables_;
   std::array<Place, kPlaces> places_;
 };
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/graph/expand.h"
 #include "doppio/runtime/graph/operator_context.h"
 #include "doppio/runtime/graph/prepare.h"

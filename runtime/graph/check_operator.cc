@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/core/world/world.h"
-#include "doppio/runtime/distributed/marks.h"
+#include "doppio/runtime/transforms/data_parallel/marks.h"
 
 namespace doppio {
 namespace {

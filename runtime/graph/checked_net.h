@@ -15,7 +15,7 @@
 
 #include "doppio/core/net.h"
 #include "doppio/runtime/graph/control_flow.h"
-#include "doppio/runtime/operator_table.h"
+#include "doppio/runtime/graph/operator_table.h"
 #include "doppio/runtime/options.h"
 
 namespace doppio {

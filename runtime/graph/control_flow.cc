@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/operators/vision/stylizer.h"
 #include "doppio/runtime/graph/check_operator.h"
 

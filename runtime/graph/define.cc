@@ -2,11 +2,11 @@
 
 #include <utility>
 
+#include "doppio/core/base/text.h"
 #include "doppio/core/expr/node.h"
-#include "doppio/core/layout.h"
-#include "doppio/core/text.h"
+#include "doppio/core/loop/layout.h"
 #include "doppio/core/world/world.h"
-#include "doppio/runtime/distributed/marks.h"
+#include "doppio/runtime/transforms/data_parallel/marks.h"
 
 namespace doppio {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include "doppio/core/base/text.h"
 #include "doppio/core/expr.h"
 #include "doppio/core/schema.h"
-#include "doppio/core/text.h"
 #include "doppio/runtime/graph/checked_net.h"
 
 // Calls of a schema's functions. Each checks what it gets, and returns one result an output.

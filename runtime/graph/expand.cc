@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "doppio/core/differentiate.h"
+#include "doppio/core/schema/differentiate.h"
 #include "doppio/runtime/graph/check_operator.h"
 #include "doppio/runtime/graph/define.h"
 #include "doppio/runtime/graph/expressions.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/core/layout.h"
+#include "doppio/core/loop/layout.h"
 #include "doppio/core/loop/loop.h"
 #include "doppio/core/tensor.h"
 #include "doppio/runtime/graph/checked_net.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "doppio/core/loop/evaluate.h"
+#include "doppio/core/backend/evaluate.h"
 #include "doppio/runtime/graph/operator_context.h"
 
 namespace doppio {

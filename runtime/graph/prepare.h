@@ -1,6 +1,6 @@
 #pragma once
 
-#include "doppio/core/resources.h"
+#include "doppio/core/backend/resources.h"
 #include "doppio/runtime/graph/graph.h"
 
 namespace doppio {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/operators/control/mutex.h"
 #include "doppio/proto/checkpoint.pb.h"
 #include "doppio/runtime/io/message.h"

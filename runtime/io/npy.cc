@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 
 namespace doppio::io {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/io/exact_int.h"
 #include "doppio/runtime/io/npy.h"

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/io/message.h"
 #include "doppio/runtime/io/onnx_tensor.h"
 #include "doppio/runtime/io/onnx_wire.h"

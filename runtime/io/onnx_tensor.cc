@@ -8,8 +8,8 @@
 #include <span>
 #include <type_traits>
 
-#include "doppio/core/integers.h"
-#include "doppio/core/text.h"
+#include "doppio/core/base/integers.h"
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/io/place.h"
 
 namespace doppio::onnx {

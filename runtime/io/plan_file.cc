@@ -7,7 +7,7 @@
 #include "doppio/runtime/io/net_proto.h"
 #include "doppio/runtime/io/place.h"
 #include "doppio/runtime/io/source.h"
-#include "doppio/runtime/plan_runner.h"
+#include "doppio/runtime/plan.h"
 
 namespace doppio {
 namespace io {

@@ -5,7 +5,7 @@
 #include <random>
 #include <utility>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/io/place.h"
 
 namespace doppio::io {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "doppio/runtime/io/rows.h"
-#include "doppio/runtime/worker_thread.h"
+#include "doppio/runtime/io/worker_thread.h"
 
 namespace doppio::io {
 

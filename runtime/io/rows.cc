@@ -11,7 +11,7 @@
 #include <mutex>
 #include <tuple>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/io/message.h"
 #include "doppio/runtime/io/minidb.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "doppio/core/text.h"
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/io/message.h"
 
 namespace doppio::io {

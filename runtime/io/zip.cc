@@ -9,8 +9,8 @@
 #include <exception>
 #include <tuple>
 
+#include "doppio/core/base/text.h"
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
 
 namespace doppio::io {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "doppio/runtime/distributed/nccl_nodes.h"
 #include "doppio/runtime/passes/plan_memory.h"
+#include "doppio/runtime/transforms/data_parallel/nccl_nodes.h"
 
 namespace doppio {
 namespace {

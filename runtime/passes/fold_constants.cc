@@ -2,7 +2,7 @@
 #include <cstring>
 #include <unordered_set>
 
-#include "doppio/core/loop/evaluate.h"
+#include "doppio/core/backend/evaluate.h"
 #include "doppio/runtime/passes/passes.h"
 
 namespace doppio {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "doppio/core/views.h"
+#include "doppio/core/schema/views.h"
 #include "doppio/operators/nn/attention.h"
 #include "doppio/runtime/passes/patterns.h"
 

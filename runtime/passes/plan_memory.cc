@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/runtime/passes/pack_intervals.h"
 
 namespace doppio {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <functional>
 
-#include "doppio/core/views.h"
+#include "doppio/core/schema/views.h"
 
 namespace doppio {
 namespace {

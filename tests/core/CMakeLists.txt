@@ -4,4 +4,4 @@ if(CUDAToolkit_FOUND)
   add_subdirectory(cuda)
 endif()
 
-doppio_test(core_test SOURCES expr_test.cc tensor_test.cc)
+doppio_test(core_test SOURCES expr/expr_test.cc tensor/tensor_test.cc)

@@ -6,10 +6,10 @@
 #include <limits>
 #include <memory>
 
-#include "doppio/runtime/bindings.h"
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/gradients.h"
+#include "doppio/runtime/graph/bindings.h"
 #include "doppio/runtime/plan_runner.h"
 #include "doppio/tests/fuzz/targets.h"
 

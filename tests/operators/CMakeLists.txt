@@ -5,7 +5,6 @@ doppio_test(operators_test SOURCES
   gpu_layers_test.cc
   index_test.cc
   int8_test.cc
-  layer_passes_test.cc
   layers_test.cc
   layout_test.cc
   normalization_test.cc
@@ -29,5 +28,5 @@ set_tests_properties(large_test PROPERTIES RUN_SERIAL ON)
 add_test(NAME operator_docs_test
   COMMAND ${PROJECT_SOURCE_DIR}/scripts/generate-operator-docs --check $<TARGET_FILE:net_runner>)
 
-doppio_test(transformers_test SOURCES attention_test.cc patterns_test.cc)
+doppio_test(transformers_test SOURCES attention_test.cc)
 doppio_test(training_test SOURCES gradients_test.cc training_test.cc)

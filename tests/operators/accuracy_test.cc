@@ -8,7 +8,7 @@
 #include <numbers>
 #include <random>
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

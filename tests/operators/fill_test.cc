@@ -5,7 +5,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "doppio/runtime/predictor.h"
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

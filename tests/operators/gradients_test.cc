@@ -9,7 +9,7 @@
 
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/gradients.h"
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <utility>
 
-#include "doppio/tests/operators/operator_test.h"
 #include "doppio/tests/support/errors.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

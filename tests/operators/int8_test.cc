@@ -2,8 +2,8 @@
 #include <cmath>
 #include <random>
 
-#include "doppio/tests/operators/operator_test.h"
 #include "doppio/tests/support/errors.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

@@ -9,8 +9,8 @@
 #include <tuple>
 #include <vector>
 
-#include "doppio/tests/operators/plain_layers.h"
 #include "doppio/tests/support/errors.h"
+#include "doppio/tests/support/plain_layers.h"
 
 namespace doppio::test {
 namespace {

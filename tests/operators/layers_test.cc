@@ -4,8 +4,8 @@
 #include <cmath>
 #include <vector>
 
-#include "doppio/tests/operators/plain_layers.h"
 #include "doppio/tests/support/errors.h"
+#include "doppio/tests/support/plain_layers.h"
 
 namespace doppio::test {
 namespace {

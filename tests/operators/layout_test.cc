@@ -1,7 +1,7 @@
 // Broadcasts, views, alignments and in-place writes. All pointwise operators share this code, so
 // Sub stands for them, in each element size.
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

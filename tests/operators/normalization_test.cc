@@ -4,7 +4,7 @@
 #include <numeric>
 #include <span>
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

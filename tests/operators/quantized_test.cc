@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

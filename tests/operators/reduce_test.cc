@@ -4,8 +4,8 @@
 #include <numeric>
 #include <random>
 
-#include "doppio/tests/operators/operator_test.h"
 #include "doppio/tests/support/errors.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

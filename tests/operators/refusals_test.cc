@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

@@ -1,6 +1,6 @@
 // Operators in a net that is loaded once and run many times.
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

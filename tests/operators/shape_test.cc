@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

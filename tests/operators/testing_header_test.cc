@@ -7,7 +7,7 @@
 
 #include "doppio/core/registry.h"
 #include "doppio/runtime/catalog.h"
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

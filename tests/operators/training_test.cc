@@ -4,8 +4,8 @@
 #include <random>
 
 #include "doppio/runtime/gradients.h"
-#include "doppio/tests/operators/operator_test.h"
 #include "doppio/tests/support/errors.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "doppio/tests/operators/operator_test.h"
+#include "doppio/tests/support/operator_test.h"
 
 namespace doppio::test {
 namespace {

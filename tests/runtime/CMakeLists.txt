@@ -1,26 +1,33 @@
 add_subdirectory(io)
-add_subdirectory(net_runner)
-add_subdirectory(onnx)
-add_subdirectory(distributed)
-add_subdirectory(plans)
+add_subdirectory(transforms/data_parallel)
+add_subdirectory(transforms/onnx)
+add_subdirectory(training)
 
-add_library(test_operators STATIC test_operators.cc)
-target_link_libraries(test_operators PRIVATE doppio_test_settings doppio)
-
-doppio_test(random_nets_test SOURCES random_net.cc random_nets_test.cc LIBRARIES test_operators)
-doppio_test(runner_test SOURCES control_flow_test.cc cuda_graph_test.cc passes_test.cc runner_test.cc workspace_test.cc
-  LIBRARIES test_operators)
-doppio_test(overhead_test SOURCES overhead_test.cc LIBRARIES test_operators)
-doppio_test(predictor_test SOURCES predictor_test.cc)
+doppio_test(graph_test SOURCES graph/control_flow_test.cc)
+doppio_test(passes_test SOURCES
+  passes/layer_passes_test.cc
+  passes/passes_test.cc
+  passes/patterns_test.cc
+)
+doppio_test(random_nets_test SOURCES passes/random_net.cc passes/random_nets_test.cc)
+doppio_test(runner_test SOURCES
+  executor/cuda_graph_test.cc
+  executor/runner_test.cc
+  executor/workspace_test.cc
+)
+doppio_test(overhead_test SOURCES executor/overhead_test.cc)
+doppio_test(long_runs_test SOURCES executor/long_runs_test.cc)
+doppio_test(predictor_test SOURCES executor/predictor_test.cc)
 if(CUDAToolkit_FOUND)
-  target_sources(predictor_test PRIVATE predictor_cuda_test.cc)
+  target_sources(predictor_test PRIVATE executor/predictor_cuda_test.cc)
   target_link_libraries(predictor_test PRIVATE CUDA::cudart_static)
 endif()
+doppio_test(add_gradients_test SOURCES transforms/gradients/add_gradients_test.cc)
 
-doppio_add_plugin(faulty_plugin faulty_plugin.cc)
+doppio_add_plugin(faulty_plugin graph/faulty_plugin.cc)
 target_link_libraries(faulty_plugin PRIVATE doppio_test_settings)
-add_library(unresolved_plugin MODULE unresolved_plugin.cc)
-doppio_test(plugin_test SOURCES plugin_test.cc $<TARGET_OBJECTS:my_operators>
+add_library(unresolved_plugin MODULE graph/unresolved_plugin.cc)
+doppio_test(plugin_test SOURCES graph/plugin_test.cc $<TARGET_OBJECTS:my_operators>
             LIBRARIES $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
 add_dependencies(plugin_test faulty_plugin unresolved_plugin my_operators)
 target_compile_definitions(plugin_test PRIVATE
@@ -28,5 +35,3 @@ target_compile_definitions(plugin_test PRIVATE
   FAULTY_PLUGIN="$<TARGET_FILE:faulty_plugin>"
   TEXT_FILE="${CMAKE_CURRENT_LIST_FILE}"
   UNRESOLVED_PLUGIN="$<TARGET_FILE:unresolved_plugin>")
-doppio_test(add_gradients_test SOURCES add_gradients_test.cc)
-doppio_test(long_runs_test SOURCES long_runs_test.cc)

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "doppio/core/cuda/codegen/primitives.h"
-#include "doppio/core/layout.h"
+#include "doppio/core/loop/layout.h"
 
 namespace doppio::cuda {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cuda/codegen/chunks.h"
 #include "doppio/core/cuda/codegen/kernels.h"
-#include "doppio/core/integers.h"
 
 namespace doppio::cuda {
 namespace {

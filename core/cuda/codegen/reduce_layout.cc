@@ -4,7 +4,7 @@
 #include <bit>
 #include <numeric>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 
 namespace doppio::cuda {
 namespace {

@@ -4,10 +4,10 @@
 #include <numeric>
 #include <utility>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cuda/codegen/chunks.h"
 #include "doppio/core/cuda/codegen/kernels.h"
 #include "doppio/core/cuda/codegen/primitives.h"
-#include "doppio/core/integers.h"
 
 namespace doppio::cuda {
 namespace {

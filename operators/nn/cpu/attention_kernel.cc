@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/core/integers.h"
 #include "doppio/operators/nn/attention.h"
 #include "doppio/operators/nn/cpu/row_kernels.h"
 #include "doppio/operators/nn/cpu/strips.h"

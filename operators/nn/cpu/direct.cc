@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cpu/product.h"
 
 namespace doppio::cpu {

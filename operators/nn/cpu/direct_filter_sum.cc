@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cpu/filter_gradient.h"
 
 namespace doppio::cpu {

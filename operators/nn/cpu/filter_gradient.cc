@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cpu/winograd.h"
 
 namespace doppio::cpu {

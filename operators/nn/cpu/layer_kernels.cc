@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/builtin.h"
 #include "doppio/operators/nn/cpu/direct.h"
 #include "doppio/operators/nn/cpu/filter_gradient.h"

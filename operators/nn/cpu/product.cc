@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 
 namespace doppio::cpu {
 namespace {

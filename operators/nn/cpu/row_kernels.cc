@@ -8,9 +8,9 @@
 #include <array>
 #include <cstdint>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/instruction_sets.h"
 #include "doppio/core/cpu/moves.h"
-#include "doppio/core/integers.h"
 #include "doppio/operators/cpu_kernel.h"
 
 #undef HWY_TARGET_INCLUDE

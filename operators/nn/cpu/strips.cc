@@ -5,8 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/core/integers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/strips.cc"

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <vector>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cpu/filter_gradient.h"
 
 #undef HWY_TARGET_INCLUDE

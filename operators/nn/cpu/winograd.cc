@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cpu/strips.h"
 #include "doppio/operators/nn/cpu/winograd_transforms.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cpu/filter_gradient.h"
 #include "doppio/operators/nn/cpu/winograd_transforms.h"
 

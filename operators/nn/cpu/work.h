@@ -8,9 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/step.h"
 #include "doppio/core/cpu/threads.h"
-#include "doppio/core/integers.h"
 #include "doppio/core/kernel.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"

@@ -5,8 +5,8 @@
 #include <iterator>
 #include <numeric>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/error.h"
-#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cuda/cublas.h"
 #include "doppio/operators/nn/cuda/cudnn.h"
 #include "doppio/operators/nn/cuda/kernels.h"

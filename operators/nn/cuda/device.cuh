@@ -10,7 +10,7 @@
 #include <numeric>
 #include <type_traits>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cuda/kernels.h"
 
 namespace doppio::cuda {

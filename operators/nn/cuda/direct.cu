@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cuda/device.cuh"
 
 namespace doppio::cuda {

@@ -1,4 +1,4 @@
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cuda/device.cuh"
 
 namespace doppio::cuda {

@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/device.h"
 #include "doppio/core/dtype.h"
-#include "doppio/core/integers.h"
 #include "doppio/operators/nn/axis.h"
 #include "doppio/operators/nn/cuda/matrices.h"
 

@@ -6,9 +6,9 @@
 #include <numeric>
 #include <utility>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cuda/runtime.h"
 #include "doppio/core/error.h"
-#include "doppio/core/integers.h"
 #include "doppio/operators/nn/cuda/cublas.h"
 #include "doppio/operators/nn/cuda/kernels.h"
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/integers.h"
+#include "doppio/core/base/integers.h"
 #include "doppio/operators/common.h"
 #include "doppio/operators/nn/cpu/work.h"
 #include "doppio/operators/quantized/cpu/filter.h"
@@ -110,7 +110,7 @@ class Convolution {
     for (int64_t group = 0; group < layout_.groups; ++group) {
       void* to = has_float_bias_ ? static_cast<void*>(biases + group * layout_.padded_width())
                                  : sums + group * layout_.padded_width();
-      std::memcpy(to, call.input<int32_t>(2) + group * layout_.width,
+      std::memcpy(to, call.input<std::byte>(2) + group * layout_.width * sizeof(int32_t),
                   layout_.width * sizeof(int32_t));
     }
     if (input_zero_point_ == 0) return;

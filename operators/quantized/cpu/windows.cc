@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "doppio/core/integers.h"
-#include "doppio/core/layout.h"
+#include "doppio/core/base/integers.h"
+#include "doppio/core/loop/layout.h"
 #include "doppio/operators/nn/cpu/work.h"
 
 namespace doppio::cpu {

@@ -14,7 +14,7 @@
 #include <numeric>
 #include <thread>
 
-#include "doppio/core/backend.h"
+#include "doppio/core/backend/backend.h"
 #include "doppio/core/cpu/threads.h"
 #include "doppio/core/error.h"
 #include "doppio/tests/core/loop/random_loop.h"

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/core/backend.h"
+#include "doppio/core/backend/backend.h"
 
 namespace doppio::test {
 

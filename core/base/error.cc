@@ -1,0 +1,55 @@
+#include "doppio/core/error.h"
+
+#include <glog/logging.h>
+
+#include <locale>
+#include <mutex>
+#include <utility>
+
+namespace doppio {
+namespace {
+
+std::mutex handler_mutex;
+std::function<void(const std::string&)> warning_handler;
+
+}  // namespace
+
+detail::TextStream::TextStream() { imbue(std::locale::classic()); }
+detail::TextStream::~TextStream() = default;
+std::string detail::TextStream::Take() { return std::move(*this).str(); }
+
+void detail::Append(std::ostream& out, const std::vector<int64_t>& shape) {
+  out << '[';
+  for (size_t i = 0; i < shape.size(); ++i) out << (i > 0 ? "," : "") << shape[i];
+  out << ']';
+}
+
+void detail::Piece::AppendText(std::ostream& out, const void* piece) {
+  out << static_cast<const char*>(piece);
+}
+
+std::string detail::Concatenate(std::initializer_list<Piece> pieces) {
+  TextStream out;
+  for (const Piece& piece : pieces) piece.append(out, piece.value);
+  return out.Take();
+}
+
+void detail::Throw(std::initializer_list<Piece> pieces) { throw Error(Concatenate(pieces)); }
+
+void Warn(const std::string& message) {
+  std::unique_lock lock(handler_mutex);
+  const auto handler = warning_handler;
+  lock.unlock();
+  if (handler) {
+    handler(message);
+  } else {
+    LOG(WARNING) << message;
+  }
+}
+
+void SetWarningHandler(std::function<void(const std::string&)> handler) {
+  const std::lock_guard lock(handler_mutex);
+  warning_handler = std::move(handler);
+}
+
+}  // namespace doppio

@@ -1,0 +1,75 @@
+#include "doppio/core/base/text.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstdio>
+#include <numeric>
+
+namespace doppio {
+namespace {
+
+// Insertions, deletions, replacements and swaps of neighbours.
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> before(b.size() + 1);
+  std::vector<size_t> last(b.size() + 1);
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    before.swap(last);
+    last.swap(row);
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      row[j] = std::min({last[j] + 1, row[j - 1] + 1, last[j - 1] + (a[i - 1] != b[j - 1])});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        row[j] = std::min(row[j], before[j - 2] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string Lowercase(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+std::string Quoted(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') {
+      std::array<char, 5> escape{};
+      std::snprintf(escape.data(), escape.size(), "\\%03o", c);
+      quoted += escape.data();
+    } else {
+      quoted += c;
+    }
+  }
+  return quoted + '"';
+}
+
+std::string DidYouMean(std::string_view name, const std::vector<std::string>& candidates) {
+  constexpr size_t kLongestName = 200;  // Distances cost the square of the length.
+  if (name.size() > kLongestName) return "";
+  const std::string lower = Lowercase(name);
+  const std::string* nearest = nullptr;
+  size_t limit = (name.size() + 1) / 3 + 1;
+  for (const std::string& candidate : candidates) {
+    if (candidate == name || candidate.size() > 2 * kLongestName) continue;
+    if (const size_t distance = EditDistance(lower, Lowercase(candidate)); distance < limit) {
+      limit = distance;
+      nearest = &candidate;
+    }
+  }
+  return nearest != nullptr ? StrCat(" (did you mean ", Quoted(*nearest), "?)") : "";
+}
+
+std::string Counted(int64_t count, std::string_view noun) {
+  return StrCat(count, ' ', noun, count == 1 ? "" : "s");
+}
+
+}  // namespace doppio

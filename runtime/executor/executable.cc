@@ -1,0 +1,212 @@
+#include "doppio/runtime/executor/executable.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cstring>
+#include <exception>
+#include <set>
+#include <utility>
+
+#include "doppio/core/cpu/threads.h"
+#include "doppio/runtime/graph/prepare.h"
+#include "doppio/runtime/passes/hoist_host_work.h"
+#include "doppio/runtime/passes/passes.h"
+#include "doppio/runtime/training/file_operators.h"
+#include "doppio/runtime/transforms/data_parallel/nccl_nodes.h"
+
+namespace doppio {
+namespace {
+
+void RunPasses(const CheckedNet& net, Graph& graph) {
+  const bool optimize = net.options().optimize;
+  if (optimize) {
+    RemoveDeadNodes(graph);
+    FoldConstants(graph);
+    ForwardCopies(graph);
+    MergeCommonSubexpressions(graph);
+    RecognizeAttentionAndLayerNorm(net, graph);
+    FuseLinearLayers(net, graph);
+    RemoveDeadNodes(graph);
+    RecognizeGelu(net, graph);
+    WriteThroughTransposes(graph);
+  }
+  Materialize(net, graph);
+  HoistDerivations(graph);
+  if (optimize) {
+    AbsorbViews(graph);
+    Fuse(graph);
+    Recompute(graph);
+    MarkMaxima(net, graph);
+    AdvanceUpdates(graph);
+    if (!net.gpus().empty()) HoistHostWork(graph);
+  }
+  PlaceConcats(graph, optimize);
+  RemoveEmptyNodes(graph);
+}
+
+std::string StepName(const CheckedNet& net, const Graph& graph, const Node& node) {
+  if (node.kind == Node::Kind::kTransfer) {
+    return StrCat("copy to ", graph.values[node.outputs[0]].device);
+  }
+  if (IsOnNccl(node)) return net.net().operators[node.operators[0]].type + " on NCCL";
+  std::string name;
+  for (const int op : node.operators)
+    name += (name.empty() ? "" : "+") + net.net().operators[op].type;
+  return name.empty() ? "copy" : name;
+}
+
+// Returns what each step reserved. NVRTC takes long, so a GPU's loops are compiled side by side.
+std::vector<Reservations> PrepareSteps(const CheckedNet& net, Executable& executable) {
+  const Graph& graph = executable.graph;
+  std::vector<Reservations> reserved;
+  std::vector<std::exception_ptr> failures(graph.nodes.size());
+  std::vector<size_t> gpu_loops;
+  const auto prepare = [&](size_t n) noexcept {
+    try {
+      executable.steps[n].kernel = PrepareNode(net, graph, graph.nodes[n], reserved[n]);
+    } catch (...) {
+      failures[n] = std::current_exception();
+    }
+  };
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    executable.steps.push_back({.name = StepName(net, graph, node)});
+    reserved.emplace_back(node.device, net.options().threads);
+    if (node.kind == Node::Kind::kLoop && !node.device.is_cpu()) {
+      gpu_loops.push_back(n);
+    } else if (node.kind != Node::Kind::kTransfer) {
+      prepare(n);
+    }
+  }
+  cpu::Balance(ResolveThreads(net.options().threads), std::ssize(gpu_loops),
+               [&](int, cpu::Queues::Taker& loops) {
+                 while (const std::optional<int64_t> loop = loops.Next()) prepare(gpu_loops[*loop]);
+               });
+
+  for (size_t n = 0; n < failures.size(); ++n) {
+    try {
+      if (failures[n]) std::rethrow_exception(failures[n]);
+    } catch (...) {
+      RethrowFor(net, graph, graph.nodes[n]);
+    }
+  }
+  return reserved;
+}
+
+bool IsReplayable(const Node& node) {
+  const bool is_stateful =
+      node.kernel != nullptr && node.kernel->schema->stateful && !IsOnNccl(node);
+  return !node.device.is_cpu() && node.kind != Node::Kind::kTransfer && !is_stateful;
+}
+
+void FormBatches(Executable& executable, std::span<const size_t> scratch_bytes, bool replay) {
+  const std::vector<Node>& nodes = executable.graph.nodes;
+  for (int n = 0; n < std::ssize(nodes); ++n) {
+    if (n == 0 || nodes[n].device != nodes[n - 1].device ||
+        IsReplayable(nodes[n]) != IsReplayable(nodes[n - 1])) {
+      executable.batches.push_back({.begin = n, .device = nodes[n].device});
+    }
+    Executable::Batch& batch = executable.batches.back();
+    batch.end = n + 1;
+    if (IsOnNccl(nodes[n])) {
+      batch.collectives += batch.collectives.empty() ? "NCCL's " : ", then ";
+      batch.collectives += DescriptionOfExchange(*nodes[n].kernel->def);
+    }
+  }
+  // Even one kernel is queued sooner as a graph.
+  for (Executable::Batch& batch : executable.batches) {
+    if (!replay || !IsReplayable(nodes[batch.begin])) continue;
+    batch.dependencies =
+        Dependencies(executable.graph, executable.memory, scratch_bytes, batch.begin, batch.end);
+  }
+}
+
+void GatherSources(Executable& executable) {
+  std::set<ValueId> roots;
+  for (const Node& node : executable.graph.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (executable.graph.root(input).source != Value::Source::kComputed)
+        roots.insert(executable.graph.root_id(input));
+    }
+  }
+  for (const ValueId id : roots) {
+    const Value& root = executable.graph.values[id];
+    if (root.source == Value::Source::kRunNumber) executable.is_random = true;
+    if (root.source == Value::Source::kBlob) executable.feeds.push_back(id);
+    if (root.source == Value::Source::kConstant) {
+      executable.constants[id] = ConstantOnDevice(root);
+    }
+  }
+}
+
+}  // namespace
+
+std::unordered_map<BlobId, int64_t> Increments(const CheckedNet& net, int begin, int end) {
+  std::unordered_map<BlobId, int64_t> increments;
+  std::vector<BlobId> others;
+  for (int index = begin; index < end; ++index) {
+    const CheckedOperator& op = net.operators()[index];
+    if (op.jump || LoadsAnyBlob(*op.def)) return {};
+    if ((op.def->type == "Iter" || op.def->type == "AtomicIter") && !op.inputs.empty() &&
+        op.inputs.back() == op.outputs.at(0)) {
+      ++increments[op.outputs[0]];
+    } else {
+      others.insert(others.end(), op.outputs.begin(), op.outputs.end());
+    }
+  }
+  for (const BlobId blob : others) increments.erase(blob);
+  return increments;
+}
+
+bool Executable::Fits(BlobReader& blobs) const {
+  for (const Graph::Assumption& assumed : graph.assumptions) {
+    const Blob& blob = blobs.Read(assumed.blob);
+    if (!blob.is_tensor() || blob.tensor().spec() != assumed.spec) return false;
+    if (assumed.values.defined() &&
+        std::memcmp(blobs.ReadValues(assumed.blob).raw_data(), assumed.values.raw_data(),
+                    assumed.values.bytes()) != 0) {
+      return false;
+    }
+  }
+  const auto lies_as_assumed = [&](ValueId id) {
+    const Value& feed = graph.values[id];
+    const Tensor& tensor = blobs.Read(feed.blob).tensor();
+    return FeedAlignment(tensor, feed.device) == feed.alignment &&
+           (tensor.device() == feed.device ? tensor.strides() == feed.strides
+                                           : feed.is_contiguous());
+  };
+  return std::ranges::all_of(feeds, lies_as_assumed) &&
+         std::ranges::all_of(graph.derivations, [&](const Graph::Derivation& derivation) {
+           return std::ranges::all_of(derivation.blobs, lies_as_assumed);
+         });
+}
+
+std::shared_ptr<const Executable> Compile(const CheckedNet& net, int begin, KeptBlobs kept,
+                                          size_t output_alignment, BlobReader& blobs) {
+  auto executable = std::make_shared<Executable>();
+  executable->kept = std::move(kept);
+  Graph& graph = executable->graph = BuildGraph(net, begin, *executable->kept, blobs);
+  RunPasses(net, graph);
+  auto increments = Increments(net, graph.begin, graph.end);
+  for (const Graph::Output& output : graph.outputs) {
+    executable->increments.push_back(increments[output.blob]);
+    graph.values[graph.root_id(output.value)].alignment = output_alignment;
+  }
+
+  std::vector<size_t> scratch_bytes;
+  for (const Reservations& reserved : PrepareSteps(net, *executable)) {
+    size_t& counters = executable->counters[reserved.device()];
+    executable->steps[scratch_bytes.size()].first_counter = counters;
+    counters += reserved.counters();
+    scratch_bytes.push_back(reserved.scratch_bytes());
+  }
+  executable->memory = PlanMemory(graph, scratch_bytes);
+  FormBatches(*executable, scratch_bytes, net.options().optimize);
+  GatherSources(*executable);
+  VLOG(1) << "Compiled operators " << graph.begin << " to " << graph.end - 1 << " of "
+          << net.net().name << " into " << executable->steps.size() << " steps";
+  return executable;
+}
+
+}  // namespace doppio

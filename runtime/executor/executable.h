@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "doppio/runtime/graph/build.h"
+#include "doppio/runtime/graph/graph.h"
+#include "doppio/runtime/passes/plan_memory.h"
+
+namespace doppio {
+
+// Which blobs outlive a run, by BlobId.
+using KeptBlobs = std::shared_ptr<const std::vector<bool>>;
+
+// A graph, ready to run: one prepared step for each node. It holds no memory of any one run, so
+// threads share it.
+struct Executable {
+  struct Step {
+    Kernel kernel{};  // Empty for a transfer.
+    std::string name{};
+    size_t first_counter = 0;
+  };
+  // Steps on one device that are queued together.
+  struct Batch {
+    int begin = 0;
+    int end = 0;
+    std::string collectives{};  // Its NCCL steps, which the ranks compare before each run.
+    Device device{};
+    // For each step, those that it follows. Empty unless the batch is replayed as a CUDA Graph.
+    std::vector<std::vector<int>> dependencies{};
+  };
+
+  KeptBlobs kept;
+  bool is_random = false;
+  Graph graph;
+  MemoryPlan memory;
+  std::vector<Step> steps;
+  std::vector<Batch> batches;
+  std::map<Device, size_t> counters;
+  std::vector<ValueId> feeds;           // The roots that are blobs, and that a step reads.
+  std::map<ValueId, Tensor> constants;  // On their devices.
+  std::vector<int64_t> increments;      // For each output: see Increments; else 0.
+
+  // Whether the blobs are as the graph assumes.
+  bool Fits(BlobReader& blobs) const;
+};
+
+// The blobs that those operators change only by counting up, and by how much.
+std::unordered_map<BlobId, int64_t> Increments(const CheckedNet& net, int begin, int end);
+
+// Compiles the operators from `begin` on, as far as their shapes are known. The memory of the
+// outputs will be aligned to `output_alignment`.
+std::shared_ptr<const Executable> Compile(const CheckedNet& net, int begin, KeptBlobs kept,
+                                          size_t output_alignment, BlobReader& blobs);
+
+}  // namespace doppio

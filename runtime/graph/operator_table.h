@@ -1,0 +1,25 @@
+#pragma once
+
+// The runtime's side of catalog.h. What it returns lives as long as the process.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doppio/core/registry.h"
+#include "doppio/core/schema/schema_info.h"
+
+namespace doppio {
+
+using KernelEntry = Registry::KernelEntry;
+
+inline bool IsInternal(std::string_view type) { return type.starts_with('_'); }
+
+const SchemaInfo* FindSchema(std::string_view type);
+// Fails with the nearest name.
+const SchemaInfo& GetSchema(std::string_view type);
+std::vector<const KernelEntry*> KernelsOf(std::string_view type);
+// The kernel of the first of `engines` that has one, else the default one, else null.
+const KernelEntry* FindKernel(std::string_view type, DeviceType device, const std::string& engines);
+
+}  // namespace doppio

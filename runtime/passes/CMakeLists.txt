@@ -1,0 +1,25 @@
+target_sources(doppio_objects PRIVATE
+  absorb_views.cc
+  advance_updates.cc
+  common_subexpressions.cc
+  dead_nodes.cc
+  dependencies.cc
+  fold_constants.cc
+  forward_copies.cc
+  fuse.cc
+  fuse_groups.cc
+  hoist_derivations.cc
+  hoist_host_work.cc
+  linear_layers.cc
+  mark_maxima.cc
+  match_attention.cc
+  match_formulas.cc
+  materialize.cc
+  pack_intervals.cc
+  patterns.cc
+  place_concats.cc
+  plan_memory.cc
+  recompute.cc
+  terms.cc
+  write_through.cc
+)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "doppio/core/net.h"
+#include "doppio/runtime/transforms/gradients/history.h"
+
+namespace doppio {
+
+// Where a change to the parameters reaches.
+struct Activity {
+  // `parameters` are versions. Only the operators before `end` count.
+  Activity(const Net& net, const History& history, const std::vector<int>& parameters, int end);
+
+  std::vector<bool> is_active;           // By version.
+  std::vector<int> readers;              // By version: how many inputs may give it a gradient.
+  std::vector<std::vector<bool>> wants;  // By operator and input.
+};
+
+}  // namespace doppio

@@ -1,0 +1,42 @@
+// LoadOnnx, ParseOnnx and LoadModel.
+
+#include "doppio/runtime/io/net_file.h"
+#include "doppio/runtime/io/place.h"
+#include "doppio/runtime/transforms/onnx/importer.h"
+
+namespace doppio {
+namespace {
+
+io::InputFile Open(const std::filesystem::path& file) {
+  return io::At(file.native(), [&] { return io::InputFile(file); });
+}
+
+Model ReadOnnx(io::InputFile& input, const std::filesystem::path& file) {
+  return io::At(file.native(), [&] {
+    const onnx::ModelDef model =
+        onnx::ReadModel(input, file.has_parent_path() ? file.parent_path() : ".");
+    return onnx::Importer(model, file.native()).Run();
+  });
+}
+
+}  // namespace
+
+Model LoadOnnx(const std::filesystem::path& file) {
+  io::InputFile input = Open(file);
+  return ReadOnnx(input, file);
+}
+
+Model ParseOnnx(std::string_view bytes, const std::string& name) {
+  return io::At(name.empty() ? "the model" : name, [&] {
+    const onnx::ModelDef model = onnx::ParseModel(bytes);
+    return onnx::Importer(model, name).Run();
+  });
+}
+
+Model LoadModel(const std::filesystem::path& file) {
+  io::InputFile input = Open(file);
+  if (onnx::IsOnnx(input.head())) return ReadOnnx(input, file);
+  return {.net = io::ReadNet(input, file.native())};
+}
+
+}  // namespace doppio

@@ -1,0 +1,213 @@
+#include "doppio/runtime/transforms/onnx/node.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "doppio/core/base/text.h"
+
+namespace doppio::onnx {
+
+AttributeDefs ResolvedAttributes(const NodeDef& def, const Scope& scope) {
+  AttributeDefs resolved;
+  for (const auto& [name, attribute] : def.attributes) {
+    if (attribute.reference.empty()) {
+      resolved.emplace(name, attribute);
+      continue;
+    }
+    Require(scope.arguments != nullptr, "`", name,
+            "` refers to a function's attribute, outside one");
+    const auto found = scope.arguments->find(attribute.reference);
+    if (found != scope.arguments->end()) resolved.emplace(name, found->second);
+  }
+  return resolved;
+}
+
+Node::Node(Importer& importer, Scope& scope, const NodeDef& def, int opset)
+    : importer_(importer),
+      scope_(scope),
+      def_(def),
+      opset_(opset),
+      block_(scope.block),
+      attributes_(ResolvedAttributes(def, scope)),
+      inputs_read_(def.inputs.size()),
+      outputs_(def.outputs.size()) {
+  Require(!def.outputs.empty(), "it has no outputs");
+}
+
+bool Node::has_input(int index) const {
+  return index < num_inputs() && !def_.inputs[index].empty() &&
+         !scope_.Find(def_.inputs[index]).blob.empty();
+}
+
+bool Node::has_output(int index) const {
+  return index < num_outputs() && !def_.outputs[index].empty();
+}
+
+const Value& Node::value(int index) {
+  Require(has_input(index), "it needs input ", index);
+  inputs_read_[index] = true;
+  return scope_.Find(def_.inputs[index]);
+}
+
+std::string Node::input(int index) { return Use(value(index)); }
+
+Strings Node::inputs() {
+  int count = num_inputs();
+  while (count > 0 && !has_input(count - 1)) --count;
+  Strings blobs(count);
+  for (int i = 0; i < count; ++i) blobs[i] = input(i);
+  return blobs;
+}
+
+std::string Node::output(int index) {
+  if (!has_output(index)) return NewBlob();
+  std::string& blob = outputs_[index].blob;
+  const std::string& name = def_.outputs[index];
+  if (blob.empty()) blob = scope_.keeps_names ? name : importer_.NewBlob(name);
+  return blob;
+}
+
+Strings Node::outputs() {
+  Strings blobs(num_outputs());
+  for (int i = 0; i < num_outputs(); ++i) blobs[i] = output(i);
+  return blobs;
+}
+
+Tensor Node::weight(int index) { return has_input(index) ? value(index).stored.tensor : Tensor(); }
+
+Tensor Node::constant(int index) {
+  return has_input(index) && !value(index).may_be_fed ? weight(index) : Tensor();
+}
+
+std::optional<Ints> Node::constant_ints(int index) {
+  const Tensor tensor = constant(index);
+  if (!tensor.defined() || kFloatTypes.contains(tensor.dtype()) || tensor.rank() > 1) return {};
+  return tensor.Cast(DType::kInt64).ToVector<int64_t>();
+}
+
+std::optional<float> Node::constant_float(int index) {
+  const Tensor tensor = constant(index);
+  if (!tensor.defined() || tensor.size() != 1) return {};
+  const double number = *tensor.Cast(DType::kFloat64).data<double>();
+  const double largest =
+      kFloatTypes.contains(tensor.dtype()) ? std::numeric_limits<float>::max() : 0x1p24;
+  if (!(std::abs(number) <= largest) || static_cast<float>(number) != number) return {};
+  return static_cast<float>(number);
+}
+
+const AttributeDef& Node::Read(std::string_view name) {
+  const auto found = attributes_.find(name);
+  Require(found != attributes_.end(), "it needs the attribute `", name, '`');
+  Ignore(name);
+  return found->second;
+}
+
+const ArgumentValue& Node::Get(std::string_view name, ArgumentKind kind) {
+  const std::optional<ArgumentValue>& given = Read(name).value;
+  if (!given || given->kind() != kind)
+    Fail("the attribute `", name, "` must be given in the field `", kind, '`');
+  return *given;
+}
+
+int64_t Node::Int(std::string_view name, std::optional<int64_t> fallback) {
+  return fallback && !has(name) ? *fallback : Get(name, ArgumentKind::kInt).as<int64_t>();
+}
+
+float Node::Float(std::string_view name, std::optional<float> fallback) {
+  return fallback && !has(name) ? *fallback : Get(name, ArgumentKind::kFloat).as<float>();
+}
+
+std::string Node::String(std::string_view name, const std::optional<std::string>& fallback) {
+  return fallback && !has(name) ? *fallback : Get(name, ArgumentKind::kString).as<std::string>();
+}
+
+std::string Node::Choice(std::string_view name, const Strings& choices) {
+  std::string choice = String(name, choices[0]);
+  Require(std::ranges::count(choices, choice) > 0, '`', name, "` is ", Quoted(choice),
+          ", which is not supported; it may be ", Join(choices, ", "));
+  return choice;
+}
+
+const TensorDef& Node::TensorAttribute(std::string_view name) {
+  const std::optional<TensorDef>& tensor = Read(name).tensor;
+  if (!tensor) Fail("the attribute `", name, "` must be a tensor");
+  if (!tensor->tensor.defined()) SupportedDType(tensor->data_type);
+  return *tensor;
+}
+
+const GraphDef& Node::Graph(std::string_view name) {
+  const GraphDef* graph = Read(name).graph.get();
+  if (graph == nullptr) Fail("the attribute `", name, "` must be a graph");
+  return *graph;
+}
+
+Arguments Node::Pass(const Strings& names, ArgumentKind kind) {
+  Arguments arguments;
+  for (const std::string& name : names) {
+    if (has(name)) arguments[name] = Get(name, kind);
+  }
+  return arguments;
+}
+
+std::string Node::Add(const std::string& type, Strings inputs, Arguments arguments) {
+  std::string blob = NewBlob();
+  Add(type, std::move(inputs), {blob}, std::move(arguments));
+  return blob;
+}
+
+void Node::Add(const std::string& type, Strings inputs, Strings outputs, Arguments arguments) {
+  block_->net.Add(type, std::move(inputs), std::move(outputs), std::move(arguments)).name =
+      def_.name;
+}
+
+void Node::Emit(const std::string& type, Strings inputs, Arguments arguments) {
+  Add(type, std::move(inputs), {output(0)}, std::move(arguments));
+}
+
+void Node::Bind(int index, Value value) { outputs_[index] = std::move(value); }
+
+void Node::BindConstant(TensorDef tensor) { Bind(0, {output(0), std::move(tensor)}); }
+
+std::string Node::NewBlob() { return importer_.NewBlob(def_.outputs[0] + "/t"); }
+
+std::string Node::Constant(const Tensor& tensor) { return Use({NewBlob(), {.tensor = tensor}}); }
+
+std::string Node::Like(double number, const std::string& blob) {
+  return Add("CastLike", {Constant(Tensor::From<double>({}, {number})), blob});
+}
+
+ArgumentValue::NetPointer Node::Nested(const std::function<void()>& write) {
+  Block nested;
+  Block* outer = std::exchange(block_, &nested);
+  write();
+  block_ = outer;
+  block_->constants.clear();
+  return std::make_shared<const Net>(std::move(nested.net));
+}
+
+Strings Node::Inline(const GraphDef& graph, const Strings& inputs) {
+  std::vector<Value> values;
+  for (const std::string& blob : inputs) values.push_back({blob});
+  const Scope inner = {block_, scope_.opsets, &scope_, scope_.arguments};
+  Strings blobs;
+  for (const Value& result : importer_.AddGraph(graph, values, inner)) blobs.push_back(Use(result));
+  return blobs;
+}
+
+void Node::Finish() {
+  for (const auto& [name, attribute] : attributes_) {
+    if (name.starts_with("__")) continue;  // ONNX leaves such names to tools, for their notes.
+    Require(read_.contains(name), "the attribute `", name, "` is not supported at opset ", opset_);
+  }
+  for (int i = 0; i < num_inputs(); ++i) {
+    Require(inputs_read_[i] || !has_input(i), "input ", i, " is not supported at opset ", opset_);
+  }
+  for (int i = 0; i < num_outputs(); ++i) {
+    Require(!has_output(i) || !outputs_[i].blob.empty(), "output ", i, " is not supported");
+    scope_.Define(def_.outputs[i], std::move(outputs_[i]));
+  }
+}
+
+}  // namespace doppio::onnx

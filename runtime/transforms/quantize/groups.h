@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "doppio/runtime/transforms/quantize/dataflow.h"
+#include "doppio/runtime/transforms/quantize/weights.h"
+
+namespace doppio::quantize {
+
+// Operators of the float net that may become one 8-bit operator.
+struct Group {
+  enum class Kind : uint8_t {
+    kFloat,
+    kLayer,      // Conv or FC.
+    kSum,        // Of tensors.
+    kScalarSum,  // Of a tensor and a constant with one element.
+    // The rest are not worth a Quantize of their own, and follow their inputs.
+    kMixing,  // The output has a range of its own.
+    kMoving,  // It has the input's.
+  };
+
+  bool follows_inputs() const { return kind >= Kind::kMixing; }
+  bool observes_output() const { return kind != Kind::kScalarSum && kind != Kind::kMoving; }
+
+  Kind kind = Kind::kFloat;
+  std::vector<int> operators{};
+  std::string reason{};  // Why it stays in float.
+  std::string type{};    // Of the 8-bit operator, without any "Relu" at its end.
+  Arguments arguments{};
+  // The versions that are 8-bit in that operator: its first inputs, and its first outputs.
+  std::vector<int> inputs{};
+  std::vector<int> outputs{};
+  std::optional<LayerWeights> weights{};
+  bool relu = false;
+  float ceiling = std::numeric_limits<float>::infinity();
+};
+
+// Every operator is in one group. They come in the order of their first operators.
+std::vector<Group> FindGroups(const Dataflow& flow, const std::vector<std::string>& exclude);
+
+}  // namespace doppio::quantize

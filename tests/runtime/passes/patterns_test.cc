@@ -1,0 +1,235 @@
+// Layer norm, GELU and attention, as exporters write them out.
+
+#include <limits>
+#include <numbers>
+#include <utility>
+
+#include "doppio/runtime/testing.h"
+#include "doppio/tests/support/net_test.h"
+#include "doppio/tests/support/values.h"
+
+namespace doppio::test {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::SizeIs;
+
+constexpr int64_t kBatch = 2;
+constexpr int64_t kLength = 7;
+constexpr int64_t kHeads = 3;
+constexpr int64_t kDepth = 8;
+constexpr int64_t kFeatures = kHeads * kDepth;
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+
+Tensor Random(const Shape& shape) { return RandomTensor(shape, DType::kFloat32, -1, 1); }
+
+// Writes a net as nested calls, runs it, and tells which operators the compiler found in it.
+class Patterns : public NetTest {
+ protected:
+  using Name = std::string;
+
+  Patterns() {
+    for (const char* name : {"x", "k", "v"}) Feed(name, Random({kBatch, kLength, kFeatures}));
+    for (const char* name : {"gamma", "beta"}) Feed(name, Random({kFeatures}));
+    Feed("w", Random({kFeatures, kFeatures}));
+    Feed("padding", Generate({DType::kFloat32, {kBatch, 1, 1, kLength}},
+                             [](int64_t i) { return i > kLength + 3 ? kLowest : 0; }));
+    // The first query sees no key.
+    Feed("sees", Generate({DType::kBool, {kLength, kLength}},
+                          [](int64_t i) { return i % kLength < i / kLength; }));
+  }
+
+  void Feed(const Name& name, const Tensor& tensor) { workspace.Feed(name, tensor); }
+
+  Name Op(const std::string& type, Strings inputs, Arguments arguments = {}) {
+    Name output = StrCat('t', blobs_++);
+    operators_.push_back({type, std::move(inputs), {output}, std::move(arguments)});
+    return output;
+  }
+  Name Number(double value) {
+    return Op("ConstantFill", {}, {{"value", static_cast<float>(value)}, {"shape", Ints{1}}});
+  }
+  Name Add(const Name& a, const Name& b) { return Op("Add", {a, b}); }
+  Name Mul(const Name& a, const Name& b) { return Op("Mul", {a, b}); }
+  Name Div(const Name& a, const Name& b) { return Op("Div", {a, b}); }
+  Name Mean(const Name& x, const Ints& axes) { return Op("ReduceMean", {x}, {{"axes", axes}}); }
+  Name Reshape(const Name& x, const Ints& shape) { return Op("Reshape", {x}, {{"shape", shape}}); }
+  Name Transpose(const Name& x, const Ints& axes) { return Op("Transpose", {x}, {{"axes", axes}}); }
+  Name Product(const Name& a, const Name& b) { return Op("BatchMatMul", {a, b}); }
+  Name Softmax(const Name& x) { return Op("Softmax", {x}, {{"axis", -1}}); }
+
+  Name Centered(const Name& x, const Ints& axes = {-1}) { return Op("Sub", {x, Mean(x, axes)}); }
+  Name Variance(const Name& centered, const Ints& axes = {-1}) {
+    return Add(Mean(Op("Pow", {centered, Number(2)}), axes), Number(0.125));
+  }
+  Name Standardized(const Name& x, const Ints& axes = {-1}) {
+    const Name centered = Centered(x, axes);
+    return Div(centered, Op("Sqrt", {Variance(centered, axes)}));
+  }
+
+  Name ErfGelu(const Name& x, double divisor = std::numbers::sqrt2) {
+    return Mul(Mul(x, Add(Op("Erf", {Div(x, Number(divisor))}), Number(1))), Number(0.5));
+  }
+
+  Name Heads(const Name& x, const Ints& axes = {0, 2, 1, 3}) {
+    return Transpose(Reshape(x, {kBatch, kLength, kHeads, kDepth}), axes);
+  }
+  Name Keys() { return Heads("k", {0, 2, 3, 1}); }
+  Name Scores() { return Div(Product(Heads("x"), Keys()), Number(3)); }
+  Name Mixed(const Name& weights) {
+    return Reshape(Transpose(Product(weights, Heads("v")), {0, 2, 1, 3}),
+                   {kBatch, kLength, kFeatures});
+  }
+
+  // Checks the outputs against those of the operators run one by one, and starts a new net.
+  Strings Found(const Strings& outputs) {
+    const Net net = MakeNet(std::exchange(operators_, {}), outputs);
+    Runner plain(net, {.optimize = false});
+    EXPECT_THAT(plain.Explain(workspace), testing::Not(HasSubstr("part of")));
+    plain.Run(workspace);
+    Tensors expected;
+    for (const Name& name : outputs) expected.push_back(workspace.Fetch(name).Clone());
+
+    Runner runner(net, options());
+    const std::string explanation = runner.Explain(workspace);
+    steps.clear();
+    for (const StepTime& step : runner.Profile(workspace)) steps.push_back(step.name);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      EXPECT_TRUE(Same(workspace.Fetch(outputs[i]), expected[i], {.absolute = 1e-5}));
+    Strings found;
+    for (const char* name : {"an Attention", "a Gelu", "a LayerNorm"}) {
+      if (explanation.find(StrCat("part of ", name)) != std::string::npos) found.emplace_back(name);
+    }
+    return found;
+  }
+
+  void ExpectOneStep(const Name& y, const std::string& pattern) {
+    EXPECT_THAT(Found({y}), ElementsAre(pattern));
+    EXPECT_THAT(steps, SizeIs(1));
+  }
+
+  Strings steps;
+
+ private:
+  std::vector<Operator> operators_;
+  int blobs_ = 0;
+};
+DOPPIO_TEST_ON((std::vector<Target>{{kCpu}, {kCuda}}), Patterns);
+
+TEST_P(Patterns, LayerNorm) {
+  ExpectOneStep(Add(Mul(Standardized("x"), "gamma"), "beta"), "a LayerNorm");
+  EXPECT_THAT(Found({Add("beta", Mul("gamma", Standardized("x", {1, 2})))}),
+              ElementsAre("a LayerNorm"));
+  const Name centered = Centered("x");
+  const Name variance = Add(Number(1e-5), Mean(Mul(centered, centered), {2}));
+  ExpectOneStep(Mul(Op("Rsqrt", {variance}), centered), "a LayerNorm");
+}
+
+TEST_P(Patterns, LayerNormLeavesCoefficientsThatChangeFromRowToRow) {
+  EXPECT_THAT(Found({Add(Mul(Standardized("x"), "gamma"), "k")}), ElementsAre("a LayerNorm"));
+  EXPECT_THAT(steps, Contains("Mul+Add"));
+}
+
+TEST_P(Patterns, LayerNormOfTransposedRows) {
+  EXPECT_THAT(Found({Standardized(Transpose(Op("Abs", {"x"}), {0, 2, 1}), {1})}),
+              ElementsAre("a LayerNorm"));
+  EXPECT_THAT(Found({Standardized(Transpose("x", {2, 1, 0}))}), ElementsAre("a LayerNorm"));
+}
+
+TEST_P(Patterns, NotLayerNorm) {
+  EXPECT_THAT(Found({Standardized("x", {1})}), IsEmpty());
+  EXPECT_THAT(Found({Div(Centered("x"), Op("Sqrt", {Variance(Centered("k"))}))}), IsEmpty());
+  EXPECT_THAT(Found({Div(Centered("x"), Op("Sqrt", {Variance(Centered("x"), {1, 2})}))}),
+              IsEmpty());
+  // The means of the columns, lined up with the rows.
+  const Name centered = Op("Sub", {"w", Transpose(Mean("w", {0}), {1, 0})});
+  EXPECT_THAT(Found({Div(centered, Op("Sqrt", {Variance(centered)}))}), IsEmpty());
+}
+
+TEST_P(Patterns, Gelu) {
+  EXPECT_THAT(Found({ErfGelu(Add("beta", Product("x", "w")))}), ElementsAre("a Gelu"));
+  Name x = Product("x", "w");
+  Name inner = Add(x, Mul(Op("Pow", {x, Number(3)}), Number(0.044715)));
+  Name curve = Op("Tanh", {Mul(inner, Number(0.7978845608))});
+  EXPECT_THAT(Found({Mul(Mul(x, Number(0.5)), Add(curve, Number(1)))}), ElementsAre("a Gelu"));
+  x = Product("x", "w");
+  inner = Add(Number(1), Mul(Mul(Number(0.044715), x), x));
+  curve = Op("Tanh", {Mul(Mul(x, Number(0.7978845608)), inner)});
+  EXPECT_THAT(Found({Mul(x, Mul(Number(0.5), Add(Number(1), curve)))}), ElementsAre("a Gelu"));
+}
+
+TEST_P(Patterns, NotGelu) {
+  EXPECT_THAT(Found({ErfGelu(Product("x", "w"), 1.4)}), IsEmpty());
+  EXPECT_THAT(Found({ErfGelu("x")}), IsEmpty()) << "pointwise operators keep their rounding";
+  const Name curve = Op("Erf", {Div(Product("k", "w"), Number(std::numbers::sqrt2))});
+  EXPECT_THAT(Found({Mul(Mul(Product("x", "w"), Add(curve, Number(1))), Number(0.5))}), IsEmpty());
+}
+
+TEST_P(Patterns, AttentionOfBert) {
+  ExpectOneStep(Mixed(Softmax(Add(Scores(), "padding"))), "an Attention");
+  ExpectOneStep(Mixed(Softmax(Scores())), "an Attention");
+}
+
+TEST_P(Patterns, AttentionOfGpt2) {
+  const Name causal = Op("Where", {"sees", Scores(), Number(-1e4)});
+  EXPECT_THAT(Found({Mixed(Softmax(Add("padding", causal)))}), ElementsAre("an Attention"));
+  ExpectOneStep(Mixed(Softmax(Op("Where", {"sees", Scores(), Number(kLowest)}))), "an Attention");
+  EXPECT_THAT(Found({Mixed(Softmax(Op("Where", {"sees", Number(kLowest), Scores()})))}),
+              ElementsAre("an Attention"));
+}
+
+TEST_P(Patterns, AttentionOfPyTorch) {
+  const auto root = [&] { return Op("Sqrt", {Number(0.3)}); };
+  const Name keys = Transpose(Reshape(Heads("k"), {kBatch * kHeads, kLength, kDepth}), {0, 2, 1});
+  const Name scores = Product(Mul(Heads("x"), root()),
+                              Mul(Reshape(keys, {kBatch, kHeads, kDepth, kLength}), root()));
+  const Name weights = Softmax(Add(
+      scores, Op("Where", {"sees", Number(0), Number(-std::numeric_limits<double>::infinity())})));
+  EXPECT_THAT(Found({Mixed(Op("Where", {Op("IsNaN", {weights}), Number(0), weights}))}),
+              ElementsAre("an Attention"));
+  EXPECT_THAT(steps, SizeIs(2));
+}
+
+TEST_P(Patterns, AttentionWithTheHeadsInTheBatch) {
+  const auto flat = [&](const Name& x) { return Reshape(Heads(x), {-1, kLength, kDepth}); };
+  const Name scores = Op("BatchMatMul", {flat("x"), flat("k")}, {{"trans_b", 1}});
+  const Name masked = Add(Reshape(scores, {kBatch, kHeads, kLength, kLength}), "padding");
+  ExpectOneStep(Product(Softmax(Reshape(masked, {-1, kLength, kLength})), flat("v")),
+                "an Attention");
+}
+
+TEST_P(Patterns, NotAttention) {
+  EXPECT_THAT(Found({Mixed(Op("Softmax", {Scores()}, {{"axis", 2}}))}), IsEmpty());
+  EXPECT_THAT(Found({Mixed(Transpose(Softmax(Scores()), {0, 1, 3, 2}))}), IsEmpty());
+  EXPECT_THAT(Found({Mixed(Softmax(Transpose(Scores(), {0, 1, 3, 2})))}), IsEmpty());
+  EXPECT_THAT(Found({Mixed(Softmax(Op("Tanh", {Scores()})))}), IsEmpty());
+  EXPECT_THAT(Found({Mixed(Softmax(Mul(Add(Scores(), "padding"), Number(0.5))))}), IsEmpty());
+}
+
+TEST_P(Patterns, AnIntermediateThatIsAskedForKeepsItsOperators) {
+  const Name weights = Softmax(Scores());
+  EXPECT_THAT(Found({Mixed(weights), weights}), IsEmpty());
+  const Name centered = Centered("x");
+  EXPECT_THAT(Found({Div(centered, Op("Sqrt", {Variance(centered)})), Op("Abs", {centered})}),
+              IsEmpty());
+  const Name unit = Standardized("x");
+  EXPECT_THAT(Found({Add(Mul(unit, "gamma"), "beta"), unit}), ElementsAre("a LayerNorm"));
+  const Name queries = Mul(Heads("x"), Number(0.5));
+  EXPECT_THAT(Found({Mixed(Softmax(Product(queries, Keys()))), queries}),
+              ElementsAre("an Attention"));
+}
+
+TEST_P(Patterns, AWholeBlock) {
+  const auto dense = [&](const Name& x) { return Add("beta", Product(x, "w")); };
+  const auto norm = [&](const Name& x) { return Add(Mul(Standardized(x), "gamma"), "beta"); };
+  const Name x = norm(Add(dense(Mixed(Softmax(Add(Scores(), "padding")))), "x"));
+  EXPECT_THAT(Found({norm(Add(dense(ErfGelu(dense(x))), x))}),
+              ElementsAre("an Attention", "a Gelu", "a LayerNorm"));
+  EXPECT_THAT(steps, Contains("BatchMatMul+Add+Add").Times(2));
+}
+
+}  // namespace
+}  // namespace doppio::test

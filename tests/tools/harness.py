@@ -1,0 +1,60 @@
+"""Runs the net_runner that NET_RUNNER names, each test in an empty folder."""
+
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+
+NET_RUNNER = Path(os.environ["NET_RUNNER"]).resolve()
+ROOT = Path(__file__).resolve().parents[2]
+ADD_RELU = f"--net={ROOT / 'examples/nets/add_relu.pbtxt'}"
+# With these flags the outputs are the feeds.
+ECHO = ("--net=/dev/null", "--output=*")
+DTYPES = ("?", "u1", "i1", "u2", "i2", "i4", "i8", "f2", "f4", "f8")
+
+
+class NetRunnerTest(unittest.TestCase):
+    maxDiff = None
+
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="doppio café ")))
+        self.addCleanup(os.chdir, Path.cwd())
+        os.chdir(self.folder)
+
+    def launch(self, *flags, status, program=NET_RUNNER, **options):
+        options.setdefault("stdout", subprocess.PIPE)
+        done = subprocess.run(
+            [program, *flags], stderr=subprocess.PIPE, timeout=120, check=False, **options
+        )
+        self.assertEqual(done.returncode, status, f"{flags}: {done.stderr}")
+        return done
+
+    def output(self, *flags, **options):
+        return self.launch(*flags, status=0, **options).stdout.decode()
+
+    def error(self, *flags, **options):
+        return self.launch(*flags, status=1, **options).stderr.decode(errors="replace")
+
+    def arrays(self, *flags, **options):
+        self.output(*flags, "--output_file=out.npz", **options)
+        with np.load("out.npz") as saved:
+            return dict(saved)
+
+    def net(self, text, flag="net"):
+        Path(f"{flag}.pbtxt").write_text(text)
+        return f"--{flag}={flag}.pbtxt"
+
+    def feeds(self, **arrays):
+        np.savez("in.npz", **arrays)
+        return "--input_file=in.npz"
+
+    def assert_arrays(self, actual, expected):
+        self.assertEqual(sorted(actual), sorted(expected))
+        for name, value in expected.items():
+            array = np.asarray(value)
+            self.assertEqual(actual[name].dtype, array.dtype.newbyteorder("="), name)
+            self.assertEqual(actual[name].shape, array.shape, name)
+            np.testing.assert_array_equal(actual[name], array, name)

@@ -1,0 +1,31 @@
+# The commands link the shared library, and so can use nothing but the public interface.
+add_library(doppio_command_line STATIC
+  common/command_line.cc
+  common/progress_line.cc
+)
+target_link_libraries(doppio_command_line PUBLIC doppio_settings doppio gflags)
+target_compile_definitions(doppio_command_line PUBLIC DOPPIO_VERSION="${PROJECT_VERSION}")
+doppio_precompile(doppio_command_line)
+
+foreach(command IN LISTS DOPPIO_COMMANDS)
+  add_executable(${command} ${command}/main.cc)
+  target_link_libraries(${command} PRIVATE doppio_command_line)
+  doppio_precompile(${command})
+endforeach()
+
+target_sources(net_runner PRIVATE
+  common/feeds.cc
+  net_runner/flags.cc
+  net_runner/outputs.cc
+  net_runner/plans.cc
+  net_runner/ranks.cc
+  net_runner/reports.cc
+  net_runner/timing.cc
+)
+target_link_libraries(net_runner PRIVATE nlohmann_json::nlohmann_json)
+# A module depends on the library, which loads it at run time; so the program asks for it.
+foreach(module doppio_cuda doppio_mpi)
+  if(TARGET ${module})
+    add_dependencies(net_runner ${module})
+  endif()
+endforeach()

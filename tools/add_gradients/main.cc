@@ -1,0 +1,111 @@
+#include <gflags/gflags.h>
+
+#include <iostream>
+#include <string>
+
+#include "doppio/runtime/catalog.h"
+#include "doppio/runtime/files.h"
+#include "doppio/runtime/gradients.h"
+#include "doppio/runtime/runner.h"
+#include "doppio/tools/common/command_line.h"
+
+// kHelp describes them.
+DEFINE_string(net, "", "");
+DEFINE_string(loss, "loss", "");
+DEFINE_string(parameters, "", "");
+DEFINE_string(output_net, "", "");
+DEFINE_string(init_net, "", "");
+DEFINE_string(optimizer, "", "");
+DEFINE_double(learning_rate, doppio::Optimizer().learning_rate, "");
+DEFINE_double(momentum, 0, "");
+DEFINE_double(weight_decay, 0, "");
+DEFINE_string(output_init_net, "", "");
+DEFINE_string(plugins, "", "");
+
+namespace doppio {
+namespace {
+
+using net_runner::Items;
+
+constexpr std::string_view kHelp =
+    R"(Adds to a net the operators that compute the gradients of its loss. For example:
+  add_gradients --net=net.pbtxt --loss=loss --output_net=train.pbtxt
+
+  --net=FILE                    The forward net, text or binary
+  --loss=BLOB                   The blob to differentiate (default: loss)
+  --parameters=a,b              Whose gradients are wanted. Default: each blob that the loss
+                                depends on and that the init net writes or, without one, is fed
+  --init_net=FILE               The net that makes the parameters
+  --output_net=FILE             The new net; binary if the name ends in .pb
+  --plugins=a.so,b.so           Load custom operators
+
+To update the parameters too:
+  --optimizer=sgd|adagrad|adam
+  --learning_rate=0.01  --momentum=0  --weight_decay=0
+  --output_init_net=FILE        The init net, with the optimizer's state
+
+  --help  --version
+)";
+
+void CheckFlags() {
+  Require(!FLAGS_net.empty(), "no net is given; use --net=FILE, or see --help");
+  Require(!FLAGS_output_net.empty(), "say where the new net goes, with --output_net=FILE");
+  Strings outputs = {FLAGS_output_net};
+  if (FLAGS_optimizer.empty()) {
+    for (const char* flag : {"learning_rate", "momentum", "weight_decay", "output_init_net"}) {
+      Require(!net_runner::IsGiven(flag), "--", flag, " needs --optimizer");
+    }
+  } else {
+    Require(!FLAGS_output_init_net.empty(), "an optimizer has state; give --output_init_net=FILE");
+    Require(!FLAGS_init_net.empty() || !FLAGS_parameters.empty(),
+            "say what to update, with --init_net or --parameters");
+    outputs.push_back(FLAGS_output_init_net);
+  }
+  net_runner::CheckDestinations(outputs, {FLAGS_net, FLAGS_init_net});
+}
+
+// The float tensors that the init net makes.
+Strings Weights(const Net& init_net) {
+  Workspace workspace;
+  try {
+    RunInitNet(init_net, workspace, {.device = kCpu});
+  } catch (const Error& error) {
+    Fail(error.what(),
+         "\nThe init net is run to find the weights; --parameters names them without that.");
+  }
+  Strings names = workspace.Names();
+  std::erase_if(names, [&](const std::string& name) {
+    const Blob blob = workspace.Get(name);
+    return !blob.is_tensor() || !kFloatTypes.contains(blob.tensor().dtype());
+  });
+  return names;
+}
+
+void Serve() {
+  CheckFlags();
+  for (const std::string& plugin : Items(FLAGS_plugins)) LoadPlugin(plugin);
+  Net net = LoadNet(FLAGS_net);
+  Net init_net = FLAGS_init_net.empty() ? Net() : LoadNet(FLAGS_init_net);
+  GradientOptions options = {Items(FLAGS_parameters)};
+  if (options.parameters.empty() && !FLAGS_init_net.empty()) options.candidates = Weights(init_net);
+  const Gradients gradients = AddGradients(net, FLAGS_loss, options);
+  if (!FLAGS_optimizer.empty()) {
+    AddOptimizer(init_net, net, gradients,
+                 {FLAGS_optimizer, static_cast<float>(FLAGS_learning_rate),
+                  static_cast<float>(FLAGS_momentum), static_cast<float>(FLAGS_weight_decay)});
+  }
+  const Runner checked(net, {.device = kCpu});
+  if (!FLAGS_optimizer.empty()) SaveNet(init_net, FLAGS_output_init_net);
+  SaveNet(net, FLAGS_output_net);
+  for (const auto& [parameter, gradient] : gradients) {
+    std::cout << parameter << ": " << gradient.values
+              << (gradient.indices.empty() ? "" : ", in the rows " + gradient.indices) << '\n';
+  }
+}
+
+}  // namespace
+}  // namespace doppio
+
+int main(int argc, char** argv) {
+  return doppio::net_runner::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
+}

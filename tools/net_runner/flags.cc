@@ -1,0 +1,239 @@
+#include "doppio/tools/net_runner/flags.h"
+
+#include <gflags/gflags.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <map>
+#include <set>
+
+#include "doppio/tools/common/command_line.h"
+
+// kHelp describes them.
+DEFINE_string(net, "", "");
+DEFINE_string(plan, "", "");
+DEFINE_string(watch, "", "");
+DEFINE_bool(resume, false, "");
+DEFINE_string(resume_from, "", "");
+DEFINE_string(init_net, "", "");
+DEFINE_string(input, "", "");
+DEFINE_string(input_file, "", "");
+DEFINE_string(input_dims, "", "");
+DEFINE_string(input_type, "float", "");
+DEFINE_string(output, "", "");
+DEFINE_string(output_file, "", "");
+DEFINE_string(output_folder, "", "");
+DEFINE_string(device, "", "");
+DEFINE_int32(threads, 0, "");
+DEFINE_string(cpu_isa, "", "");
+DEFINE_uint64(seed, 0, "");
+DEFINE_string(precision, "fp32", "");
+DEFINE_bool(optimize, true, "");
+DEFINE_string(plugins, "", "");
+DEFINE_int32(warmup, 0, "");
+DEFINE_int32(iter, 10, "");
+DEFINE_bool(run_individual, false, "");
+DEFINE_string(report, "", "");
+DEFINE_string(trace, "", "");
+DEFINE_bool(check, false, "");
+DEFINE_bool(explain, false, "");
+DEFINE_string(dot, "", "");
+DEFINE_bool(list_ops, false, "");
+DEFINE_string(describe_op, "", "");
+
+// Caffe2's tuning flags, which change nothing.
+DEFINE_string(engine, "", "");
+DEFINE_bool(force_engine, false, "");
+DEFINE_string(algo, "", "");
+DEFINE_bool(force_algo, false, "");
+DEFINE_int32(opt, 0, "");
+
+namespace doppio::net_runner {
+namespace {
+
+constexpr std::string_view kHelp =
+    R"(Runs a net of operators on the CPU or an NVIDIA GPU. For example:
+  net_runner --net=net.pbtxt --input_file=in.npz --output_file=out.npz --device=cuda
+
+  --net=FILE  --init_net=FILE       A NetDef or an ONNX model; the init net runs first
+  --plan=FILE  --watch=loss,lr      A PlanDef, in place of --net; blobs to show as it runs
+  --resume  --resume_from=FILE      Go on from the plan's newest checkpoint, or from this one
+  --input_file=in.npz               Feed every array under its name
+  --input=a,b --input_file=a.npy,b.pb                   Feed one file a blob
+  --input=a,b --input_dims="1,3;3" --input_type=float   Feed seeded random values
+  --output=x,y                      Blobs to fetch, or * (default: the net's outputs)
+  --output_file=out.npz             Save them in one file (default: print them)
+  --output_folder=DIR               Save each as a BlobProto
+  --device=cpu|cuda|cuda:N          Override every device_option
+  --threads=N  --cpu_isa=NAME       CPU threads; the best instruction set to use
+  --precision=fp32|tf32|fp16|bf16   The lowest precision for matrix work
+  --seed=N  --optimize=false        Random seed; one kernel an operator, in file order
+  --warmup=N  --iter=N  --run_individual   Time the net, and each step (default: one run)
+  --report=FILE  --trace=FILE       Write the timing as JSON; write a Chrome trace
+  --check  --explain  --dot=FILE    Check the net; print its compiled plan; draw it
+  --plugins=a.so,b.so               Load custom operators
+  --list_ops  --describe_op=NAME    List the operators; print one's reference
+  --help  --version
+)";
+
+constexpr int kMaxThreads = 1024;
+
+Shape ParseDims(const std::string& text) {
+  Shape shape;
+  for (const std::string& size : Items(text)) {
+    const char* end = size.data() + size.size();
+    const auto parsed = std::from_chars(size.data(), end, shape.emplace_back());
+    Require(parsed.ec == std::errc() && parsed.ptr == end && shape.back() >= 0, "--input_dims: '",
+            size, "' is not a size; write shapes like this: --input_dims=\"1,3,224,224;10\"");
+  }
+  return shape;
+}
+
+DType ParseInputType(std::string_view name) {
+  // Caffe2 spells one of them "uint8_t".
+  const std::optional<DType> dtype = ParseDType(name.substr(0, name.rfind("_t")));
+  Require(dtype.has_value(), "--input_type: '", name, "' is not one of ", kAllTypes,
+          "; separate types with ';'");
+  return *dtype;
+}
+
+void RequireOneForEach(const std::vector<Input>& inputs, size_t count, std::string_view flag,
+                       std::string_view advice) {
+  Require(count == inputs.size(), "--input names ", inputs.size(), " blobs, but ", flag, " has ",
+          count, " entries; ", advice);
+}
+
+void AddRandomSpecs(std::vector<Input>& inputs) {
+  const std::vector<std::string> dims = Split(FLAGS_input_dims, ';');
+  std::vector<std::string> types = Split(FLAGS_input_type, ';');
+  if (types.size() == 1) types.resize(inputs.size(), std::string(types.front()));
+  constexpr std::string_view kAdvice = "separate them with ';', and quote the value";
+  RequireOneForEach(inputs, dims.size(), "--input_dims", kAdvice);
+  RequireOneForEach(inputs, types.size(), "--input_type", kAdvice);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    inputs[i].shape = ParseDims(dims[i]);
+    inputs[i].dtype = ParseInputType(types[i]);
+  }
+}
+
+// A path with a comma in it stays whole if it names a file.
+std::vector<std::string> Paths(const std::string& text) {
+  return access(text.c_str(), F_OK) == 0 ? std::vector{text} : Items(text);
+}
+
+void AddFeeds(Request& request) {
+  std::set<std::string> names;
+  for (const std::string& name : Items(FLAGS_input)) {
+    Require(names.insert(name).second, "--input names '", name, "' twice");
+    request.inputs.push_back({name});
+  }
+  const std::vector<std::string> files = Paths(FLAGS_input_file);
+  const bool random = IsGiven("input_dims");
+  Require(random || !IsGiven("input_type"), "--input_type needs --input_dims");
+  if (random) AddRandomSpecs(request.inputs);
+  if (random || names.empty()) {
+    request.npz_files = files;
+    for (const std::string& file : files) {
+      Require(!file.ends_with(".npy") && !file.ends_with(".pb"), file, " holds one tensor; ",
+              random ? "leave out --input_dims" : "name its blob with --input=NAME");
+    }
+    return;
+  }
+  Require(!files.empty(), "--input needs --input_file or --input_dims");
+  Require(!files.front().ends_with(".npz"), "an npz names its own arrays; leave out --input");
+  RequireOneForEach(request.inputs, files.size(), "--input_file", "give one file for each");
+  for (size_t i = 0; i < files.size(); ++i) request.inputs[i].file = files[i];
+}
+
+Precision ParsePrecision(const std::string& name) {
+  const std::map<std::string, Precision> precisions = {{"fp32", Precision::kFp32},
+                                                       {"tf32", Precision::kTf32},
+                                                       {"fp16", Precision::kFp16},
+                                                       {"bf16", Precision::kBf16}};
+  Require(precisions.contains(name), "--precision takes fp32, tf32, fp16 or bf16, not '", name,
+          "'");
+  return precisions.at(name);
+}
+
+Options ParseOptions() {
+  Require(FLAGS_threads >= 0 && FLAGS_threads <= kMaxThreads, "--threads takes 1 to ", kMaxThreads,
+          ", or 0 for one a core, not ", FLAGS_threads);
+  Options options = {.keep_all = FLAGS_output == "*",
+                     .threads = FLAGS_threads,
+                     .seed = FLAGS_seed,
+                     .precision = ParsePrecision(FLAGS_precision),
+                     .optimize = FLAGS_optimize};
+  if (IsGiven("device")) options.device = ParseDevice(FLAGS_device);
+  std::set<std::string> seen;
+  for (const std::string& name : Items(options.keep_all ? "" : FLAGS_output)) {
+    if (seen.insert(name).second) options.outputs.push_back(name);
+  }
+  return options;
+}
+
+void AddTiming(Request& request) {
+  Require(FLAGS_warmup >= 0, "--warmup takes 0 or more, not ", FLAGS_warmup);
+  Require(FLAGS_iter >= 1, "--iter takes 1 or more, not ", FLAGS_iter);
+  request.timed = IsGiven("warmup") || IsGiven("iter") || FLAGS_run_individual;
+  request.warmup = FLAGS_warmup;
+  request.iter = request.timed ? FLAGS_iter : 1;
+  request.run_individual = FLAGS_run_individual;
+}
+
+void AddPlan(Request& request) {
+  request.plan = FLAGS_plan;
+  request.watch = Items(FLAGS_watch);
+  request.resume = FLAGS_resume;
+  request.resume_from = FLAGS_resume_from;
+  for (const char* flag : {"watch", "resume", "resume_from"}) {
+    Require(!IsGiven(flag) || !request.plan.empty(), "--", flag, " needs --plan");
+  }
+  for (const char* flag : {"net", "warmup", "iter", "run_individual", "report", "trace", "dot"}) {
+    Require(!IsGiven(flag) || request.plan.empty(), "--", flag,
+            " is for one net, and does not go with --plan, whose steps say what runs how often");
+  }
+}
+
+void WarnOfFlagsWithNoEffect() {
+  for (const char* flag : {"engine", "force_engine", "algo", "force_algo", "opt"}) {
+    if (IsGiven(flag)) Warn(StrCat("--", flag, " changes nothing: Doppio chooses its own kernels"));
+  }
+  for (const char* flag :
+       {"output_file", "output_folder", "warmup", "iter", "run_individual", "report", "trace"}) {
+    if (FLAGS_check && IsGiven(flag)) {
+      Warn(StrCat("--", flag, " changes nothing: --check does not run the net"));
+    }
+  }
+}
+
+}  // namespace
+
+Request ParseFlags(std::span<char* const> arguments) {
+  SetFlags(arguments, __FILE__);
+  if (IsGiven("help") || IsGiven("version")) {
+    return {.help = IsGiven("help"), .version = IsGiven("version")};
+  }
+  Request request = {.list_ops = FLAGS_list_ops,
+                     .describe_op = FLAGS_describe_op,
+                     .net = FLAGS_net,
+                     .init_net = FLAGS_init_net,
+                     .plugins = Paths(FLAGS_plugins),
+                     .cpu_isa = FLAGS_cpu_isa,
+                     .options = ParseOptions(),
+                     .output_file = FLAGS_output_file,
+                     .output_folder = FLAGS_output_folder,
+                     .report = FLAGS_report,
+                     .trace = FLAGS_trace,
+                     .check = FLAGS_check,
+                     .explain = FLAGS_explain,
+                     .dot = FLAGS_dot};
+  AddFeeds(request);
+  AddTiming(request);
+  AddPlan(request);
+  WarnOfFlagsWithNoEffect();
+  return request;
+}
+
+std::string_view Help() { return kHelp; }
+
+}  // namespace doppio::net_runner

@@ -1,0 +1,123 @@
+#include "doppio/tools/net_runner/plans.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <ctime>
+#include <iostream>
+#include <string_view>
+#include <tuple>
+#include <utility>
+
+#include "doppio/runtime/plan_runner.h"
+#include "doppio/tools/common/feeds.h"
+#include "doppio/tools/common/progress_line.h"
+#include "doppio/tools/net_runner/outputs.h"
+#include "doppio/tools/net_runner/ranks.h"
+
+namespace doppio::net_runner {
+namespace {
+
+// Seconds on the monotonic clock, or -1.
+std::atomic<double> first_signal = -1;
+
+// Launchers such as `timeout` pass one signal on twice, so only a later one means impatience.
+void OnSignal(int /*signal*/) {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  const double now = static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
+  double first = -1;
+  if (first_signal.compare_exchange_strong(first, now) || now - first < 1) return;
+  constexpr std::string_view kMessage = "\nerror: stopped in the middle of an iteration\n";
+  std::ignore = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(1);
+}
+
+void StopOnSignals() {
+  struct sigaction action{};
+  action.sa_handler = OnSignal;
+  action.sa_flags = SA_RESTART;
+  // mpirun passes on SIGUSR1 as it is; after the others it soon kills its ranks.
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
+}
+
+void AddStopBlobs(const std::vector<PlanStep>& steps, BlobNames& names) {
+  for (const PlanStep& step : steps) {
+    names.insert(step.should_stop_blob);
+    AddStopBlobs(step.substeps, names);
+  }
+}
+
+BlobNames BlobsOf(const ExecutionPlan& plan, const Strings& outputs) {
+  BlobNames names(outputs.begin(), outputs.end());
+  for (const Net& net : plan.nets) AddBlobNames(net, names);
+  AddStopBlobs(plan.steps, names);
+  return names;
+}
+
+void Announce(const Request& request, const PlanResult& result) {
+  if (!result.resumed_from.empty()) {
+    std::cerr << "resumed from " << result.resumed_from.native() << '\n';
+  } else if (request.resume) {
+    std::cerr << "there was no checkpoint to resume from, so the plan ran from its start\n";
+  }
+  if (!result.stopped) return;
+  std::cerr << "stopped before the end of the plan"
+            << (result.checkpoint.empty()
+                    ? "\n"
+                    : "; add --resume to go on from " + result.checkpoint.native() + '\n');
+}
+
+}  // namespace
+
+void ServePlan(const Request& request) {
+  StopOnSignals();
+  if (!request.cpu_isa.empty()) CapCpuInstructionSet(request.cpu_isa);
+  ExecutionPlan plan = LoadPlan(request.plan);
+  ShareTraining(plan);
+  Options options = request.options;
+  if (!request.names_outputs()) options.outputs = DefaultOutputs(plan);
+  BlobNames used = BlobsOf(plan, options.outputs);
+
+  ProgressLine line(request.watch);
+  PlanRunner runner(std::move(plan), options,
+                    {.progress =
+                         [&](const PlanProgress& progress) {
+                           if (IsRankZero()) line.Show(progress);
+                         },
+                     .progress_interval = line.interval(),
+                     .watch = request.watch,
+                     .should_stop = [] { return first_signal >= 0; },
+                     .resume = request.resume,
+                     .resume_from = request.resume_from});
+  if (IsRankZero()) PrepareDestinations(request, options.outputs);
+  Workspace workspace = MakeWorkspace(request, std::move(used));
+
+  if (request.explain) std::cout << runner.Explain(workspace) << std::flush;
+  if (request.check) {
+    const bool is_whole = runner.Check(workspace);
+    std::cout << request.plan
+              << (is_whole ? ": OK\n"
+                           : ": OK, but only a run can check shapes that depend on data\n");
+  }
+  if (!request.runs_net()) return;
+
+  const PlanResult result = runner.Run(workspace);
+  if (!IsRankZero()) return;
+  line.End();
+  Announce(request, result);
+  // A step that was skipped, or never reached, has written nothing.
+  std::erase_if(options.outputs, [&](const std::string& name) {
+    if (!request.names_outputs()) return !workspace.Has(name) || !workspace.Get(name).is_tensor();
+    if (!result.stopped || workspace.Has(name)) return false;
+    Warn("the output '" + name + "' has not been written yet, and is left out");
+    return true;
+  });
+  // A file from an earlier run is worth more than an empty one.
+  if (result.stopped && options.outputs.empty() && !options.keep_all) return;
+  DeliverOutputs(request, options.outputs, workspace);
+}
+
+}  // namespace doppio::net_runner

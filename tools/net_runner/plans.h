@@ -1,0 +1,10 @@
+#pragma once
+
+#include "doppio/tools/net_runner/flags.h"
+
+namespace doppio::net_runner {
+
+// Checks, explains or runs the request's plan.
+void ServePlan(const Request& request);
+
+}  // namespace doppio::net_runner

@@ -1,0 +1,51 @@
+#include "doppio/tools/net_runner/ranks.h"
+
+#include <iostream>
+#include <streambuf>
+
+namespace doppio::net_runner {
+namespace {
+
+class Sink final : public std::streambuf {
+  int overflow(int character) override { return traits_type::not_eof(character); }
+};
+
+void Announce(const DataParallelReport& report) {
+  if (!IsRankZero()) return;
+  std::string text = StrCat("training on ", JoinWorld().count, " ranks, which share the rows of");
+  for (const std::string& blob : report.batch) text += ' ' + blob;
+  std::cerr << text + '\n';
+}
+
+}  // namespace
+
+void AsRank(const std::function<void()>& work) {
+  const Rank rank = JoinWorld();
+  if (rank.count == 1) return work();
+  if (rank.index != 0) {
+    static auto* const sink = new Sink;  // The stream is flushed after statics are destroyed.
+    std::cout.rdbuf(sink);
+    SetWarningHandler([](const std::string& /*warning*/) {});
+  }
+  try {
+    work();
+  } catch (const Error& error) {
+    Fail("rank ", rank.index, ": ", error.what());
+  }
+}
+
+void ShareTraining(ExecutionPlan& plan) {
+  if (JoinWorld().count > 1 && TrainsAlone(plan)) Announce(MakeDataParallel(plan));
+}
+
+Net ShareTraining(Net& net) {
+  if (JoinWorld().count == 1 || !TrainsAlone(net)) return {};
+  Net no_init_net;
+  const DataParallelReport report = MakeDataParallel(no_init_net, net);
+  Announce(report);
+  Net broadcast = {.device = net.device};
+  if (!report.weights.empty()) broadcast.Add("Broadcast", report.weights, report.weights);
+  return broadcast;
+}
+
+}  // namespace doppio::net_runner

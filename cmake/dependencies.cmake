@@ -12,6 +12,7 @@ if(PkgConfig_FOUND)
   pkg_check_modules(highway IMPORTED_TARGET libhwy)
   pkg_check_modules(sleef IMPORTED_TARGET sleef)
   pkg_check_modules(libzip IMPORTED_TARGET libzip)
+  pkg_check_modules(zlib IMPORTED_TARGET zlib)
 endif()
 
 # Takes pairs of a variable and the package that sets it, and names all that are missing at once.
@@ -37,7 +38,8 @@ doppio_require_packages(
   glog_FOUND libgoogle-glog-dev
   highway_FOUND libhwy-dev
   sleef_FOUND libsleef-dev
-  libzip_FOUND libzip-dev)
+  libzip_FOUND libzip-dev
+  zlib_FOUND zlib1g-dev)
 
 if(DOPPIO_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)

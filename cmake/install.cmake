@@ -4,19 +4,19 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(${DOPPIO_COMMANDS} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
-set_target_properties(doppio PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+doppio_search_in("$ORIGIN/${bin_to_lib};$ORIGIN/../lib" ${DOPPIO_COMMANDS})
+doppio_search_in("" doppio)
 install(TARGETS doppio ${DOPPIO_COMMANDS} EXPORT doppio-targets
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 if(TARGET doppio_cuda)
   # The library looks for the module beside itself. The toolkit is seldom on the loader's path.
-  set_target_properties(doppio_cuda PROPERTIES INSTALL_RPATH "$ORIGIN;${CUDAToolkit_LIBRARY_DIR}")
+  doppio_search_in("$ORIGIN;${CUDAToolkit_LIBRARY_DIR}" doppio_cuda)
   install(TARGETS doppio_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 
 if(TARGET doppio_mpi)
-  set_target_properties(doppio_mpi PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  doppio_search_in($ORIGIN doppio_mpi)
   install(TARGETS doppio_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 

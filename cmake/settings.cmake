@@ -19,6 +19,15 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+# doppio_search_in(FOLDERS target...)
+# Gives targets one search path for the build and the installation. With two, CMake pads the first
+# with an empty entry, which stands for the current folder.
+function(doppio_search_in folders)
+  list(REMOVE_DUPLICATES folders)
+  set_target_properties(${ARGN} PROPERTIES
+    INSTALL_RPATH "${folders}" INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+endfunction()
+
 # Links make "doppio/core/tensor.h" mean the same in the tree as once installed.
 set(DOPPIO_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${DOPPIO_INCLUDE_DIR}/doppio)

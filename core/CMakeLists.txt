@@ -5,6 +5,7 @@ target_sources(doppio_objects PRIVATE
   base/dtype.cc
   base/error.cc
   base/module.cc
+  base/quota.cc
   base/shape.cc
   base/text.cc
   expr/arithmetic.cc

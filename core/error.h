@@ -40,6 +40,13 @@ struct Piece {
   template <class T>
   Piece(const T& piece) : value(&piece), append(&AppendAs<T>) {}
   Piece(const char* piece) : value(piece), append(&AppendText) {}
+  // Such as std::fixed.
+  using Manipulator = std::ios_base&(std::ios_base&);
+  Piece(Manipulator& piece)
+      : value(reinterpret_cast<const void*>(&piece)),
+        append([](std::ostream& out, const void* function) {
+          out << reinterpret_cast<Manipulator*>(const_cast<void*>(function));
+        }) {}
 
   template <class T>
   static void AppendAs(std::ostream& out, const void* piece) {
@@ -96,7 +103,7 @@ DOPPIO_API std::string DidYouMean(std::string_view name,
                                   const std::vector<std::string>& candidates);
 
 // Warnings go to glog unless a handler is set; an empty handler restores that.
-DOPPIO_API void Warn(const std::string& message);
+DOPPIO_API void Warn(const std::string& text);
 DOPPIO_API void SetWarningHandler(std::function<void(const std::string&)> handler);
 
 }  // namespace doppio

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -23,6 +24,12 @@ struct Operator {
   std::optional<uint32_t> random_seed{};
   bool is_gradient = false;
   int line = 0;  // In Net::file, from 1; 0 if not known.
+
+  template <class T>
+  T ArgumentOr(std::string_view argument, const T& absent = {}) const {
+    const auto found = arguments.find(argument);
+    return found != arguments.end() ? found->second.as<T>() : absent;
+  }
 };
 
 // Caffe2's NetDef, as plain data. A Runner or a Predictor checks and runs it.

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "doppio/core/api.h"
@@ -16,6 +18,7 @@
 namespace doppio {
 
 class Backward;
+struct Operator;
 struct SchemaInfo;
 
 // An output that shares the memory of input 0, from `offset` elements on.
@@ -64,6 +67,10 @@ class DOPPIO_API Schema {
   Schema& OptionalArg(std::string name, std::vector<ArgumentKind> kinds, std::string doc);
   // Arguments that Caffe2 writes and that change nothing here. Any other is an error.
   Schema& IgnoredArgs(const std::vector<std::string>& names);
+  // The number that was declared last must lie in this range, and so is no NaN.
+  Schema& Within(double lowest, double highest = std::numeric_limits<float>::max());
+  // Called when a net is loaded, to refuse arguments that are wrong for inputs of any shape.
+  Schema& Validate(std::function<void(const Operator&)> check);
 
   // What the operator computes. Give one of these six, after the inputs.
   //
@@ -88,9 +95,24 @@ class DOPPIO_API Schema {
   // The expression gets one more input, after the net's: an int64 scalar that is a hash of the
   // seed, the operator and the number of the run.
   Schema& Random();
-  // The operator keeps state or has an effect. It is never removed, merged or replayed, and runs
-  // on one thread at a time.
+  // The operator keeps state. It is never removed, merged or replayed, and runs on one thread at a
+  // time. A plan with checkpoints refuses it, unless it takes the next form.
   Schema& Stateful();
+  // The same, for kernels whose state is all in State<T>(). Checkpoints hold what `save` returns.
+  template <class T>
+  Schema& Stateful(std::function<std::string(const T&)> save,
+                   std::function<T(std::string_view)> restore) {
+    return SavedState([save](const void* state) { return save(*static_cast<const T*>(state)); },
+                      [restore](std::string_view bytes, std::shared_ptr<void>& state) {
+                        if (state == nullptr) {
+                          state = std::make_shared<T>(restore(bytes));
+                        } else {
+                          *static_cast<T*>(state.get()) = restore(bytes);
+                        }
+                      });
+  }
+  // It is treated as a stateful one, for an effect such as printing, but has nothing to save.
+  Schema& HasEffect();
   // The kernels work if this output is given this input's memory. Whatever the schema says, a net
   // may give an output the name of an input.
   Schema& InPlace(int input, int output);
@@ -105,19 +127,32 @@ class DOPPIO_API Schema {
   Schema& LinearLayer();
   // The operator belongs on this kind of device, wherever the net puts it, and draws no warning.
   Schema& RunsOn(DeviceType device);
-  // The input is a running statistic, and so no parameter to train.
-  Schema& Statistic(int input);
-  // Only the input's dtype and shape matter, not its elements.
-  Schema& ShapeOnly(int input);
-  // The operator adds one to a counter, so the host can follow the count without waiting for a GPU.
+  // The input is a parameter to train only if it is named as one, or the argument `unless` is set.
+  Schema& Frozen(int input, std::string unless = "");
+
+  // The rest is what the runtime must know of some built-in operators.
+  //
+  // The kernels refuse some data. A plug-in's are always taken to.
+  Schema& MayFail();
+  // It adds one to its last input, so the host can follow the count without waiting for a GPU.
   Schema& Increments();
-  // The operator does nothing unless input 0, a count, is a multiple of this argument.
+  // It does nothing unless input 0, a count, is a multiple of this argument.
   Schema& Periodic(std::string argument);
+  // Where `applies`, it may leave its outputs as they are, and write blobs that it does not list.
+  Schema& WritesAnyBlob(bool (*applies)(const Operator&));
+  // If the last input is left out, it is the output of the operator that `maker` returns. That runs
+  // only if the workspace lacks the blob, which then stays there.
+  Schema& KeptInput(Operator (*maker)(const Operator&));
+  // Its effect is an exchange among ranks, which may be replayed if all keep to one order. The
+  // ranks compare this argument first.
+  Schema& Collective(std::string description_argument);
 
   const SchemaInfo& info() const { return *info_; }
 
  private:
   SchemaInfo& Edit();
+  Schema& SavedState(std::function<std::string(const void*)> save,
+                     std::function<void(std::string_view, std::shared_ptr<void>&)> restore);
 
   std::shared_ptr<SchemaInfo> info_;
 };

@@ -99,14 +99,17 @@ doppio_list_operators(builtin.cc "void RegisterBuiltinOperators" ${operator_file
 target_sources(doppio_objects PRIVATE
   ${operator_files}
   ${CMAKE_CURRENT_BINARY_DIR}/builtin.cc
-  common.cc
+  common/channels.cc
+  common/constant_parts.cc
+  common/dimensions.cc
+  common/dtypes.cc
+  common/elementwise.cc
+  common/inputs.cc
+  common/original.cc
+  common/random_bits.cc
   detection/boxes.cc
   fill/filler.cc
-  fill/random_bits.cc
-  lists.cc
   gradients/gradient_schema.cc
-  original.cc
-  parts.cc
   nn/conv_parts.cc
   nn/cpu/attention_kernel.cc
   nn/cpu/direct.cc

@@ -24,7 +24,7 @@ endforeach()
 # It links the shared library, and so can use nothing but the public interface.
 nanobind_add_module(_core NB_DOMAIN doppio NB_SUPPRESS_WARNINGS
   module/distributed.cc
-  module/exchange.cc
+  module/dlpack.cc
   module/gil.cc
   module/module.cc
   module/net.cc
@@ -35,7 +35,9 @@ nanobind_add_module(_core NB_DOMAIN doppio NB_SUPPRESS_WARNINGS
   module/training.cc)
 target_link_libraries(_core PRIVATE doppio doppio_settings ${CMAKE_DL_LIBS})
 target_compile_definitions(_core PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
-set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+doppio_search_in($ORIGIN/lib _core)
+file(CREATE_LINK ../../lib ${package}/lib SYMBOLIC)
 foreach(loaded_later doppio_cuda doppio_mpi)
   if(TARGET ${loaded_later})
     add_dependencies(_core ${loaded_later})

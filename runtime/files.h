@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "doppio/core/api.h"
 #include "doppio/core/net.h"
@@ -28,6 +29,7 @@ DOPPIO_API Model LoadOnnx(const std::filesystem::path& file);
 DOPPIO_API Model ParseOnnx(std::string_view bytes, const std::string& name = "");
 
 // An ONNX file or a NetDef, whatever the file's name. A NetDef comes with an empty init net.
+// One that neither does nor gives anything is refused.
 DOPPIO_API Model LoadModel(const std::filesystem::path& file);
 
 // An npy file, or Caffe2's BlobProto.
@@ -39,7 +41,8 @@ DOPPIO_API NamedTensors LoadTensors(const std::filesystem::path& file);
 // What SaveNet writes to a text file.
 DOPPIO_API std::string ToPrototxt(const Net& net);
 
-// Each of these writes the file whole or leaves it as it was.
+// Each of these writes the file whole or leaves it as it was. One that writes a format of its own
+// choice refuses a name that promises another, such as "out.csv".
 // Binary if the name ends in ".pb", else text.
 DOPPIO_API void SaveNet(const Net& net, const std::filesystem::path& file);
 // A BlobProto if the name ends in ".pb", else npy.
@@ -49,6 +52,9 @@ DOPPIO_API void SaveTensors(const NamedTensors& tensors, const std::filesystem::
 // A BlobProto, whatever the file's name.
 DOPPIO_API void SaveBlob(const std::string& name, const Tensor& tensor,
                          const std::filesystem::path& file);
+// A minidb for TensorProtosDBInput. Record i holds row i of each of the tensors, which agree in
+// their first dimension.
+DOPPIO_API void SaveRows(const std::vector<Tensor>& columns, const std::filesystem::path& file);
 // The bytes as they are.
 DOPPIO_API void SaveText(std::string_view text, const std::filesystem::path& file);
 

@@ -16,15 +16,16 @@ struct Options {
   // Blobs to keep besides the net's external outputs. With neither, every blob is kept.
   std::vector<std::string> outputs{};
   bool keep_all = false;
-  // CPU threads for one run; 0 leaves it to OpenMP.
+  // CPU threads for one run; 0 for as many as OpenMP and the container's quota allow.
   int threads = 0;
   // For random operators whose device_option has no random_seed.
   uint64_t seed = 0;
   Precision precision = Precision::kFp32;
   // False runs the operators one by one, in file order.
   bool optimize = true;
-  // Called on the caller's thread before each step on the CPU and each turn of a loop. To stop the
-  // run, throw: the exception passes through as it is, and leaves the blobs as a fault does.
+  // Called on the caller's thread before each turn of a loop, and each step on the CPU until state
+  // is written over. To stop the run, throw: the exception passes through as it is, and leaves the
+  // blobs as a fault does.
   std::function<void()> poll{};
 };
 

@@ -43,6 +43,8 @@ struct PlanControl {
   // Goes on from the newest file of the plan's Checkpoint operators, if there is one.
   bool resume = false;
   std::filesystem::path resume_from{};  // Or from this file.
+  // Without it, a run is refused that would replace the checkpoints of another.
+  bool overwrite = false;
 };
 
 struct PlanResult {

@@ -12,7 +12,7 @@
 namespace doppio {
 
 // A net and one copy of its weights, for many threads at once. No call changes the weights. The
-// first drops each filter that it has packed, unless the caller still holds that tensor.
+// first moves each filter that it has packed to a temporary file, unless the caller still holds it.
 class DOPPIO_API Predictor {
  public:
   // Its outputs are Options::outputs, else DefaultOutputs(net).

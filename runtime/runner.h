@@ -34,8 +34,9 @@ class DOPPIO_API Runner {
   ~Runner();
 
   // Afterwards the workspace holds the external outputs, Options::outputs, and whatever it held
-  // before and the net wrote. A net that fails its checks changes nothing. After a kernel's fault,
-  // such as a division by zero, the blobs that the net writes may hold any values.
+  // before and the net wrote. A net that fails its checks changes nothing. After a fault, such as a
+  // division by zero, the blobs that it reads and then writes are all old or all new; others that
+  // it writes may hold any values.
   void Run(Workspace& workspace);
 
   // Run without the wait for the GPU. With a stream, the work is queued there, in order with the

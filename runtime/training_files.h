@@ -11,10 +11,6 @@
 
 namespace doppio {
 
-// Writes a minidb for TensorProtosDBInput, whole or not at all. Record i holds row i of each of
-// the tensors, which agree in their first dimension.
-DOPPIO_API void SaveRows(const std::vector<Tensor>& columns, const std::filesystem::path& file);
-
 // Feeds the blobs of a file that Save or Checkpoint wrote, readers aside, and those that a plan
 // added in order to resume. A file that is refused changes nothing.
 DOPPIO_API void LoadCheckpoint(const std::filesystem::path& file, Workspace& workspace);

@@ -18,7 +18,7 @@ function(doppio_test name)
   doppio_reuse_headers(${name} doppio_test_support)
   add_test(NAME ${name} COMMAND ${DOPPIO_TEST_LAUNCHER} $<TARGET_FILE:${name}>)
   set_tests_properties(${name} PROPERTIES LABELS "${test_LABELS}"
-    ENVIRONMENT DOPPIO_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel_cache)
+    ENVIRONMENT "DOPPIO_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel_cache;DOPPIO_VERIFY=1")
 endfunction()
 
 add_subdirectory(support)

@@ -14,7 +14,7 @@ foreach(command IN LISTS DOPPIO_COMMANDS)
 endforeach()
 
 target_sources(net_runner PRIVATE
-  common/feeds.cc
+  net_runner/feeds.cc
   net_runner/flags.cc
   net_runner/outputs.cc
   net_runner/plans.cc

@@ -4,6 +4,7 @@
 #include <omp.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -11,6 +12,7 @@
 #include <mutex>
 
 #include "doppio/core/base/module.h"
+#include "doppio/core/base/quota.h"
 #include "doppio/core/cpu/engine.h"
 #include "doppio/core/error.h"
 
@@ -30,6 +32,11 @@ std::shared_ptr<void> AllocateOnHost(size_t bytes) {
   const bool large = bytes >= kHugePage;
   const size_t stagger = large ? count++ * 17 * kAlignment % kPage : 0;
 
+  // Past its quota a process gets the memory, and is killed when it writes there.
+  if (large && bytes > Quota::OfProcess().bytes) {
+    Fail("out of memory: cannot allocate ", bytes,
+         " bytes on the host, where the container's limit is ", Quota::OfProcess().bytes);
+  }
   void* block = nullptr;
   Require(posix_memalign(&block, large ? kHugePage : kAlignment, bytes + stagger + 1) == 0,
           "out of memory: cannot allocate ", bytes, " bytes on the host");
@@ -65,7 +72,13 @@ void SetDefaultThreads(int threads) { default_threads = threads; }
 
 int ResolveThreads(int threads) {
   if (threads > 0) return threads;
-  return default_threads > 0 ? default_threads.load() : omp_get_max_threads();
+  if (default_threads > 0) return default_threads;
+  static const int kMost = [] {
+    const cpu_set_t cores = AllowedCores();
+    return std::getenv("OMP_NUM_THREADS") != nullptr ? INT32_MAX
+                                                     : ThreadsWithinQuota(CPU_COUNT(&cores));
+  }();
+  return std::min(omp_get_max_threads(), kMost);
 }
 
 std::shared_ptr<void> Allocate(Device device, size_t bytes) {

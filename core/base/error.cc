@@ -6,6 +6,8 @@
 #include <mutex>
 #include <utility>
 
+#include "doppio/core/base/text.h"
+
 namespace doppio {
 namespace {
 
@@ -34,9 +36,12 @@ std::string detail::Concatenate(std::initializer_list<Piece> pieces) {
   return out.Take();
 }
 
-void detail::Throw(std::initializer_list<Piece> pieces) { throw Error(Concatenate(pieces)); }
+void detail::Throw(std::initializer_list<Piece> pieces) {
+  throw Error(Escaped(Concatenate(pieces), "\n"));
+}
 
-void Warn(const std::string& message) {
+void Warn(const std::string& text) {
+  const std::string message = Escaped(text, "\n");
   std::unique_lock lock(handler_mutex);
   const auto handler = warning_handler;
   lock.unlock();

@@ -37,19 +37,33 @@ std::string Lowercase(std::string_view text) {
   return lower;
 }
 
-std::string Quoted(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') {
+std::string Escaped(std::string_view text, std::string_view kept) {
+  std::string escaped;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = [&](size_t at) {
+      return at < text.size() ? static_cast<uint8_t>(text[at]) : 0;
+    };
+    // UTF-8 has a second block of control characters.
+    const auto begins_c1 = [&](size_t at) { return byte(at) == 0xC2 && byte(at + 1) >> 5 == 4; };
+    const bool is_control = byte(i) < ' ' || byte(i) == 0x7F || begins_c1(i) || begins_c1(i - 1);
+    if (is_control && kept.find(text[i]) == std::string_view::npos) {
       std::array<char, 5> escape{};
-      std::snprintf(escape.data(), escape.size(), "\\%03o", c);
-      quoted += escape.data();
+      std::snprintf(escape.data(), escape.size(), "\\%03o", static_cast<uint8_t>(text[i]));
+      escaped += escape.data();
     } else {
-      quoted += c;
+      escaped += text[i];
     }
   }
-  return quoted + '"';
+  return escaped;
+}
+
+std::string Quoted(std::string_view text) {
+  std::string marked;
+  for (const char c : text) {
+    if (c == '"' || c == '\\') marked += '\\';
+    marked += c;
+  }
+  return '"' + Escaped(marked) + '"';
 }
 
 std::string DidYouMean(std::string_view name, const std::vector<std::string>& candidates) {

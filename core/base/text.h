@@ -8,9 +8,11 @@
 
 namespace doppio {
 
-std::string Lowercase(std::string_view text);
+DOPPIO_API std::string Lowercase(std::string_view text);
 
-// In double quotes, with C's escapes for quotes, backslashes and control characters.
+// With C's escapes for control characters, so that a name cannot act on a terminal or forge a line.
+DOPPIO_API std::string Escaped(std::string_view text, std::string_view kept = "");
+// The same in double quotes, with escapes for quotes and backslashes too.
 DOPPIO_API std::string Quoted(std::string_view text);
 
 // "1 input", "2 inputs".

@@ -73,23 +73,23 @@ struct ShiftOp {
 };
 
 template <class T>
-void ShiftRight(const Step& step, const Pass& pass) {
-  Apply<T>(ShiftOp{static_cast<int>(step.immediate)}, step, pass, Arg<T>(step, pass, 0));
+void ShiftRight(const VectorOp& op, const Pass& pass) {
+  Apply<T>(ShiftOp{static_cast<int>(op.immediate)}, op, pass, Arg<T>(op, pass, 0));
 }
 
 template <class T>
-void Constant(const Step& step, const Pass& pass) {
+void Constant(const VectorOp& op, const Pass& pass) {
   const hn::ScalableTag<T> d;
-  const auto value = hn::Set(d, static_cast<T>(step.immediate));
-  T* result = static_cast<T*>(pass.slots[step.result]);
+  const auto value = hn::Set(d, static_cast<T>(op.immediate));
+  T* result = static_cast<T*>(pass.slots[op.result]);
   for (size_t i = 0; i < pass.count; i += hn::Lanes(d)) hn::StoreU(value, d, result + i);
 }
 
 // What lies past the count is padding, and raises no fault.
 template <class T>
-void ReportZeroDivisor(const Step& step, const Pass& pass) {
+void ReportZeroDivisor(const VectorOp& op, const Pass& pass) {
   const hn::ScalableTag<T> d;
-  const Arg<T> divisor(step, pass, 1);
+  const Arg<T> divisor(op, pass, 1);
   auto zeros = hn::FirstN(d, 0);
   size_t i = 0;
   for (; i + hn::Lanes(d) < pass.count; i += hn::Lanes(d)) {
@@ -99,7 +99,7 @@ void ReportZeroDivisor(const Step& step, const Pass& pass) {
       hn::Or(zeros, hn::And(hn::FirstN(d, pass.count - i), hn::Eq(divisor.At(d, i), hn::Zero(d))));
   if (hn::AllFalse(d, zeros)) return;
   std::atomic_ref(*pass.status)
-      .store(static_cast<int32_t>(step.immediate), std::memory_order_relaxed);
+      .store(static_cast<int32_t>(op.immediate), std::memory_order_relaxed);
 }
 
 // A float64 quotient of two int32 is close enough to truncate exactly.
@@ -115,19 +115,19 @@ struct DivideInt32Op {
   }
 };
 
-void DivideInt32(const Step& step, const Pass& pass) {
-  ReportZeroDivisor<int32_t>(step, pass);
-  Apply<int32_t, double>(DivideInt32Op(), step, pass, Arg<int32_t>(step, pass, 0),
-                         Arg<int32_t>(step, pass, 1));
+void DivideInt32(const VectorOp& op, const Pass& pass) {
+  ReportZeroDivisor<int32_t>(op, pass);
+  Apply<int32_t, double>(DivideInt32Op(), op, pass, Arg<int32_t>(op, pass, 0),
+                         Arg<int32_t>(op, pass, 1));
 }
 
 // No instruction set divides vectors of int64.
-void DivideInt64(const Step& step, const Pass& pass) {
-  ReportZeroDivisor<int64_t>(step, pass);
+void DivideInt64(const VectorOp& op, const Pass& pass) {
+  ReportZeroDivisor<int64_t>(op, pass);
   const hn::CappedTag<int64_t, 1> d;
-  const Arg<int64_t> dividends(step, pass, 0);
-  const Arg<int64_t> divisors(step, pass, 1);
-  auto* result = static_cast<int64_t*>(pass.slots[step.result]);
+  const Arg<int64_t> dividends(op, pass, 0);
+  const Arg<int64_t> divisors(op, pass, 1);
+  auto* result = static_cast<int64_t*>(pass.slots[op.result]);
   for (size_t i = 0; i < pass.count; ++i) {
     const int64_t a = hn::GetLane(dividends.At(d, i));
     const int64_t b = hn::GetLane(divisors.At(d, i));
@@ -136,13 +136,13 @@ void DivideInt64(const Step& step, const Pass& pass) {
 }
 
 template <Primitive kPrimitive, class T>
-constexpr StepFunction kBinary = Map<BinaryOp<kPrimitive>, T, T, T>;
+constexpr VectorFunction kBinary = Map<BinaryOp<kPrimitive>, T, T, T>;
 template <Primitive kPrimitive, class T>
-constexpr StepFunction kComparison = Map<CompareOp<kPrimitive>, uint8_t, T, T>;
+constexpr VectorFunction kComparison = Map<CompareOp<kPrimitive>, uint8_t, T, T>;
 
 // The primitives to which an element is only bits.
 template <class T>
-StepFunction FindForWidth(Primitive primitive) {
+VectorFunction FindForWidth(Primitive primitive) {
   if constexpr (sizeof(T) >= 4) {
     if (primitive == kNeg) return Map<BitsOp<kNeg>, T, T>;
     if (primitive == kAbs) return Map<BitsOp<kAbs>, T, T>;
@@ -160,7 +160,7 @@ StepFunction FindForWidth(Primitive primitive) {
 }
 
 template <class T>
-StepFunction FindForNumber(Primitive primitive) {
+VectorFunction FindForNumber(Primitive primitive) {
   constexpr bool kIsFloat = std::is_floating_point_v<T>;
   using Wrapping = std::conditional_t<kIsFloat, T, hwy::MakeUnsigned<T>>;
   switch (primitive) {
@@ -184,7 +184,7 @@ StepFunction FindForNumber(Primitive primitive) {
 
 }  // namespace
 
-StepFunction ArithmeticStep(Primitive primitive, DType operand, DType result) {
+VectorFunction ArithmeticStep(Primitive primitive, DType operand, DType result) {
   switch (primitive == kSelect ? result : operand) {
     case DType::kBool:
     case DType::kUInt8: return FindForNumber<uint8_t>(primitive);
@@ -205,7 +205,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-StepFunction FindArithmetic(Primitive primitive, DType operand, DType result) {
+VectorFunction FindArithmetic(Primitive primitive, DType operand, DType result) {
   return DOPPIO_DISPATCH(ArithmeticStep)(primitive, operand, result);
 }
 

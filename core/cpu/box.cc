@@ -5,7 +5,7 @@
 #include <cstring>
 #include <span>
 
-#include "doppio/core/cpu/step.h"
+#include "doppio/core/cpu/vector_op.h"
 
 namespace doppio::cpu {
 namespace {

@@ -40,7 +40,7 @@ class SlotTable {
     return outputs_[output];
   }
 
-  // A register serves one element size, so a step can overwrite its own argument.
+  // A register serves one element size, so an op can overwrite its own argument.
   int32_t TakeRegister(int64_t size) {
     for (Register& held : registers_) {
       if (held.size == size && std::exchange(held.is_free, false)) return held.slot;
@@ -168,24 +168,24 @@ class RoutineBuilder {
 
   void AddStep(int32_t i) {
     const Operation& operation = operations_[i];
-    Step step{.function = operation.function, .immediate = program_.code[i].immediate};
+    VectorOp op{.function = operation.function, .immediate = program_.code[i].immediate};
     for (int k = 0; k < operation.arity; ++k) {
       const Value& arg = values_[operation.args[k]];
-      step.args[k] = arg.slot;
-      if (!Varies(operation.args[k])) step.uniform_args |= 1U << k;
+      op.args[k] = arg.slot;
+      if (!Varies(operation.args[k])) op.uniform_args |= 1U << k;
       if (arg.last_use == i) table_.Release(arg.slot);
     }
     const auto size = static_cast<int64_t>(SizeOf(program_.code[i].dtype));
     if (!Varies(i)) {
-      step.uniform_count = static_cast<uint16_t>(kGranule / size);
-      step.result = table_.NewUniform();
+      op.uniform_count = static_cast<uint16_t>(kGranule / size);
+      op.result = table_.NewUniform();
     } else {
       const int32_t output = values_[i].output;
-      step.result = output < 0 ? table_.TakeRegister(size) : table_.ForOutput(output);
-      if (output >= 0) AddCursor(step.result, program_.code[i].dtype);
+      op.result = output < 0 ? table_.TakeRegister(size) : table_.ForOutput(output);
+      if (output >= 0) AddCursor(op.result, program_.code[i].dtype);
     }
-    values_[i].slot = step.result;
-    RoutineOf(i).steps.push_back(step);
+    values_[i].slot = op.result;
+    RoutineOf(i).ops.push_back(op);
   }
 
   void Finish(size_t output) {
@@ -209,10 +209,10 @@ class RoutineBuilder {
   int32_t AddCopy(size_t output) {
     const int32_t result = program_.results[output];
     const DType dtype = program_.code[result].dtype;
-    routine_.steps.push_back({.function = FindArithmetic(Primitive::kLoad, dtype, dtype),
-                              .result = table_.ForOutput(output),
-                              .uniform_args = !Varies(result),
-                              .args = {values_[result].slot}});
+    routine_.ops.push_back({.function = FindArithmetic(Primitive::kLoad, dtype, dtype),
+                            .result = table_.ForOutput(output),
+                            .uniform_args = !Varies(result),
+                            .args = {values_[result].slot}});
     AddCursor(table_.ForOutput(output), dtype);
     return table_.ForOutput(output);
   }

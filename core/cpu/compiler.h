@@ -7,25 +7,25 @@
 #include "doppio/core/cpu/box.h"
 #include "doppio/core/cpu/folds.h"
 #include "doppio/core/cpu/moves.h"
-#include "doppio/core/cpu/step.h"
 #include "doppio/core/cpu/tiling.h"
+#include "doppio/core/cpu/vector_op.h"
 #include "doppio/core/loop/loop_nest.h"
 
 namespace doppio::cpu {
 
-// A value that no step computes.
+// A value that no op computes.
 struct Source {
   Primitive primitive;  // kLoad, kIndex or kMask.
   int32_t index;        // Of the input or the affine function.
   int32_t slot;
 };
 
-// Where an output's elements are once the steps have run.
+// Where an output's elements are once the ops have run.
 struct Sink {
   int32_t slot;
-  // Whether a step computes them, and so can write straight to the tensor.
+  // Whether an op computes them, and so can write straight to the tensor.
   bool is_direct;
-  // The inputs that are read after that step, a bit for each. None of them may be that tensor.
+  // The inputs that are read after that op, a bit for each. None of them may be that tensor.
   uint64_t later_inputs = 0;
   bool is_read_again = false;
 };
@@ -38,7 +38,7 @@ struct Prefetch {
   int64_t distance = 0;  // In bytes, from this tile to the later one.
 };
 
-// A slot that has an element for each of the tile's, and outlives the steps.
+// A slot that has an element for each of the tile's, and outlives the ops.
 struct Cursor {
   int32_t slot;
   int32_t size;
@@ -47,10 +47,10 @@ struct Cursor {
 // What is done for one tile.
 struct Routine {
   std::vector<Source> sources{};
-  std::vector<Step> steps{};
+  std::vector<VectorOp> ops{};
   std::vector<Sink> sinks{};  // One an output, the reduced one aside.
   int32_t reduced_slot = -1;  // Negative if there is nothing to accumulate.
-  // Two for each step and for the accumulation, or none.
+  // Two for each op and for the accumulation, or none.
   std::vector<Prefetch> prefetches{};
   std::vector<Cursor> cursors{};
 };

@@ -16,7 +16,7 @@ using enum Primitive;
 
 // Picks Family::kStep<primitive> from among the four basic operations.
 template <class Family>
-StepFunction FindBasic(Primitive primitive) {
+VectorFunction FindBasic(Primitive primitive) {
   switch (primitive) {
     case kAdd: return Family::template kStep<kAdd>;
     case kSub: return Family::template kStep<kSub>;
@@ -37,13 +37,13 @@ struct HalfArithmetic {
   };
 
   template <Primitive kPrimitive>
-  static void Run(const Step& step, const Pass& pass) {
-    Apply<uint16_t, float>(Op<kPrimitive>(), step, pass, Arg<uint16_t>(step, pass, 0),
-                           Arg<uint16_t>(step, pass, 1));
+  static void Run(const VectorOp& op, const Pass& pass) {
+    Apply<uint16_t, float>(Op<kPrimitive>(), op, pass, Arg<uint16_t>(op, pass, 0),
+                           Arg<uint16_t>(op, pass, 1));
   }
 
   template <Primitive kPrimitive>
-  static constexpr StepFunction kStep = Run<kPrimitive>;
+  static constexpr VectorFunction kStep = Run<kPrimitive>;
 };
 
 template <Primitive kOuter, bool kInnerIsSecond>
@@ -58,11 +58,11 @@ struct Chain {
   };
 
   template <Primitive kInner>
-  static constexpr StepFunction kStep = Map<Op<kInner>, float, float, float, float>;
+  static constexpr VectorFunction kStep = Map<Op<kInner>, float, float, float, float>;
 };
 
 template <Primitive kOuter>
-StepFunction FindEitherChain(Primitive inner, bool inner_is_second) {
+VectorFunction FindEitherChain(Primitive inner, bool inner_is_second) {
   return inner_is_second ? FindBasic<Chain<kOuter, true>>(inner)
                          : FindBasic<Chain<kOuter, false>>(inner);
 }
@@ -85,14 +85,13 @@ struct WeightedSumOp {
 };
 
 // Factors that do not vary stay in registers.
-void SumOfProducts(const Step& step, const Pass& pass) {
+void SumOfProducts(const VectorOp& op, const Pass& pass) {
   constexpr uint16_t kFactors = 0b1010;
-  if ((step.uniform_args & kFactors) != kFactors)
-    return Map<SumOfProductsOp, float, float, float, float, float>(step, pass);
+  if ((op.uniform_args & kFactors) != kFactors)
+    return Map<SumOfProductsOp, float, float, float, float, float>(op, pass);
   const hn::ScalableTag<float> d;
-  Apply<float>(
-      WeightedSumOp{Arg<float>(step, pass, 1).At(d, 0), Arg<float>(step, pass, 3).At(d, 0)}, step,
-      pass, Arg<float>(step, pass, 0), Arg<float>(step, pass, 2));
+  Apply<float>(WeightedSumOp{Arg<float>(op, pass, 1).At(d, 0), Arg<float>(op, pass, 3).At(d, 0)},
+               op, pass, Arg<float>(op, pass, 0), Arg<float>(op, pass, 2));
 }
 
 struct RunningProductOp {
@@ -104,11 +103,11 @@ struct RunningProductOp {
   }
 };
 
-void RunningProduct(const Step& step, const Pass& pass) {
+void RunningProduct(const VectorOp& op, const Pass& pass) {
   const hn::ScalableTag<float> d;
   Apply<float>(
-      RunningProductOp{{Arg<float>(step, pass, 1).At(d, 0), Arg<float>(step, pass, 4).At(d, 0)}},
-      step, pass, Arg<float>(step, pass, 0), Arg<float>(step, pass, 2), Arg<float>(step, pass, 3));
+      RunningProductOp{{Arg<float>(op, pass, 1).At(d, 0), Arg<float>(op, pass, 4).At(d, 0)}}, op,
+      pass, Arg<float>(op, pass, 0), Arg<float>(op, pass, 2), Arg<float>(op, pass, 3));
 }
 
 struct OverRootOp {
@@ -127,7 +126,7 @@ struct UpdateOverRootOp {
 };
 
 template <Primitive kPrimitive>
-constexpr StepFunction kUpdateOverRoot =
+constexpr VectorFunction kUpdateOverRoot =
     Map<UpdateOverRootOp<kPrimitive>, float, float, float, float, float, float>;
 
 template <Primitive kComparison>
@@ -139,7 +138,7 @@ struct CompareAndSelectOp {
 };
 
 template <Primitive kComparison>
-constexpr StepFunction kCompareAndSelect =
+constexpr VectorFunction kCompareAndSelect =
     Map<CompareAndSelectOp<kComparison>, float, float, float, float, float>;
 
 using Floats = hn::Vec<hn::ScalableTag<float>>;
@@ -179,24 +178,23 @@ struct TameQuantizedAddOp {
 
   template <class D, class V>
   HWY_INLINE V operator()(D d, V a, V b) const {
-    const Floats steps = hn::Min(hn::Max(sum(a, b) * inverse_scale, lowest), highest);
-    const auto rounded = Narrow<uint8_t>(steps + Splat(steps, kRounder));
+    const Floats ops = hn::Min(hn::Max(sum(a, b) * inverse_scale, lowest), highest);
+    const auto rounded = Narrow<uint8_t>(ops + Splat(ops, kRounder));
     return hn::BitCast(d, rounded + Splat(rounded, zero));
   }
 };
 
 template <class Q, bool kHasFloor>
-void QuantizedAdd(const Step& step, const Pass& pass) {
+void QuantizedAdd(const VectorOp& op, const Pass& pass) {
   const hn::ScalableTag<float> d;
-  const Arg<Q> a(step, pass, 0);
-  const Arg<Q> b(step, pass, 3);
-  const DequantizedSum sum = {
-      Arg<float>(step, pass, 1).At(d, 0), Arg<int32_t>(step, pass, 2).At(d, 0),
-      Arg<float>(step, pass, 4).At(d, 0), Arg<int32_t>(step, pass, 5).At(d, 0)};
-  const Floats inverse_scale = Arg<float>(step, pass, 6).At(d, 0);
-  const Integers zero_point = Arg<int32_t>(step, pass, 7).At(d, 0);
+  const Arg<Q> a(op, pass, 0);
+  const Arg<Q> b(op, pass, 3);
+  const DequantizedSum sum = {Arg<float>(op, pass, 1).At(d, 0), Arg<int32_t>(op, pass, 2).At(d, 0),
+                              Arg<float>(op, pass, 4).At(d, 0), Arg<int32_t>(op, pass, 5).At(d, 0)};
+  const Floats inverse_scale = Arg<float>(op, pass, 6).At(d, 0);
+  const Integers zero_point = Arg<int32_t>(op, pass, 7).At(d, 0);
   const Floats zero = hn::ConvertTo(d, zero_point);
-  const Floats floor = kHasFloor ? Arg<float>(step, pass, 8).At(d, 0) : hn::Neg(hn::Inf(d));
+  const Floats floor = kHasFloor ? Arg<float>(op, pass, 8).At(d, 0) : hn::Neg(hn::Inf(d));
 
   const Floats scales = hn::Abs(sum.a_scale) + hn::Abs(sum.b_scale) + inverse_scale;
   if (hn::GetLane(scales) < 0x1p64F && hn::GetLane(inverse_scale) > 0 &&
@@ -204,21 +202,21 @@ void QuantizedAdd(const Step& step, const Pass& pass) {
     const Floats lowest = hn::Max(floor * inverse_scale, hn::Set(d, hwy::LimitsMin<Q>()) - zero);
     const Floats highest = hn::Set(d, hwy::LimitsMax<Q>()) - zero;
     const auto zero_byte = static_cast<uint8_t>(hn::GetLane(zero_point));
-    Apply<Q, float>(TameQuantizedAddOp{sum, inverse_scale, lowest, highest, zero_byte}, step, pass,
-                    a, b);
+    Apply<Q, float>(TameQuantizedAddOp{sum, inverse_scale, lowest, highest, zero_byte}, op, pass, a,
+                    b);
   } else {
-    Apply<Q, float>(QuantizedAddOp{sum, inverse_scale, zero, floor}, step, pass, a, b);
+    Apply<Q, float>(QuantizedAddOp{sum, inverse_scale, zero, floor}, op, pass, a, b);
   }
 }
 
 }  // namespace
 
-StepFunction HalfArithmeticStep(Primitive primitive, DType half) {
+VectorFunction HalfArithmeticStep(Primitive primitive, DType half) {
   return half == DType::kFloat16 ? FindBasic<HalfArithmetic<DType::kFloat16>>(primitive)
                                  : FindBasic<HalfArithmetic<DType::kBFloat16>>(primitive);
 }
 
-StepFunction ChainStep(Primitive inner, Primitive outer, bool inner_is_second) {
+VectorFunction ChainStep(Primitive inner, Primitive outer, bool inner_is_second) {
   switch (outer) {
     case kAdd: return FindBasic<Chain<kAdd, false>>(inner);
     case kMul: return FindBasic<Chain<kMul, false>>(inner);
@@ -229,17 +227,17 @@ StepFunction ChainStep(Primitive inner, Primitive outer, bool inner_is_second) {
   }
 }
 
-StepFunction SumOfProductsStep() { return SumOfProducts; }
+VectorFunction SumOfProductsStep() { return SumOfProducts; }
 
-StepFunction OverRootStep() { return Map<OverRootOp, float, float, float, float>; }
+VectorFunction OverRootStep() { return Map<OverRootOp, float, float, float, float>; }
 
-StepFunction RunningProductStep() { return RunningProduct; }
+VectorFunction RunningProductStep() { return RunningProduct; }
 
-StepFunction UpdateOverRootStep(Primitive add_or_sub) {
+VectorFunction UpdateOverRootStep(Primitive add_or_sub) {
   return add_or_sub == kAdd ? kUpdateOverRoot<kAdd> : kUpdateOverRoot<kSub>;
 }
 
-StepFunction CompareAndSelectStep(Primitive comparison) {
+VectorFunction CompareAndSelectStep(Primitive comparison) {
   switch (comparison) {
     case kEq: return kCompareAndSelect<kEq>;
     case kNe: return kCompareAndSelect<kNe>;
@@ -249,7 +247,7 @@ StepFunction CompareAndSelectStep(Primitive comparison) {
   }
 }
 
-StepFunction QuantizedAddStep(DType dtype, bool has_floor) {
+VectorFunction QuantizedAddStep(DType dtype, bool has_floor) {
   if (dtype == DType::kInt8) {
     return has_floor ? QuantizedAdd<int8_t, true> : QuantizedAdd<int8_t, false>;
   }
@@ -262,29 +260,29 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-StepFunction FindHalfArithmetic(Primitive primitive, DType half) {
+VectorFunction FindHalfArithmetic(Primitive primitive, DType half) {
   return DOPPIO_DISPATCH(HalfArithmeticStep)(primitive, half);
 }
 
-StepFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second) {
+VectorFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second) {
   return DOPPIO_DISPATCH(ChainStep)(inner, outer, inner_is_second);
 }
 
-StepFunction FindSumOfProducts() { return DOPPIO_DISPATCH(SumOfProductsStep)(); }
+VectorFunction FindSumOfProducts() { return DOPPIO_DISPATCH(SumOfProductsStep)(); }
 
-StepFunction FindOverRoot() { return DOPPIO_DISPATCH(OverRootStep)(); }
+VectorFunction FindOverRoot() { return DOPPIO_DISPATCH(OverRootStep)(); }
 
-StepFunction FindRunningProduct() { return DOPPIO_DISPATCH(RunningProductStep)(); }
+VectorFunction FindRunningProduct() { return DOPPIO_DISPATCH(RunningProductStep)(); }
 
-StepFunction FindUpdateOverRoot(Primitive add_or_sub) {
+VectorFunction FindUpdateOverRoot(Primitive add_or_sub) {
   return DOPPIO_DISPATCH(UpdateOverRootStep)(add_or_sub);
 }
 
-StepFunction FindCompareAndSelect(Primitive comparison) {
+VectorFunction FindCompareAndSelect(Primitive comparison) {
   return DOPPIO_DISPATCH(CompareAndSelectStep)(comparison);
 }
 
-StepFunction FindQuantizedAdd(DType dtype, bool has_floor) {
+VectorFunction FindQuantizedAdd(DType dtype, bool has_floor) {
   return DOPPIO_DISPATCH(QuantizedAddStep)(dtype, has_floor);
 }
 

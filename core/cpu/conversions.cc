@@ -117,7 +117,7 @@ struct Conversion {
   Primitive primitive;
   DType from;
   DType to;
-  StepFunction function;
+  VectorFunction function;
 };
 
 template <class From, class To>
@@ -173,7 +173,7 @@ constexpr Conversion kConversions[] = {
 
 }  // namespace
 
-StepFunction ConversionStep(Primitive primitive, DType operand, DType result) {
+VectorFunction ConversionStep(Primitive primitive, DType operand, DType result) {
   for (const Conversion& entry : kConversions) {
     if (entry.primitive == primitive && entry.from == operand && entry.to == result) {
       return entry.function;
@@ -188,7 +188,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-StepFunction FindConversion(Primitive primitive, DType operand, DType result) {
+VectorFunction FindConversion(Primitive primitive, DType operand, DType result) {
   return DOPPIO_DISPATCH(ConversionStep)(primitive, operand, result);
 }
 

@@ -12,7 +12,7 @@
 namespace doppio::cpu {
 namespace {
 
-// Work is counted in bytes that steps move through the first-level cache. This is some
+// Work is counted in bytes that ops move through the first-level cache. This is some
 // microseconds of it, enough to pay for waking other threads.
 constexpr int64_t kMinParallelWork = 512 << 10;
 // A job of this much makes the cost of claiming it, and of a cold cache, small.

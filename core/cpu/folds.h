@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "doppio/core/cpu/step.h"
+#include "doppio/core/cpu/vector_op.h"
 #include "doppio/core/dtype.h"
 #include "doppio/core/loop/loop_nest.h"
 

@@ -119,18 +119,18 @@ struct GeluOp {
 };
 
 template <bool kHasBias, bool kHasResidual>
-constexpr StepFunction kGelu =
+constexpr VectorFunction kGelu =
     Map<GeluOp<kHasBias, kHasResidual>, float, float, float, float, float>;
 
 template <class T, Primitive... kUnary>
-StepFunction FindAmong(Primitive primitive) {
-  StepFunction found = nullptr;
+VectorFunction FindAmong(Primitive primitive) {
+  VectorFunction found = nullptr;
   ((found = primitive == kUnary ? Map<MathOp<kUnary>, T, T> : found), ...);
   return found;
 }
 
 template <class T>
-StepFunction FindForFloat(Primitive primitive) {
+VectorFunction FindForFloat(Primitive primitive) {
   if (primitive == kPow) return Map<MathOp<kPow>, T, T, T>;
   return FindAmong<T, kSqrt, kFloor, kCeil, kRound, kExp, kExpm1, kLog, kLog1p, kSin, kCos, kTan,
                    kAsin, kAcos, kAtan, kSinh, kCosh, kTanh, kErf, kCbrt>(primitive);
@@ -138,12 +138,12 @@ StepFunction FindForFloat(Primitive primitive) {
 
 }  // namespace
 
-StepFunction GeluStep(bool has_bias, bool has_residual) {
+VectorFunction GeluStep(bool has_bias, bool has_residual) {
   if (has_bias) return has_residual ? kGelu<true, true> : kGelu<true, false>;
   return has_residual ? kGelu<false, true> : kGelu<false, false>;
 }
 
-StepFunction MathStep(Primitive primitive, DType dtype) {
+VectorFunction MathStep(Primitive primitive, DType dtype) {
   if (primitive == kNormalCdf) return Map<MathOp<kNormalCdf>, float, float>;
   if (dtype == DType::kFloat32) return FindForFloat<float>(primitive);
   return dtype == DType::kFloat64 ? FindForFloat<double>(primitive) : nullptr;
@@ -155,11 +155,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace doppio::cpu {
 
-StepFunction FindGelu(bool has_bias, bool has_residual) {
+VectorFunction FindGelu(bool has_bias, bool has_residual) {
   return DOPPIO_DISPATCH(GeluStep)(has_bias, has_residual);
 }
 
-StepFunction FindMath(Primitive primitive, DType dtype) {
+VectorFunction FindMath(Primitive primitive, DType dtype) {
   return DOPPIO_DISPATCH(MathStep)(primitive, dtype);
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 using enum Primitive;
 
-std::optional<Operation> Compound(StepFunction function, std::initializer_list<int32_t> args) {
+std::optional<Operation> Compound(VectorFunction function, std::initializer_list<int32_t> args) {
   if (function == nullptr) return std::nullopt;
   Operation operation{true, function, static_cast<int>(args.size())};
   std::ranges::copy(args, operation.args.begin());

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "doppio/core/cpu/step.h"
+#include "doppio/core/cpu/vector_op.h"
 #include "doppio/core/loop/program.h"
 
 namespace doppio::cpu {
@@ -14,10 +14,10 @@ enum class Variation : uint8_t { kNever, kByTile, kByElement };
 
 // How one instruction's value is computed.
 struct Operation {
-  bool is_needed = false;           // False if a compound has absorbed it.
-  StepFunction function = nullptr;  // Null for loads, indices and masks.
+  bool is_needed = false;             // False if a compound has absorbed it.
+  VectorFunction function = nullptr;  // Null for loads, indices and masks.
   int arity = 0;
-  std::array<int32_t, kMaxStepArgs> args{};  // Instructions.
+  std::array<int32_t, kMaxVectorArgs> args{};  // Instructions.
 };
 
 // Chooses a function for each instruction, and compounds where they save a pass.

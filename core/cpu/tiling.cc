@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/core/cpu/step.h"
+#include "doppio/core/cpu/vector_op.h"
 #include "doppio/core/error.h"
 
 namespace doppio::cpu {

@@ -45,7 +45,7 @@ class Tiling {
   int fastest_for_strips() const;
   int fastest() const;
 
-  // Whether a tile is a long run of memory, which the steps take chunk by chunk. Loads and stores
+  // Whether a tile is a long run of memory, which the ops take chunk by chunk. Loads and stores
   // then flow as evenly as in one fused loop.
   bool has_chunks() const { return has_chunks_; }
 

@@ -31,7 +31,7 @@ bool OnlyFoldsColumns(const CompiledLoop& loop) {
   const Routine& routine = loop.routines[0];
   return loop.folds != nullptr && !loop.tiling[loop.tiling.last()].reduced && loop.masks.empty() &&
          loop.inputs.size() == 1 && loop.inputs[0].layout == Layout::kDense &&
-         routine.steps.empty() && routine.sinks.empty() && routine.sources.size() == 1 &&
+         routine.ops.empty() && routine.sinks.empty() && routine.sources.size() == 1 &&
          routine.sources[0].primitive == Primitive::kLoad;
 }
 
@@ -51,12 +51,12 @@ void PlanPrefetches(const CompiledLoop& loop, int dimension, Routine& routine) {
   }
   // Folding rows only reads, and leaves the hardware free to prefetch.
   const bool combines = routine.reduced_slot >= 0 && !loop.tiling[loop.tiling.last()].reduced;
-  const size_t passes = routine.steps.size() + (combines ? 1 : 0);
+  const size_t passes = routine.ops.size() + (combines ? 1 : 0);
   if (inputs.empty() || passes == 0) return;
   // A lone pass that reads straight on is best left to the hardware too.
   const int64_t tile_bytes = loop.tiling.capacity() * inputs[0].bytes_per_granule / kGranule;
   if (passes == 1 && (!combines || inputs[0].distance == tile_bytes)) return;
-  routine.prefetches.resize(2 * (routine.steps.size() + 1));
+  routine.prefetches.resize(2 * (routine.ops.size() + 1));
   const size_t shares = std::max<size_t>(2 * passes / inputs.size(), 1);
   for (size_t i = 0; i < std::min(2 * passes, shares * inputs.size()); ++i) {
     Prefetch& prefetch = routine.prefetches[i] = inputs[i % inputs.size()];

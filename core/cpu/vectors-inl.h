@@ -1,4 +1,4 @@
-// Vector functions that are right on every target, and the loop that makes a step of one. Where
+// Vector functions that are right on every target, and the loop that makes an op of one. Where
 // these differ from Highway's own, Highway 1.0.3 is wrong on some target.
 
 #if defined(DOPPIO_CORE_CPU_VECTORS_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -16,7 +16,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "doppio/core/cpu/step.h"
+#include "doppio/core/cpu/vector_op.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::cpu::HWY_NAMESPACE {
@@ -173,17 +173,17 @@ HWY_INLINE auto Quantize(V x, V inverse_scale, V zero_point) {
 
 template <class Q, class V, class I>
 HWY_INLINE V Dequantize(Q q, V scale, I zero_point) {
-  const I steps = hn::PromoteTo(hn::DFromV<I>(), q) - zero_point;
-  return hn::ConvertTo(hn::DFromV<V>(), steps) * scale;
+  const I ops = hn::PromoteTo(hn::DFromV<I>(), q) - zero_point;
+  return hn::ConvertTo(hn::DFromV<V>(), ops) * scale;
 }
 
-// An argument of a step, which reads the same vector throughout if it is uniform.
+// An argument of an op, which reads the same vector throughout if it is uniform.
 template <class T>
 class Arg {
  public:
-  HWY_INLINE Arg(const Step& step, const Pass& pass, size_t index)
-      : data_(static_cast<const T*>(pass.slots[step.args[index]])),
-        index_mask_(size_t{(step.uniform_args >> index) & 1U} - 1) {}
+  HWY_INLINE Arg(const VectorOp& op, const Pass& pass, size_t index)
+      : data_(static_cast<const T*>(pass.slots[op.args[index]])),
+        index_mask_(size_t{(op.uniform_args >> index) & 1U} - 1) {}
 
   template <class D>
   HWY_INLINE auto At(D /*lanes*/, size_t i) const {
@@ -218,11 +218,12 @@ class Prefetcher {
 
 // `Inner` is the widest type that `op` uses on the way.
 template <class Out, class Inner = Out, class Op, class... In>
-HWY_INLINE void Apply(const Op& op, const Step& step, const Pass& pass, const Arg<In>... args) {
+HWY_INLINE void Apply(const Op& lanewise, const VectorOp& op, const Pass& pass,
+                      const Arg<In>... args) {
   constexpr size_t kWidest = std::max({sizeof(Out), sizeof(Inner), sizeof(In)...});
   using D = hn::Rebind<Out, hn::ScalableTag<hwy::UnsignedFromSize<kWidest>>>;
   const D d;
-  Out* result = static_cast<Out*>(pass.slots[step.result]);
+  Out* result = static_cast<Out*>(pass.slots[op.result]);
   const size_t count = pass.count;
   // Non-temporal stores have no narrower form.
   if constexpr (hn::MaxLanes(D()) * sizeof(Out) >= 16) {
@@ -230,27 +231,27 @@ HWY_INLINE void Apply(const Op& op, const Step& step, const Pass& pass, const Ar
       Prefetcher<D> prefetcher(pass.ahead);
       for (size_t i = 0; i < count; i += hn::Lanes(d)) {
         prefetcher.Next();
-        const auto v = op(d, args.At(d, i)...);
+        const auto v = lanewise(d, args.At(d, i)...);
         streams ? hn::Stream(v, d, result + i) : hn::StoreU(v, d, result + i);
       }
       return;
     }
   }
   for (size_t i = 0; i < count; i += hn::Lanes(d)) {
-    hn::StoreU(op(d, args.At(d, i)...), d, result + i);
+    hn::StoreU(lanewise(d, args.At(d, i)...), d, result + i);
   }
 }
 
 template <class Op, class Out, class... In, size_t... kIndex>
-HWY_INLINE void MapArgs(const Step& step, const Pass& pass,
+HWY_INLINE void MapArgs(const VectorOp& op, const Pass& pass,
                         std::index_sequence<kIndex...> /*indices*/) {
-  Apply<Out>(Op(), step, pass, Arg<In>(step, pass, kIndex)...);
+  Apply<Out>(Op(), op, pass, Arg<In>(op, pass, kIndex)...);
 }
 
-// The step that stores Op()(tag of Out, vectors of In...).
+// The op that stores Op()(tag of Out, vectors of In...).
 template <class Op, class Out, class... In>
-void Map(const Step& step, const Pass& pass) {
-  MapArgs<Op, Out, In...>(step, pass, std::index_sequence_for<In...>());
+void Map(const VectorOp& op, const Pass& pass) {
+  MapArgs<Op, Out, In...>(op, pass, std::index_sequence_for<In...>());
 }
 
 }  // namespace doppio::cpu::HWY_NAMESPACE

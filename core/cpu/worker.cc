@@ -57,8 +57,8 @@ Worker::Worker(const CompiledLoop& loop, const KernelCall& call, std::byte* scra
     loop.moves->splat(slots_[source.slot], call.inputs[source.index],
                       loop.inputs[source.index].size);
   }
-  for (const Step& step : loop.prologue.steps) {
-    step.function(step, {slots_, call.status, step.uniform_count});
+  for (const VectorOp& op : loop.prologue.ops) {
+    op.function(op, {slots_, call.status, op.uniform_count});
   }
 }
 
@@ -152,10 +152,10 @@ std::byte* Worker::OutputAt(size_t output, const Tile& piece) const {
   return static_cast<std::byte*>(call_.outputs[output]) + operand.OffsetOf(piece) * operand.size;
 }
 
-// The part of a piece that steps can write straight to the outputs, if its ends are worth cutting
+// The part of a piece that ops can write straight to the outputs, if its ends are worth cutting
 // off.
 Worker::Stretch Worker::MiddleOf(const Routine& routine, const Tile& piece) const {
-  if (piece.count < kMinCutRow || loop_.cut_unit == 0 || routine.steps.empty())
+  if (piece.count < kMinCutRow || loop_.cut_unit == 0 || routine.ops.empty())
     return {0, piece.count};
   const int64_t begin = streams_ ? BytesToGranule(OutputAt(0, piece)) / loop_.outputs[0].size : 0;
   return {begin, (piece.count - begin) / loop_.cut_unit * loop_.cut_unit};
@@ -187,7 +187,7 @@ void Worker::RunStretch(const Routine& routine, const Tile& piece, Stretch stret
   if (routine.reduced_slot >= 0) {
     Lookaheads ahead{};
     if (!routine.prefetches.empty())
-      Aim(ahead, &routine.prefetches[2 * routine.steps.size()], piece.count);
+      Aim(ahead, &routine.prefetches[2 * routine.ops.size()], piece.count);
     accumulator_->Add(piece, slots_[routine.reduced_slot], ahead);
   }
   for (size_t output = 0; output < routine.sinks.size(); ++output) {
@@ -209,17 +209,17 @@ void Worker::RunSteps(const Routine& routine, Stretch stretch) {
     at = element;
   };
   const int64_t end = stretch.begin + stretch.count;
-  const int64_t chunk = loop_.tiling.has_chunks() && routine.steps.size() > 1 ? kChunk : end;
+  const int64_t chunk = loop_.tiling.has_chunks() && routine.ops.size() > 1 ? kChunk : end;
   Pass pass = {slots_, call_.status};
   for (int64_t first = stretch.begin; first < end; first += chunk) {
     move_to(first);
     const int64_t length = std::min(chunk, end - first);
-    for (size_t i = 0; i < routine.steps.size(); ++i) {
-      const Step& step = routine.steps[i];
-      pass.count = step.uniform_count != 0 ? step.uniform_count : length;
-      pass.streams = streams_ && !IsBuffer(slots_[step.result]);
+    for (size_t i = 0; i < routine.ops.size(); ++i) {
+      const VectorOp& op = routine.ops[i];
+      pass.count = op.uniform_count != 0 ? op.uniform_count : length;
+      pass.streams = streams_ && !IsBuffer(slots_[op.result]);
       if (!routine.prefetches.empty()) Aim(pass.ahead, &routine.prefetches[2 * i], length);
-      step.function(step, pass);
+      op.function(op, pass);
     }
   }
   move_to(0);

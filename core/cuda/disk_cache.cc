@@ -1,9 +1,11 @@
 #include "doppio/core/cuda/disk_cache.h"
 
+#include <chrono>
 #include <cstdlib>
 #include <fstream>
 #include <functional>
 #include <iomanip>
+#include <mutex>
 #include <random>
 #include <sstream>
 
@@ -28,6 +30,16 @@ std::string Header(std::string_view key, std::string_view value) {
 fs::path Variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+// A draft is written in moments, so an old one is a killed process's.
+void RemoveOldDrafts(const fs::path& folder) {
+  const auto limit = fs::file_time_type::clock::now() - std::chrono::minutes(10);
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().extension() == ".draft" && entry.last_write_time(error) < limit)
+      fs::remove(entry, error);
+  }
 }
 
 }  // namespace
@@ -57,8 +69,10 @@ void DiskCache::Store(std::string_view key, std::string_view value) const {
   if (folder_.empty()) return;
   std::error_code error;
   fs::create_directories(folder_, error);
+  static std::once_flag once;
+  std::call_once(once, RemoveOldDrafts, folder_);
   const fs::path path = folder_ / FileName(key);
-  const fs::path draft = StrCat(path.native(), ".", std::random_device{}(), ".tmp");
+  const fs::path draft = StrCat(path.native(), ".", std::random_device{}(), ".draft");
   std::ofstream file(draft, std::ios::binary);
   file << Header(key, value) << value;
   file.close();

@@ -82,8 +82,10 @@ std::optional<Expr> Through(const NodePtr& node, size_t operand, const Expr& g) 
   if (std::holds_alternative<ExprNode::Reshape>(node->what)) return Reshape(g, arg(0).shape());
   if (std::holds_alternative<ExprNode::Broadcast>(node->what)) return g;
   if (const auto* reduce = std::get_if<ExprNode::Reduce>(&node->what)) {
-    return reduce->reduction == Reduction::kSum ? BroadcastTo(g, arg(0).shape())
-                                                : Where(arg(0) == ValueOf(node), g, 0);
+    if (reduce->reduction == Reduction::kSum) return BroadcastTo(g, arg(0).shape());
+    // Equal extremes share it, so that the parts add up to the whole.
+    const Expr is_extreme = arg(0) == ValueOf(node);
+    return Where(is_extreme, g / SumTo(Cast(is_extreme, g.dtype()), node->shape), 0);
   }
   const Primitive f = std::get<ExprNode::Apply>(node->what).primitive;
   if (node->args.size() == 1) return ThroughUnary(f, arg(0), ValueOf(node), g);

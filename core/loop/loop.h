@@ -38,7 +38,7 @@ Loop CopyLoop(DType dtype, const Shape& shape);
 // Returns the old number of each input that is left.
 std::vector<int> Prune(Loop& loop);
 
-// The iteration plan for tensors with these strides, one for each of their own dimensions. The
+// The order of iteration for tensors with these strides, one for each of their own dimensions. The
 // domain is not empty.
 LoopNest Bind(const Loop& loop, std::vector<Access> inputs, std::vector<Access> outputs);
 

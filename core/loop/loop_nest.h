@@ -31,9 +31,10 @@ struct Access {
   size_t alignment = kAlignment;  // A power of two that divides the first element's address.
 };
 
-// The iteration plan that both engines execute. There is at least one dimension and one element.
-// Dimensions of size 1 are gone, the rest are ordered by how the tensors lie in memory (the last
-// one moves fastest), and neighbours are merged wherever every tensor and affine function allows.
+// The order of iteration that both engines execute. There is at least one dimension and one
+// element. Dimensions of size 1 are gone, the rest are ordered by how the tensors lie in memory
+// (the last one moves fastest), and neighbours are merged wherever every tensor and affine function
+// allows.
 //
 // An output may have the address of an input with the same strides and element size, so all loads
 // of an element come before any store of it. Outputs overlap nothing else.

@@ -82,6 +82,17 @@ Schema& Schema::IgnoredArgs(const std::vector<std::string>& names) {
   return *this;
 }
 
+Schema& Schema::Within(double lowest, double highest) {
+  Require(!info_->args.empty(), "Within must follow the argument that it limits");
+  Edit().args.back().range = {lowest, highest};
+  return *this;
+}
+
+Schema& Schema::Validate(std::function<void(const Operator&)> check) {
+  Edit().validate = std::move(check);
+  return *this;
+}
+
 Schema& Schema::Pointwise(ExpressionFunction function) {
   const bool two_inputs = info_->inputs.size() == 2 && info_->inputs[1].count != Count::kList;
   if (two_inputs) DeclareBroadcastArgs(*this);
@@ -124,6 +135,18 @@ Schema& Schema::Random() {
 }
 
 Schema& Schema::Stateful() {
+  Edit().loses_state = true;
+  return HasEffect();
+}
+
+Schema& Schema::SavedState(std::function<std::string(const void*)> save,
+                           std::function<void(std::string_view, std::shared_ptr<void>&)> restore) {
+  Edit().save_state = std::move(save);
+  Edit().restore_state = std::move(restore);
+  return HasEffect();
+}
+
+Schema& Schema::HasEffect() {
   Edit().stateful = true;
   return *this;
 }
@@ -153,13 +176,13 @@ Schema& Schema::RunsOn(DeviceType device) {
   return *this;
 }
 
-Schema& Schema::Statistic(int input) {
-  Edit().statistics.push_back(input);
+Schema& Schema::Frozen(int input, std::string unless) {
+  Edit().frozen.emplace_back(input, std::move(unless));
   return *this;
 }
 
-Schema& Schema::ShapeOnly(int input) {
-  Edit().shape_only.push_back(input);
+Schema& Schema::MayFail() {
+  Edit().may_fail = true;
   return *this;
 }
 
@@ -171,6 +194,21 @@ Schema& Schema::Increments() {
 Schema& Schema::Periodic(std::string argument) {
   Edit().period = std::move(argument);
   return *this;
+}
+
+Schema& Schema::WritesAnyBlob(bool (*applies)(const Operator&)) {
+  Edit().writes_any_blob = applies;
+  return *this;
+}
+
+Schema& Schema::KeptInput(Operator (*maker)(const Operator&)) {
+  Edit().make_last_input = maker;
+  return *this;
+}
+
+Schema& Schema::Collective(std::string description_argument) {
+  Edit().collective = std::move(description_argument);
+  return HasEffect();
 }
 
 }  // namespace doppio

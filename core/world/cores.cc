@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "doppio/core/base/quota.h"
+
 namespace doppio {
 namespace {
 
@@ -25,8 +27,6 @@ cpu_set_t CoresOf(pid_t process) {
 
 }  // namespace
 
-cpu_set_t AllowedCores() { return CoresOf(0); }
-
 void LiftDefaultBinding(std::span<const cpu_set_t> neighbours) {
   cpu_set_t used{};
   for (const cpu_set_t& cores : neighbours) CPU_OR(&used, &used, &cores);
@@ -44,7 +44,7 @@ int ShareOfCores(std::span<const cpu_set_t> neighbours) {
     const auto may_use = [core](const cpu_set_t& cores) { return CPU_ISSET(core, &cores); };
     share += 1.0 / static_cast<double>(std::ranges::count_if(neighbours, may_use));
   }
-  return std::max(1, static_cast<int>(share));
+  return ThreadsWithinQuota(static_cast<int>(share), static_cast<int>(neighbours.size()));
 }
 
 }  // namespace doppio

@@ -6,9 +6,6 @@
 
 namespace doppio {
 
-// The cores that this thread may run on.
-cpu_set_t AllowedCores();
-
 // Open MPI binds each of two ranks to one core unless it is told otherwise, which suits programs of
 // one thread. If such a default leaves cores idle, this frees the thread to use all of mpirun's.
 // `neighbours` are the cores of each rank on this machine.

@@ -11,6 +11,7 @@
 
 #include "doppio/core/backend/backend.h"
 #include "doppio/core/base/module.h"
+#include "doppio/core/base/quota.h"
 #include "doppio/core/base/text.h"
 #include "doppio/core/world/cores.h"
 #include "doppio/core/world/deadline.h"

@@ -10,7 +10,8 @@ void RegisterCountElements(Registry& registry) {
           .Doc("How many elements this operator has been given, in all its runs.")
           .Input("X")
           .Output("total")
-          .Stateful()
+          .Stateful<int64_t>([](int64_t total) { return std::to_string(total); },
+                             [](std::string_view saved) { return std::stoll(std::string(saved)); })
           .RunsOn(DeviceType::kCpu)
           .Shapes([](const OpContext&) { return std::vector{TensorSpec{DType::kInt64}}; }));
   registry.AddKernel("CountElements", DeviceType::kCpu, [](KernelSetup& setup) -> Kernel {

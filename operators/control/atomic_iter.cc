@@ -20,6 +20,7 @@ DOPPIO_OPERATORS(atomic_iter, registry) {
                      Require(op.input(1).size() == 1, "the counter must have one element");
                      return Exprs{in[1] + 1};
                    })
+                   .Increments()
                    .Gradient(ZeroGradient));
 }
 

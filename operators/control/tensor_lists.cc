@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/dtypes.h"
 
 namespace doppio {
 namespace {

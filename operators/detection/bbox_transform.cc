@@ -1,6 +1,6 @@
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/elementwise.h"
 #include "doppio/operators/detection/boxes.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {

@@ -20,7 +20,7 @@ float Overlap(const Box& a, const Box& b, float offset) {
   const float width = std::max(std::min(a.x2, b.x2) - std::max(a.x1, b.x1) + offset, 0.0F);
   const float height = std::max(std::min(a.y2, b.y2) - std::max(a.y1, b.y1) + offset, 0.0F);
   const float shared = width * height;
-  return shared / (Area(a, offset) + Area(b, offset) - shared);
+  return shared == 0 ? 0 : shared / (Area(a, offset) + Area(b, offset) - shared);
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/operators/common.h"
-#include "doppio/operators/cpu_kernel.h"
+#include "doppio/operators/common/channels.h"
+#include "doppio/operators/common/cpu_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/detection/roi_align.cc"
@@ -135,7 +135,7 @@ DOPPIO_OPERATORS(roi_align, registry) {
                    .Doc("Cuts each region into bins, and averages bilinear samples of X in each.")
                    .Arg("order", "NCHW", "NCHW or NHWC.")
                    .Composite(RoiAlign));
-  registry.Add(Declare("_RoIAlign", {DType::kFloat32}).Shapes(PooledSpec));
+  registry.Add(Declare("_RoIAlign", {DType::kFloat32}).Shapes(PooledSpec).MayFail());
   registry.AddKernel("_RoIAlign", DeviceType::kCpu, cpu::PrepareRoiAlign);
 }
 

@@ -69,17 +69,17 @@ struct RoiAlignProblem {
         scale(op.arg<float>("spatial_scale")),
         sampling_ratio(op.arg<int>("sampling_ratio")),
         aligned(op.arg<bool>("aligned")),
-        fault(
-            op.DeclareFault("a region names an image that is not there, is not finite, ends before "
-                            "it starts, or needs more than 4096 samples along a bin")) {}
+        fault(op.DeclareFault("a region names an image that is not there, is not finite, or needs "
+                              "more than 4096 samples along a bin")) {}
 
   DOPPIO_ANY_DEVICE RoiAxis Axis(float from, float to, int64_t bins, int64_t size) const {
     const float shift = aligned ? 0.5F : 0.0F;
     const float start = from * scale - shift;
     const float extent = (to * scale - shift) - start;
     const float bin = (aligned ? extent : fmaxf(extent, 1)) / static_cast<float>(bins);
-    const float samples = sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : ceilf(bin);
-    const bool is_usable = fabsf(extent) < HUGE_VALF && bin >= 0 && samples <= kMaxSamples;
+    const float samples =
+        sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : fmaxf(ceilf(bin), 0);
+    const bool is_usable = fabsf(extent) < HUGE_VALF && samples <= kMaxSamples;
     return {start, bin, is_usable ? static_cast<int>(samples) : -1, size};
   }
 

@@ -9,8 +9,8 @@
 
 #include "doppio/core/base/text.h"
 #include "doppio/core/world/world.h"
+#include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/distributed/exchange.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -217,7 +217,7 @@ DOPPIO_OPERATORS(collectives, registry) {
                    .Input("X")
                    .Output("Y")
                    .Dynamic()
-                   .Stateful()
+                   .HasEffect()
                    .RunsOn(DeviceType::kCpu));
   registry.AddDynamicKernel("Allgatherv", DeviceType::kCpu, Allgatherv);
 }

@@ -10,6 +10,7 @@
 namespace doppio {
 namespace {
 
+constexpr const char* kNcclExchange = "_NcclExchange";
 constexpr const char* kHostExchange = "_HostExchange";
 
 Collective CollectiveOf(const OpContext& op) {
@@ -34,7 +35,7 @@ Schema ExchangeSchema(std::string type) {
       .Arg("description", std::string(), "")
       .Shapes(ExchangedSpec)
       .InPlace(0, 0)
-      .Stateful();
+      .HasEffect();
 }
 
 Kernel PrepareOnHost(KernelSetup& setup) {
@@ -68,10 +69,6 @@ Part Exchange(Composer& op, const Part& part, Collective::Kind kind, int root,
   return has_nccl || op.device().is_cpu() ? result : op.Add("Copy", {result});
 }
 
-const std::string& DescriptionOfExchange(const Operator& exchange) {
-  return exchange.arguments.at("description").as<std::string>();
-}
-
 std::string DescribeFully(const TensorSpec& spec) {
   std::string text = StrCat(spec);
   const auto& [scales, zero_points, axis] = spec.quantization;
@@ -91,7 +88,7 @@ TensorSpec WithRows(TensorSpec spec, int64_t rows) {
 DOPPIO_OPERATORS(exchange, registry) {
   registry.Add(ExchangeSchema(kHostExchange).RunsOn(DeviceType::kCpu));
   registry.AddKernel(kHostExchange, DeviceType::kCpu, PrepareOnHost);
-  registry.Add(ExchangeSchema(kNcclExchange));
+  registry.Add(ExchangeSchema(kNcclExchange).Collective("description"));
   registry.AddKernel(kNcclExchange, DeviceType::kCuda, PrepareOnNccl);
 }
 

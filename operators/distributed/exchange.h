@@ -5,19 +5,14 @@
 #include <string>
 
 #include "doppio/core/composer.h"
-#include "doppio/core/net.h"
 #include "doppio/core/world/transport.h"
 
 namespace doppio {
-
-inline constexpr const char* kNcclExchange = "_NcclExchange";
 
 // Adds a step that exchanges `part` among the ranks: through NCCL where it can, else on the host.
 // The ranks compare `description` first. A gather joins along dimension 0.
 Part Exchange(Composer& op, const Part& part, Collective::Kind kind, int root,
               const std::string& description);
-
-const std::string& DescriptionOfExchange(const Operator& exchange);
 
 // With its scales and zero points, which ranks must agree on too.
 std::string DescribeFully(const TensorSpec& spec);

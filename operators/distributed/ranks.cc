@@ -5,7 +5,7 @@
 
 #include "doppio/core/schema/views.h"
 #include "doppio/core/world/world.h"
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/elementwise.h"
 #include "doppio/operators/distributed/exchange.h"
 
 namespace doppio {

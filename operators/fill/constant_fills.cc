@@ -3,6 +3,8 @@
 #include <string>
 #include <utility>
 
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/elementwise.h"
 #include "doppio/operators/fill/filler.h"
 #include "doppio/operators/quantized/parameters.h"
 
@@ -10,19 +12,24 @@ namespace doppio {
 namespace {
 
 int64_t WholeValue(float value, DType dtype) {
-  Require(value == std::floor(value) && std::abs(value) < 0x1p63F, "`value` is ", value, ", which ",
-          dtype, " does not hold");
+  Require(value == std::floor(value), "`value` is ", value, ", which ", dtype, " does not hold");
+  Require(std::abs(value) < 0x1p24F, "`value` is near ", value,
+          ", where `f:` loses digits; write it as `i:`");
   return static_cast<int64_t>(value);
 }
 
 Expr FillValue(const OpContext& op, const Exprs& in) {
   if (in.size() == 2) {
+    Require(!op.has_arg("value"), "give `value` as an input or as an argument, not as both");
     return Cast(ScalarInput(in[1], "value"), DTypeArgOr(op, in[1].dtype(), kPlainTypes));
   }
   const ArgumentValue value = op.has_arg("value") ? op.argument("value") : 0.0F;
   const bool is_int = value.kind() == ArgumentKind::kInt;
   const DType dtype = DTypeArgOr(op, is_int ? DType::kInt64 : DType::kFloat32, kPlainTypes);
-  if (!is_int && kFloatTypes.contains(dtype)) return Cast(value.as<float>(), dtype);
+  if (!is_int && kFloatTypes.contains(dtype)) {
+    RequireInRange(value.as<float>(), dtype, "value");
+    return Cast(value.as<float>(), dtype);
+  }
   const int64_t whole = is_int ? value.as<int64_t>() : WholeValue(value.as<float>(), dtype);
   RequireInRange(whole, dtype, "value");
   return Cast(whole, dtype);
@@ -45,6 +52,9 @@ Expr GivenValues(const OpContext& op, DType dtype) {
     case ArgumentKind::kString: return Constant(BorrowValues<std::string>(op, dtype, shape));
     case ArgumentKind::kFloats:
       Require(kFloatTypes.contains(dtype), "give the `values` of ", dtype, " as ints, not floats");
+      if (dtype == DType::kFloat16) {
+        for (const float value : op.arg<Floats>("values")) RequireInRange(value, dtype, "values");
+      }
       return Constant(BorrowValues<Floats>(op, DType::kFloat32, shape).Cast(dtype));
     default:
       for (const int64_t value : op.arg<Ints>("values")) RequireInRange(value, dtype, "values");
@@ -57,9 +67,10 @@ constexpr const char* kValuesDoc = "The elements, in row-major order.";
 Schema GivenFill(std::string type, DType dtype, ArgumentKind kind) {
   return Filler(std::move(type), StrCat("A tensor of the given values, as ", dtype, "."))
       .RequiredArg("values", {kind}, kValuesDoc)
-      .IgnoredArgs({"dtype"})
-      .Expression(
-          [dtype](const OpContext& op, const Exprs&) { return Exprs{GivenValues(op, dtype)}; });
+      .OptionalArg("dtype", {ArgumentKind::kInt, ArgumentKind::kString}, "Only its own.")
+      .Expression([dtype](const OpContext& op, const Exprs&) {
+        return Exprs{GivenValues(op, DTypeArgOr(op, dtype, {dtype}))};
+      });
 }
 
 Exprs QuantizedValues(const OpContext& op, DType dtype) {

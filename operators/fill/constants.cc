@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {

@@ -4,8 +4,11 @@
 #include <string>
 #include <utility>
 
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/elementwise.h"
+#include "doppio/operators/common/inputs.h"
+#include "doppio/operators/common/random_bits.h"
 #include "doppio/operators/fill/filler.h"
-#include "doppio/operators/fill/random_bits.h"
 
 namespace doppio {
 namespace {

@@ -5,8 +5,8 @@
 #include <functional>
 #include <string>
 
-#include "doppio/operators/original.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/builtin.h"
+#include "doppio/operators/common/original.h"
 
 namespace doppio {
 

@@ -3,6 +3,8 @@
 #include <numeric>
 #include <string>
 
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/gradients/gradient_schema.h"
 #include "doppio/operators/index/gather.h"
 

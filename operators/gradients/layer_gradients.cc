@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/gradients/gradient_schema.h"
 
 namespace doppio {
@@ -33,7 +36,9 @@ Parts DenseGradient(Composer& op, bool transposed) {
 Parts SoftmaxGradient(Composer& op) {
   const Part y = AsMatrix(op, 0, AxisArg(op, "axis", 0));
   const Part dx = op.Compute({y, InShape(op, 1, y.shape())}, [&](const Exprs& in) {
-    return Cast(Widen(in[0] * (in[1] - ReduceSum(in[0] * in[1], {1}))), y.dtype());
+    // A row that a mask hides whole is NaN. If nothing depends on it, it passes nothing back.
+    const Expr weights = Where((in[0] != in[0]) & (in[1] == 0), 0, in[0]);
+    return Cast(Widen(weights * (in[1] - ReduceSum(weights * in[1], {1}))), y.dtype());
   });
   return {op.Reshape(dx, op.input(0).shape)};
 }
@@ -55,7 +60,9 @@ Parts LayerNormGradient(Composer& op) {
   const Part x = AsMatrix(op, 4, AxisArg(op, "axis", 4));
   const Shape per_row = {x.shape()[0], 1};
   Parts inputs = {x, InShape(op, 0, x.shape()), InShape(op, 2, per_row), InShape(op, 3, per_row)};
-  if (op.arg<bool>("elementwise_affine")) inputs.push_back(InShape(op, 5, {x.shape()[1]}));
+  Require(op.arg<bool>("elementwise_affine") == (op.num_inputs() == 6),
+          "gamma goes with `elementwise_affine`");
+  if (op.num_inputs() == 6) inputs.push_back(InShape(op, 5, {x.shape()[1]}));
   Parts gradients = op.ComputeAll(inputs, LayerNormGradients);
   for (int i = 0; i < std::ssize(gradients); ++i) {
     gradients[i] = op.Reshape(gradients[i], op.input(i == 0 ? 4 : 5).shape);

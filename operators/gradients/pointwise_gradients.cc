@@ -3,6 +3,8 @@
 
 #include <utility>
 
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/gradients/gradient_schema.h"
 
 namespace doppio {
@@ -90,6 +92,21 @@ Parts WeightedSumGradient(Composer& op) {
   return gradients;
 }
 
+// It reads the quotient, which may have replaced A. The older form takes B, C and dC.
+Parts DivGradient(Composer& op, const Original& difference) {
+  const bool is_older = op.num_inputs() == 3;
+  const auto input = [&](int index, int older) {
+    const Part part = op.input_part(is_older ? older : index);
+    return CastPart(op, part, Widened(part.dtype()));
+  };
+  const Parts operands = {input(1, 1), input(2, 0)};
+  const Part share = op.Add("Div", {input(0, 2), operands[1]}, difference.Forwarded(op));
+  const Part da = DifferentiateParts(op, difference, operands, share)[0];
+  const Part db =
+      DifferentiateParts(op, difference, operands, op.Add("Mul", {share, input(3, 1)}))[1];
+  return {CastPart(op, da, op.input(0).dtype), CastPart(op, db, op.input(0).dtype)};
+}
+
 Exprs DropoutGradient(const OpContext& op, const Exprs& in) {
   if (op.arg<bool>("is_test")) return {in[0]};
   Require(in.size() == 2, "without `is_test` it needs the mask");
@@ -111,9 +128,14 @@ DOPPIO_OPERATORS(pointwise_gradients, registry) {
   }
   registry.Add(DerivedGradient({registry, "Swish"}, {"X", "Y", "dY"}));
   registry.Add(DerivedGradient({registry, "PRelu"}, {"Y", "dY", "X", "slope"}, {"dX", "dslope"}));
-  for (const char* type : {"Add", "Sub", "Mul", "Div"}) {
+  for (const char* type : {"Add", "Sub", "Mul"}) {
     registry.Add(DerivedGradient({registry, type}, {"dC", "A", "B", "C?"}, {"dA", "dB"}));
   }
+  registry.Add(GradientSchema({registry, "Div"}, {"dC", "A", "B", "C?"}, {"dA", "dB"})
+                   .Doc("The gradient of Div, from B and C. Three inputs are B, C and dC.")
+                   .Composite([difference = Original(registry, "Sub")](Composer& op) {
+                     return DivGradient(op, difference);
+                   }));
   registry.Add(GradientSchema({registry, "WeightedSum"}, {"dY"}, {})
                    .InputList("inputs", kFloatTypes)
                    .OutputList("gradients", "Of the tensors, and then perhaps of the weights.")

@@ -4,8 +4,10 @@
 #include <string>
 #include <utility>
 
+#include "doppio/operators/common/channels.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/gradients/gradient_schema.h"
-#include "doppio/operators/lists.h"
 #include "doppio/operators/shape/arguments.h"
 
 namespace doppio {
@@ -61,16 +63,50 @@ Schema SliceGradient(const Original& slice) {
       });
 }
 
+// As in Caffe2, each element that equals the result gets the whole gradient. The inputs are dY, X,
+// perhaps Y, and perhaps lengths; the gradient of `sum` lines a result up with X.
+Schema OfExtreme(const Original& forward, const Original& sum, const Strings& inputs) {
+  return GradientSchema(forward, inputs, {"dX"}).Composite([=](Composer& op) {
+    Parts operands = {op.input_part(1)};
+    if (op.num_inputs() == 4) operands.push_back(op.input_part(3));
+    const auto spread = [&](const Part& result) {
+      return DifferentiateParts(op, sum, operands, result)[0];
+    };
+    const Part y = op.num_inputs() > 2
+                       ? op.input_part(2)
+                       : op.Add(forward.info().type, operands, forward.Forwarded(op));
+    return Parts{op.Compute({operands[0], spread(y), spread(op.input_part(0))},
+                            [](const Exprs& in) { return Where(in[0] == in[1], in[2], 0); })};
+  });
+}
+
+Parts TopKGradient(Composer& op) {
+  const TensorSpec& x = op.input(2);
+  const int axis = CanonicalAxis(op.arg<int64_t>("axis"), x.rank());
+  Require(op.input(0).shape == op.input(1).shape && op.input(0).rank() == x.rank(),
+          "dvalues and the indices must have one shape, and the rank of X");
+  const auto unpadded = [&](int index) {
+    return op.Slice(op.input_part(index), axis, 0,
+                    std::min(op.input(0).shape[axis], x.shape[axis]));
+  };
+  return {op.Add("ScatterElements",
+                 {ZerosView(op, op.input(0).dtype, x.shape), unpadded(1), unpadded(0)},
+                 {{"axis", axis}})};
+}
+
 }  // namespace
 
 DOPPIO_OPERATORS(shape_gradients, registry) {
-  for (const char* type : {"Sum", "Mean", "Max", "Min", "L1", "L2"}) {
+  for (const char* type : {"Sum", "Mean", "L1", "L2"}) {
     registry.Add(DerivedGradient({registry, StrCat("Reduce", type)}, {"dY", "X", "Y?"}));
   }
+  for (const char* type : {"ReduceMax", "ReduceMin"})
+    registry.Add(OfExtreme({registry, type}, {registry, "ReduceSum"}, {"dY", "X", "Y?"}));
   for (const std::string end : {"ReduceFront", "ReduceBack"}) {
     registry.Add(DerivedGradient({registry, end + "Sum"}, {"dY", "X", "lengths?"}));
     registry.Add(DerivedGradient({registry, end + "Mean"}, {"dY", "X", "lengths?"}));
-    registry.Add(DerivedGradient({registry, end + "Max"}, {"dY", "X", "Y", "lengths?"}));
+    registry.Add(
+        OfExtreme({registry, end + "Max"}, {registry, end + "Sum"}, {"dY", "X", "Y", "lengths?"}));
   }
   registry.Add(DerivedGradient({registry, "SumElements"}, {"X", "dY"}));
 
@@ -93,13 +129,10 @@ DOPPIO_OPERATORS(shape_gradients, registry) {
                    .Input("like")
                    .Output("Y")
                    .Expression([](const OpContext&, const Exprs& in) { return Exprs{in[0]}; }));
-  const Original top(registry, "TopK");
-  registry.Add(GradientSchema(top, {"dvalues"}, {"dX"})
+  registry.Add(GradientSchema({registry, "TopK"}, {"dvalues"}, {"dX"})
                    .Input("indices", kIntegerTypes)
-                   .Input("X", kFloatTypes)
-                   .Composite([top](Composer& op) {
-                     return DifferentiateParts(op, top, {op.input_part(2)}, op.input_part(0));
-                   }));
+                   .Input("X", kFloatTypes, "Only its shape is used.")
+                   .Composite(TopKGradient));
   registry.Add(SliceGradient({registry, "Slice"}));
   registry.Add(OfMove({registry, "Tile"}, {"dY", "tiles?", "axis?"}, Untiled));
   registry.Add(OfMove({registry, "PadImage"}, {"dY"}, Unpadded));

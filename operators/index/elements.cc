@@ -8,37 +8,38 @@
 #include <vector>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/cpu_kernel.h"
+#include "doppio/operators/common/cpu_kernel.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/index/indices.h"
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
 
 // Threads share the columns, so each element meets its updates in order.
 Kernel PrepareScatter(KernelSetup& setup) {
-  const ScatterPlan plan(setup);
-  const int threads = cpu::ThreadsForElements(plan.count * plan.width, setup);
+  const ScatterProblem problem(setup);
+  const int threads = cpu::ThreadsForElements(problem.count * problem.width, setup);
   return PrepareScatterFor(setup, [&]<class T>(T) -> Kernel {
     return [=](const KernelCall& call) {
       T* y = static_cast<T*>(call.outputs[0]);
       if (y != static_cast<const T*>(call.inputs[0]))
-        std::copy_n(static_cast<const T*>(call.inputs[0]), plan.rows * plan.width, y);
-      cpu::Share(threads, DivideUp(plan.width, 16), [&](int, int64_t first, int64_t last) {
+        std::copy_n(static_cast<const T*>(call.inputs[0]), problem.rows * problem.width, y);
+      cpu::Share(threads, DivideUp(problem.width, 16), [&](int, int64_t first, int64_t last) {
         const int64_t begin = first * 16;
-        const int64_t size = std::min(last * 16, plan.width) - begin;
-        for (int64_t i = 0; i < plan.count; ++i) {
+        const int64_t size = std::min(last * 16, problem.width) - begin;
+        for (int64_t i = 0; i < problem.count; ++i) {
           const int64_t row = call.input<int64_t>(1)[i];
-          if (row < 0 || row >= plan.rows) continue;  // An earlier step has reported it.
-          const T* from = static_cast<const T*>(call.inputs[2]) + i * plan.width + begin;
-          T* to = y + row * plan.width + begin;
-          if (plan.reduction == ScatterPlan::Reduction::kNone) {
+          if (row < 0 || row >= problem.rows) continue;  // An earlier step has reported it.
+          const T* from = static_cast<const T*>(call.inputs[2]) + i * problem.width + begin;
+          T* to = y + row * problem.width + begin;
+          if (problem.reduction == ScatterProblem::Reduction::kNone) {
             std::copy_n(from, size, to);
             continue;
           }
 #pragma omp simd
-          for (int64_t j = 0; j < size; ++j) to[j] = plan.Combine(to[j], from[j]);
+          for (int64_t j = 0; j < size; ++j) to[j] = problem.Combine(to[j], from[j]);
         }
       });
     };
@@ -225,13 +226,13 @@ DOPPIO_OPERATORS(elements, registry) {
   }));
   registry.Add(
       Schema("_ScatterRows")
-          .Doc("As ScatterPlan says.")
+          .Doc("As ScatterProblem says.")
           .Input("data", kPlainTypes)
           .Input("rows", {DType::kInt64})
           .Input("updates", kPlainTypes)
           .OptionalInput("order", {DType::kInt64}, "For a reduction on a GPU: sorts the rows.")
           .Output("Y")
-          .RequiredArg("reduction", {ArgumentKind::kInt}, "A ScatterPlan::Reduction.")
+          .RequiredArg("reduction", {ArgumentKind::kInt}, "A ScatterProblem::Reduction.")
           .InPlace(0, 0)
           .Shapes([](const OpContext& op) { return std::vector{op.input(0)}; }));
   registry.AddKernel("_ScatterRows", DeviceType::kCpu, PrepareScatter);

@@ -10,10 +10,10 @@
 namespace doppio {
 
 // Row i of the updates goes to row rows[i] of Y, which starts as a copy of the data.
-struct ScatterPlan {
+struct ScatterProblem {
   enum class Reduction : uint8_t { kNone, kAdd, kMul, kMax, kMin };
 
-  explicit ScatterPlan(const OpContext& op)
+  explicit ScatterProblem(const OpContext& op)
       : rows(op.input(0).shape.at(0)),
         width(op.input(0).shape.at(1)),
         count(op.input(1).size()),

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/operators/cpu_kernel.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/builtin.h"
+#include "doppio/operators/common/cpu_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/index/gather.cc"
@@ -24,17 +24,18 @@ namespace {
 // These copy the slices that `count` indices name, and return false at one that is out of range.
 // With kBytes, the size of a slice is a constant, and its copy a single move.
 template <class Index, int64_t kBytes = 0>
-bool CopySlices(const GatherPlan& shared_plan, const std::byte* data, const void* indices,
+bool CopySlices(const GatherProblem& shared_plan, const std::byte* data, const void* indices,
                 int64_t count, std::byte* out) {
   constexpr int64_t kSlicesAhead = 8;
-  const GatherPlan plan = shared_plan;  // No store can change a local copy.
+  const GatherProblem problem = shared_plan;  // No store can change a local copy.
   const auto* index = static_cast<const Index*>(indices);
-  const int64_t bytes = kBytes != 0 ? kBytes : plan.slice_bytes;
+  const int64_t bytes = kBytes != 0 ? kBytes : problem.slice_bytes;
   for (int64_t i = 0; i < count; ++i) {
     if (kBytes == 0 && i + kSlicesAhead < count) {
-      __builtin_prefetch(data + std::max<int64_t>(plan.Source(index[i + kSlicesAhead]), 0) * bytes);
+      __builtin_prefetch(data +
+                         std::max<int64_t>(problem.Source(index[i + kSlicesAhead]), 0) * bytes);
     }
-    const int64_t source = plan.Source(index[i]);
+    const int64_t source = problem.Source(index[i]);
     if (source < 0) return false;
     std::memcpy(out + i * bytes, data + source * bytes, bytes);
   }
@@ -43,14 +44,14 @@ bool CopySlices(const GatherPlan& shared_plan, const std::byte* data, const void
 
 // For slices that are as wide as an index.
 template <class Index>
-bool GatherLanes(const GatherPlan& plan, const std::byte* data, const void* indices, int64_t count,
-                 std::byte* out) {
+bool GatherLanes(const GatherProblem& problem, const std::byte* data, const void* indices,
+                 int64_t count, std::byte* out) {
   const hn::ScalableTag<Index> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const auto* index = static_cast<const Index*>(indices);
-  const auto size = hn::Set(d, static_cast<Index>(plan.size));
-  const auto wrap = hn::Set(d, static_cast<Index>(plan.wrap));
-  if (count < lanes) return CopySlices<Index, sizeof(Index)>(plan, data, index, count, out);
+  const auto size = hn::Set(d, static_cast<Index>(problem.size));
+  const auto wrap = hn::Set(d, static_cast<Index>(problem.wrap));
+  if (count < lanes) return CopySlices<Index, sizeof(Index)>(problem, data, index, count, out);
   for (int64_t next = 0; next < count; next += lanes) {
     const int64_t i = std::min(next, count - lanes);  // The last vector may overlap the one before.
     const auto given = hn::LoadU(d, index + i);
@@ -64,12 +65,12 @@ bool GatherLanes(const GatherPlan& plan, const std::byte* data, const void* indi
 }
 
 template <class Index>
-auto GatherFor(const GatherPlan& plan, size_t alignment) {
-  if (plan.slice_bytes == sizeof(Index) && alignment >= sizeof(Index) &&
-      std::in_range<Index>(plan.size)) {
+auto GatherFor(const GatherProblem& problem, size_t alignment) {
+  if (problem.slice_bytes == sizeof(Index) && alignment >= sizeof(Index) &&
+      std::in_range<Index>(problem.size)) {
     return &GatherLanes<Index>;
   }
-  switch (plan.slice_bytes) {
+  switch (problem.slice_bytes) {
     case 1: return &CopySlices<Index, 1>;
     case 2: return &CopySlices<Index, 2>;
     case 4: return &CopySlices<Index, 4>;
@@ -80,9 +81,9 @@ auto GatherFor(const GatherPlan& plan, size_t alignment) {
 
 }  // namespace
 
-auto TargetGather(const GatherPlan& plan, size_t alignment) {
-  return plan.has_wide_indices ? GatherFor<int64_t>(plan, alignment)
-                               : GatherFor<int32_t>(plan, alignment);
+auto TargetGather(const GatherProblem& problem, size_t alignment) {
+  return problem.has_wide_indices ? GatherFor<int64_t>(problem, alignment)
+                                  : GatherFor<int32_t>(problem, alignment);
 }
 
 }  // namespace doppio::cpu::HWY_NAMESPACE
@@ -94,20 +95,20 @@ namespace cpu {
 namespace {
 
 Kernel PrepareGather(KernelSetup& setup) {
-  const GatherPlan plan = PlanGather(setup);
-  const auto gather = DOPPIO_DISPATCH(TargetGather)(plan, setup.alignment());
+  const GatherProblem problem = PlanGather(setup);
+  const auto gather = DOPPIO_DISPATCH(TargetGather)(problem, setup.alignment());
   const auto index_bytes = static_cast<int64_t>(SizeOf(setup.input(1).dtype));
   const int threads = ThreadsForElements(setup.output(0).size(), setup);
   return [=](const KernelCall& call) {
-    Share(threads, plan.batches * plan.count, [&](int, int64_t slice, int64_t end) {
-      int64_t first = slice % plan.count;
-      for (int64_t batch = slice / plan.count; slice < end; ++batch, first = 0) {
-        const int64_t count = std::min(plan.count - first, end - slice);
-        if (!gather(
-                plan, call.input<std::byte>(0) + batch * plan.size * plan.slice_bytes,
-                call.input<std::byte>(1) + (batch * plan.indices_per_batch + first) * index_bytes,
-                count, call.output<std::byte>(0) + slice * plan.slice_bytes)) {
-          return ReportFault(call, plan.fault);
+    Share(threads, problem.batches * problem.count, [&](int, int64_t slice, int64_t end) {
+      int64_t first = slice % problem.count;
+      for (int64_t batch = slice / problem.count; slice < end; ++batch, first = 0) {
+        const int64_t count = std::min(problem.count - first, end - slice);
+        if (!gather(problem, call.input<std::byte>(0) + batch * problem.size * problem.slice_bytes,
+                    call.input<std::byte>(1) +
+                        (batch * problem.indices_per_batch + first) * index_bytes,
+                    count, call.output<std::byte>(0) + slice * problem.slice_bytes)) {
+          return ReportFault(call, problem.fault);
         }
         slice += count;
       }
@@ -168,6 +169,7 @@ DOPPIO_OPERATORS(gather, registry) {
                        "Negative indices count from the end. By default, along axis 0.")
           .Arg("dense_gradient", false, "Along dimension 0 the gradient is otherwise sparse.")
           .Shapes(GatheredSpec)
+          .MayFail()
           .Gradient(GatherBackward));
   registry.AddKernel("Gather", DeviceType::kCpu, cpu::PrepareGather);
   registry.Add(Gathering("BatchGather", "Gather along dimension 1.")

@@ -2,7 +2,7 @@
 #include <cstdint>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/cuda_kernel.cuh"
+#include "doppio/operators/common/cuda_kernel.cuh"
 #include "doppio/operators/index/gather.h"
 
 namespace doppio {
@@ -11,19 +11,19 @@ namespace {
 
 // The grid's x and the block's y run over slices; the other two, over the words of a slice.
 template <class Word>
-__global__ void GatherSlices(GatherPlan plan, const Word* __restrict__ data, Indices indices,
+__global__ void GatherSlices(GatherProblem problem, const Word* __restrict__ data, Indices indices,
                              Word* __restrict__ out, int32_t* status) {
-  const int64_t words = plan.slice_bytes / static_cast<int64_t>(sizeof(Word));
+  const int64_t words = problem.slice_bytes / static_cast<int64_t>(sizeof(Word));
   for (int64_t slice = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
-       slice < plan.batches * plan.count; slice += int64_t{gridDim.x} * blockDim.y) {
-    const int64_t batch = plan.batches == 1 ? 0 : slice / plan.count;
+       slice < problem.batches * problem.count; slice += int64_t{gridDim.x} * blockDim.y) {
+    const int64_t batch = problem.batches == 1 ? 0 : slice / problem.count;
     const int64_t source =
-        plan.Source(indices[batch * plan.indices_per_batch + slice - batch * plan.count]);
+        problem.Source(indices[batch * problem.indices_per_batch + slice - batch * problem.count]);
     if (source < 0) {
-      *status = plan.fault;
+      *status = problem.fault;
       continue;
     }
-    const Word* from = data + (batch * plan.size + source) * words;
+    const Word* from = data + (batch * problem.size + source) * words;
     for (int64_t word = int64_t{blockIdx.y} * blockDim.x + threadIdx.x; word < words;
          word += int64_t{gridDim.y} * blockDim.x) {
       out[slice * words + word] = from[word];
@@ -32,30 +32,30 @@ __global__ void GatherSlices(GatherPlan plan, const Word* __restrict__ data, Ind
 }
 
 template <class Word>
-Kernel GatherIn(const GatherPlan& plan) {
+Kernel GatherIn(const GatherProblem& problem) {
   constexpr int64_t kWordsPerThread = 2;
   constexpr unsigned kTallestGrid = 65535;
   const int64_t threads =
-      DivideUp(plan.slice_bytes / static_cast<int64_t>(sizeof(Word)), kWordsPerThread);
+      DivideUp(problem.slice_bytes / static_cast<int64_t>(sizeof(Word)), kWordsPerThread);
   const unsigned across = ThreadsFor(threads, kBlock);
   const dim3 block(across, kBlock / across);
-  const dim3 grid(BlocksFor(plan.batches * plan.count, block.y),
+  const dim3 grid(BlocksFor(problem.batches * problem.count, block.y),
                   std::min(BlocksFor(threads, across), kTallestGrid));
   return [=](const KernelCall& call) {
-    GatherSlices<<<grid, block, 0, call.stream>>>(plan, static_cast<const Word*>(call.inputs[0]),
-                                                  Indices{call.inputs[1], plan.has_wide_indices},
+    GatherSlices<<<grid, block, 0, call.stream>>>(problem, static_cast<const Word*>(call.inputs[0]),
+                                                  Indices{call.inputs[1], problem.has_wide_indices},
                                                   static_cast<Word*>(call.outputs[0]), call.status);
     CheckLaunch();
   };
 }
 
 Kernel PrepareGather(KernelSetup& setup) {
-  const GatherPlan plan = PlanGather(setup);
-  const size_t sizes = static_cast<size_t>(plan.slice_bytes) | setup.alignment();
-  if (sizes % 16 == 0) return GatherIn<uint4>(plan);
-  if (sizes % 8 == 0) return GatherIn<uint64_t>(plan);
-  if (sizes % 4 == 0) return GatherIn<uint32_t>(plan);
-  return sizes % 2 == 0 ? GatherIn<uint16_t>(plan) : GatherIn<uint8_t>(plan);
+  const GatherProblem problem = PlanGather(setup);
+  const size_t sizes = static_cast<size_t>(problem.slice_bytes) | setup.alignment();
+  if (sizes % 16 == 0) return GatherIn<uint4>(problem);
+  if (sizes % 8 == 0) return GatherIn<uint64_t>(problem);
+  if (sizes % 4 == 0) return GatherIn<uint32_t>(problem);
+  return sizes % 2 == 0 ? GatherIn<uint16_t>(problem) : GatherIn<uint8_t>(problem);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 namespace doppio {
 
 // From data of [batches, size, slice_bytes] to [batches, count, slice_bytes].
-struct GatherPlan {
+struct GatherProblem {
   int64_t batches = 0;
   int64_t size = 0;
   int64_t count = 0;
@@ -32,7 +32,7 @@ inline bool WrapsIndices(const OpContext& op) {
   return op.has_arg("wrap_indices") ? op.arg<bool>("wrap_indices") : GatherAxis(op) == 0;
 }
 
-inline GatherPlan PlanGather(KernelSetup& setup) {
+inline GatherProblem PlanGather(KernelSetup& setup) {
   const TensorSpec& data = setup.input(0);
   const int axis = GatherAxis(setup);
   const auto at = data.shape.begin() + axis;

@@ -7,52 +7,53 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/operators/cpu_kernel.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/cpu_kernel.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {
 
 Kernel PrepareCheckRange(KernelSetup& setup) {
-  return [plan = RangePlan(setup)](const KernelCall& call) {
+  return [problem = RangeProblem(setup)](const KernelCall& call) {
     const auto* values = call.input<int64_t>(0);
     auto* checked = call.output<int64_t>(0);
     // The sign bit gathers every value that is negative or above the highest.
     uint64_t signs = 0;
-    const auto highest = static_cast<uint64_t>(plan.highest);
-    const int64_t count = plan.count;
+    const auto highest = static_cast<uint64_t>(problem.highest);
+    const int64_t count = problem.count;
 #pragma omp simd reduction(| : signs)
     for (int64_t i = 0; i < count; ++i) {
       const auto value = static_cast<uint64_t>(checked[i] = values[i]);
       signs |= value | (highest - value);
     }
-    if (static_cast<int64_t>(signs) < 0) cpu::ReportFault(call, plan.fault);
+    if (static_cast<int64_t>(signs) < 0) cpu::ReportFault(call, problem.fault);
   };
 }
 
 Kernel PrepareOffsets(KernelSetup& setup) {
-  return [plan = RangePlan(setup)](const KernelCall& call) {
-    const Indices lengths = {call.inputs[0], plan.is_wide};
+  return [problem = RangeProblem(setup)](const KernelCall& call) {
+    const Indices lengths = {call.inputs[0], problem.is_wide};
     auto* offsets = call.output<int64_t>(0);
     int64_t total = offsets[0] = 0;
     bool is_sound = true;
-    for (int64_t i = 0; i < plan.count; ++i) {
-      const int64_t length = plan.Clamped(lengths[i]);
+    for (int64_t i = 0; i < problem.count; ++i) {
+      const int64_t length = problem.Clamped(lengths[i]);
       is_sound &= length == lengths[i];
       total += length;
-      offsets[i + 1] = plan.Clamped(total);
+      offsets[i + 1] = problem.Clamped(total);
     }
-    if (!is_sound || total != plan.highest) cpu::ReportFault(call, plan.fault);
+    if (!is_sound || total != problem.highest) cpu::ReportFault(call, problem.fault);
   };
 }
 
 Kernel PrepareSegmentIds(KernelSetup& setup) {
-  return [plan = RangePlan(setup)](const KernelCall& call) {
+  return [problem = RangeProblem(setup)](const KernelCall& call) {
     const auto* offsets = call.input<int64_t>(0);
     auto* ids = call.output<int64_t>(0);
-    for (int64_t s = 0; s + 1 < plan.count; ++s)
+    for (int64_t s = 0; s + 1 < problem.count; ++s)
       std::fill(ids + offsets[s], ids + offsets[s + 1], s);
-    std::fill(ids + offsets[plan.count - 1], ids + plan.highest, 0);  // Left over after a fault.
+    std::fill(ids + offsets[problem.count - 1], ids + problem.highest,
+              0);  // Left over after a fault.
   };
 }
 
@@ -60,6 +61,7 @@ Schema Checking(std::string type, DTypeSet dtypes, std::string doc) {
   return Schema(std::move(type))
       .Doc(std::move(doc))
       .Input("X", dtypes)
+      .MayFail()
       .Output("Y")
       .RequiredArg("highest", {ArgumentKind::kInt}, "The highest value of Y.")
       .RequiredArg("cause", {ArgumentKind::kString}, "What the error says.");

@@ -9,8 +9,8 @@
 namespace doppio {
 
 // What _CheckRange and _Offsets need of their setup.
-struct RangePlan {
-  explicit RangePlan(KernelSetup& setup)
+struct RangeProblem {
+  explicit RangeProblem(KernelSetup& setup)
       : count(setup.input(0).size()),
         highest(setup.arg<int64_t>("highest")),
         is_wide(setup.input(0).dtype == DType::kInt64),

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/operators/cpu_kernel.h"
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/cpu_kernel.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/index/ranking.cc"

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cub/block/block_scan.cuh>
 
-#include "doppio/operators/cuda_kernel.cuh"
+#include "doppio/operators/common/cuda_kernel.cuh"
 #include "doppio/operators/index/ranking.h"
 
 namespace doppio {

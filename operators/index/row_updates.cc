@@ -10,13 +10,13 @@
 
 #include "doppio/core/cpu/instruction_sets.h"
 #include "doppio/operators/builtin.h"
-#include "doppio/operators/cpu_kernel.h"
+#include "doppio/operators/common/cpu_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/index/row_updates.cc"
 #include <hwy/foreach_target.h>
 
-#include "doppio/operators/partial_vectors-inl.h"
+#include "doppio/operators/common/partial_vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::cpu::HWY_NAMESPACE {
@@ -32,47 +32,49 @@ HWY_INLINE void AlongRow(int64_t columns, Update update) {
 }
 
 template <class T>
-void ScaleRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t /*term*/) {
+void ScaleRow(const RowUpdateProblem& problem, const KernelCall& call, int64_t row,
+              int64_t /*term*/) {
   const hn::ScalableTag<T> d;
   const T keep = *call.input<T>(3);
   if (keep == 1) return;
-  T* to = call.output<T>(0) + row * plan.columns;
-  AlongRow<T>(plan.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+  T* to = call.output<T>(0) + row * problem.columns;
+  AlongRow<T>(problem.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
     StoreFirst(LoadFirst(d, to + i, lanes) * hn::Set(d, keep), d, to + i, lanes);
   });
 }
 
 template <class T>
-void AddRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t term) {
+void AddRow(const RowUpdateProblem& problem, const KernelCall& call, int64_t row, int64_t term) {
   const hn::ScalableTag<T> d;
-  const T* from = call.input<T>(2) + term * plan.columns;
-  T* to = call.output<T>(0) + row * plan.columns;
-  AlongRow<T>(plan.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+  const T* from = call.input<T>(2) + term * problem.columns;
+  T* to = call.output<T>(0) + row * problem.columns;
+  AlongRow<T>(problem.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
     StoreFirst(LoadFirst(d, to + i, lanes) + LoadFirst(d, from + i, lanes), d, to + i, lanes);
   });
 }
 
 template <class T>
-void OptimizeRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t term) {
+void OptimizeRow(const RowUpdateProblem& problem, const KernelCall& call, int64_t row,
+                 int64_t term) {
   const hn::ScalableTag<T> d;
-  const T* gradients = call.input<T>(2) + term * plan.columns;
-  T* steps = call.output<T>(1) + term * plan.columns;
-  const auto row_of = [&](int output) { return call.output<T>(output) + row * plan.columns; };
+  const T* gradients = call.input<T>(2) + term * problem.columns;
+  T* steps = call.output<T>(1) + term * problem.columns;
+  const auto row_of = [&](int output) { return call.output<T>(output) + row * problem.columns; };
   const auto one = hn::Set(d, 1);
   const auto rate = hn::Set(d, *call.input<T>(3));
-  const auto a = hn::Set(d, plan.a);
-  const auto b = hn::Set(d, plan.b);
-  const auto epsilon = hn::Set(d, plan.epsilon);
-  AlongRow<T>(plan.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+  const auto a = hn::Set(d, problem.a);
+  const auto b = hn::Set(d, problem.b);
+  const auto epsilon = hn::Set(d, problem.epsilon);
+  AlongRow<T>(problem.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
     const auto w = LoadFirst(d, row_of(0) + i, lanes);
     auto g = LoadFirst(d, gradients + i, lanes);
     auto state = LoadFirst(d, row_of(2) + i, lanes);
     auto step = g;
-    if (plan.rule == UpdateRule::kAdagrad) {
+    if (problem.rule == UpdateRule::kAdagrad) {
       g = g + a * w;
       state = state + g * g;
       step = rate / (hn::Sqrt(state) + epsilon) * g;
-    } else if (plan.rule == UpdateRule::kAdam) {
+    } else if (problem.rule == UpdateRule::kAdam) {
       const auto square = LoadFirst(d, row_of(3) + i, lanes) * b + g * g * (one - b);
       StoreFirst(square, d, row_of(3) + i, lanes);
       state = state * a + g * (one - a);
@@ -80,9 +82,9 @@ void OptimizeRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row,
     } else {
       const auto kept = a * state;
       state = rate * g + kept;
-      step = plan.rule == UpdateRule::kNesterov ? (one + a) * state - kept : state;
+      step = problem.rule == UpdateRule::kNesterov ? (one + a) * state - kept : state;
     }
-    const bool adds = plan.rule == UpdateRule::kAdagrad || plan.rule == UpdateRule::kAdam;
+    const bool adds = problem.rule == UpdateRule::kAdagrad || problem.rule == UpdateRule::kAdam;
     StoreFirst(adds ? w + step : w - step, d, row_of(0) + i, lanes);
     StoreFirst(step, d, steps + i, lanes);
     StoreFirst(state, d, row_of(2) + i, lanes);
@@ -105,30 +107,29 @@ namespace doppio {
 namespace cpu {
 namespace {
 
-using RowUpdate = void (*)(const RowUpdatePlan&, const KernelCall&, int64_t row, int64_t term);
+using RowUpdate = void (*)(const RowUpdateProblem&, const KernelCall&, int64_t row, int64_t term);
 
-void AssignRow(const RowUpdatePlan& plan, const KernelCall& call, int64_t row, int64_t term) {
-  const size_t bytes = plan.table_bytes / plan.rows;
+void AssignRow(const RowUpdateProblem& problem, const KernelCall& call, int64_t row, int64_t term) {
+  const size_t bytes = problem.table_bytes / problem.rows;
   std::memcpy(call.output<std::byte>(0) + row * bytes, call.input<std::byte>(2) + term * bytes,
               bytes);
 }
 
 // Each thread owns a range of rows and reads all the indices, so the order of updates is kept.
 Kernel UpdateRows(KernelSetup& setup, std::vector<RowUpdate> passes) {
-  const RowUpdatePlan plan(setup);
-  const int threads = ThreadsForElements(plan.count * plan.columns, setup);
+  const RowUpdateProblem problem(setup);
+  const int threads = ThreadsForElements(problem.count * problem.columns, setup);
   return [=, passes = std::move(passes)](const KernelCall& call) {
-    const Indices indices = {call.inputs[1], plan.has_wide_indices};
-    const size_t row_bytes = plan.table_bytes / plan.rows;
-    Share(threads, plan.rows, [&](int, int64_t begin, int64_t end) {
-      plan.StartTables(call, [&](std::byte* to, const std::byte* from) {
+    const Indices indices = {call.inputs[1], problem.has_wide_indices};
+    const size_t row_bytes = problem.table_bytes / problem.rows;
+    Share(threads, problem.rows, [&](int, int64_t begin, int64_t end) {
+      problem.StartTables(call, [&](std::byte* to, const std::byte* from) {
         std::memcpy(to + begin * row_bytes, from + begin * row_bytes, (end - begin) * row_bytes);
       });
       for (const RowUpdate update : passes) {
-        for (int64_t term = 0; term < plan.count; ++term) {
+        for (int64_t term = 0; term < problem.count; ++term) {
           const int64_t row = indices[term];
-          if (row < 0 || row >= plan.rows) return ReportFault(call, plan.fault);
-          if (begin <= row && row < end) update(plan, call, row, term);
+          if (begin <= row && row < end) update(problem, call, row, term);
         }
       }
     });

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cub/device/device_radix_sort.cuh>
 
-#include "doppio/operators/cuda_kernel.cuh"
+#include "doppio/operators/common/cuda_kernel.cuh"
 #include "doppio/operators/index/row_updates.h"
 
 namespace doppio {
@@ -14,12 +14,11 @@ namespace cuda {
 namespace {
 
 // An index that is out of range gets the key `rows`.
-__global__ void MakeKeys(RowUpdatePlan plan, Indices indices, uint64_t* keys, uint64_t* terms,
-                         int32_t* status) {
-  for (int64_t i = FirstItem(); i < plan.count; i += ItemsPerGrid()) {
-    const bool is_row = 0 <= indices[i] && indices[i] < plan.rows;
-    if (!is_row) *status = plan.fault;
-    keys[i] = is_row ? indices[i] : plan.rows;
+__global__ void MakeKeys(RowUpdateProblem problem, Indices indices, uint64_t* keys,
+                         uint64_t* terms) {
+  for (int64_t i = FirstItem(); i < problem.count; i += ItemsPerGrid()) {
+    const bool is_row = 0 <= indices[i] && indices[i] < problem.rows;
+    keys[i] = is_row ? indices[i] : problem.rows;
     terms[i] = i;
   }
 }
@@ -39,7 +38,7 @@ struct Updates {
 
 template <class T>
 struct Assign {
-  Assign(const RowUpdatePlan& /*plan*/, const KernelCall& call)
+  Assign(const RowUpdateProblem& /*problem*/, const KernelCall& call)
       : table(static_cast<T*>(call.outputs[0])) {}
   __device__ void operator()(int64_t at, Updates<T> values) const {
     table[at] = values[values.count - 1];
@@ -53,8 +52,8 @@ __device__ double Times(double a, double b) { return __dmul_rn(a, b); }
 
 template <class T>
 struct Add {
-  Add(const RowUpdatePlan& plan, const KernelCall& call)
-      : table(call.output<T>(0)), keep(plan.has_keep ? call.input<T>(3) : nullptr) {}
+  Add(const RowUpdateProblem& problem, const KernelCall& call)
+      : table(call.output<T>(0)), keep(problem.has_keep ? call.input<T>(3) : nullptr) {}
   __device__ void operator()(int64_t at, Updates<T> values) const {
     T sum = table[at];
     for (int64_t i = 0; keep != nullptr && i < values.count; ++i) sum = Times(sum, *keep);
@@ -68,16 +67,16 @@ struct Add {
 
 template <class T>
 struct Optimize {
-  Optimize(const RowUpdatePlan& plan, const KernelCall& call)
-      : plan(plan),
+  Optimize(const RowUpdateProblem& problem, const KernelCall& call)
+      : problem(problem),
         rate(call.input<T>(3)),
         table(call.output<T>(0)),
         steps(call.output<T>(1)),
         states(call.output<T>(2)),
-        squares(call.output<T>(plan.outputs - 1)) {}
+        squares(call.output<T>(problem.outputs - 1)) {}
 
   __device__ void operator()(int64_t at, Updates<T> gradients) const {
-    const bool adds = plan.rule == UpdateRule::kAdagrad || plan.rule == UpdateRule::kAdam;
+    const bool adds = problem.rule == UpdateRule::kAdagrad || problem.rule == UpdateRule::kAdam;
     for (int64_t i = 0; i < gradients.count; ++i) {
       const T step = steps[gradients.PlaceOf(i)] = Step(at, gradients[i]);
       table[at] += adds ? step : -step;
@@ -85,25 +84,25 @@ struct Optimize {
   }
 
   __device__ T Step(int64_t at, T g) const {
-    const T a = plan.a;
-    const T b = plan.b;
+    const T a = problem.a;
+    const T b = problem.b;
     T& state = states[at];
-    if (plan.rule == UpdateRule::kAdagrad) {
+    if (problem.rule == UpdateRule::kAdagrad) {
       g += Times(a, table[at]);
       state += Times(g, g);
-      return Times(*rate / (sqrt(state) + plan.epsilon), g);
+      return Times(*rate / (sqrt(state) + problem.epsilon), g);
     }
-    if (plan.rule == UpdateRule::kAdam) {
+    if (problem.rule == UpdateRule::kAdam) {
       squares[at] = Times(squares[at], b) + Times(Times(g, g), 1 - b);
       state = Times(state, a) + Times(g, 1 - a);
-      return Times(*rate, state) / (sqrt(squares[at]) + plan.epsilon);
+      return Times(*rate, state) / (sqrt(squares[at]) + problem.epsilon);
     }
     const T kept = Times(a, state);
     state = Times(*rate, g) + kept;
-    return plan.rule == UpdateRule::kNesterov ? Times(1 + a, state) - kept : state;
+    return problem.rule == UpdateRule::kNesterov ? Times(1 + a, state) - kept : state;
   }
 
-  RowUpdatePlan plan;
+  RowUpdateProblem problem;
   const T* rate;
   T* table;
   T* steps;
@@ -129,38 +128,39 @@ __global__ void UpdateRuns(int64_t rows, int64_t columns, int64_t count, const u
 }
 
 // `memory` holds the keys and the terms, each as given and sorted, and then the sort's own.
-cudaError_t Sort(const RowUpdatePlan& plan, uint64_t* memory, size_t& bytes, cudaStream_t stream) {
-  const auto part = [&](int i) { return memory != nullptr ? memory + i * plan.count : nullptr; };
-  return cub::DeviceRadixSort::SortPairs(part(4), bytes, part(0), part(2), part(1), part(3),
-                                         plan.count, 0,
-                                         std::bit_width(static_cast<uint64_t>(plan.rows)), stream);
+cudaError_t Sort(const RowUpdateProblem& problem, uint64_t* memory, size_t& bytes,
+                 cudaStream_t stream) {
+  const auto part = [&](int i) { return memory != nullptr ? memory + i * problem.count : nullptr; };
+  return cub::DeviceRadixSort::SortPairs(
+      part(4), bytes, part(0), part(2), part(1), part(3), problem.count, 0,
+      std::bit_width(static_cast<uint64_t>(problem.rows)), stream);
 }
 
 template <template <class> class Update, class T>
 Kernel UpdateRows(KernelSetup& setup) {
   constexpr unsigned kTallestGrid = 65535;
-  const RowUpdatePlan plan(setup);
+  const RowUpdateProblem problem(setup);
   size_t sort_bytes = 0;
-  Check(Sort(plan, nullptr, sort_bytes, nullptr), "plan a sort");
-  setup.ReserveScratch(4 * plan.count * sizeof(uint64_t) + sort_bytes);
-  const unsigned across = ThreadsFor(plan.columns, kBlock);
+  Check(Sort(problem, nullptr, sort_bytes, nullptr), "problem a sort");
+  setup.ReserveScratch(4 * problem.count * sizeof(uint64_t) + sort_bytes);
+  const unsigned across = ThreadsFor(problem.columns, kBlock);
   const dim3 block(across, kBlock / across);
-  const dim3 grid(BlocksFor(plan.count, block.y),
-                  std::min(BlocksFor(plan.columns, across), kTallestGrid));
+  const dim3 grid(BlocksFor(problem.count, block.y),
+                  std::min(BlocksFor(problem.columns, across), kTallestGrid));
   return [=](const KernelCall& call) {
-    plan.StartTables(call, [&](void* to, const void* from) {
-      Check(cudaMemcpyAsync(to, from, plan.table_bytes, cudaMemcpyDeviceToDevice, call.stream),
+    problem.StartTables(call, [&](void* to, const void* from) {
+      Check(cudaMemcpyAsync(to, from, problem.table_bytes, cudaMemcpyDeviceToDevice, call.stream),
             "copy a table");
     });
     auto* memory = static_cast<uint64_t*>(call.scratch);
-    MakeKeys<<<BlocksFor(plan.count, kBlock), kBlock, 0, call.stream>>>(
-        plan, Indices{call.inputs[1], plan.has_wide_indices}, memory, memory + plan.count,
-        call.status);
+    MakeKeys<<<BlocksFor(problem.count, kBlock), kBlock, 0, call.stream>>>(
+        problem, Indices{call.inputs[1], problem.has_wide_indices}, memory, memory + problem.count);
     size_t bytes = sort_bytes;
-    Check(Sort(plan, memory, bytes, call.stream), "sort indices");
+    Check(Sort(problem, memory, bytes, call.stream), "sort indices");
     UpdateRuns<<<grid, block, 0, call.stream>>>(
-        plan.rows, plan.columns, plan.count, memory + 2 * plan.count, memory + 3 * plan.count,
-        static_cast<const T*>(call.inputs[2]), Update<T>(plan, call));
+        problem.rows, problem.columns, problem.count, memory + 2 * problem.count,
+        memory + 3 * problem.count, static_cast<const T*>(call.inputs[2]),
+        Update<T>(problem, call));
     CheckLaunch();
   };
 }

@@ -11,7 +11,8 @@ namespace doppio {
 enum class UpdateRule : uint8_t { kAdagrad, kMomentum, kNesterov, kAdam };
 
 // The kernels that change some rows of a matrix, in place where they can. Where an index repeats,
-// its updates are made one after another, in order, on both devices.
+// its updates are made one after another, in order, on both devices. An index that is out of range
+// is passed over: an earlier step has reported it.
 //
 // _AssignRows(table, indices, values) -> table
 // _AddRows(table, indices, values, keep?) -> table
@@ -19,16 +20,15 @@ enum class UpdateRule : uint8_t { kAdagrad, kMomentum, kNesterov, kAdam };
 // _OptimizeRows(table, indices, gradients, rate, state, Adam's other state?)
 //         -> table, the step of each gradient, state, other state?
 //     `rule` is an UpdateRule. `a` is the weight decay, the momentum or beta1; `b` is beta2.
-struct RowUpdatePlan {
-  explicit RowUpdatePlan(KernelSetup& setup)
+struct RowUpdateProblem {
+  explicit RowUpdateProblem(KernelSetup& setup)
       : rows(setup.input(0).shape[0]),
         columns(setup.input(0).shape[1]),
         count(setup.input(1).size()),
         table_bytes(setup.input(0).bytes()),
         outputs(setup.num_outputs()),
         has_wide_indices(setup.input(1).dtype == DType::kInt64),
-        has_keep(setup.num_inputs() == 4),
-        fault(setup.DeclareFault(StrCat("an index is out of the range 0 to ", rows - 1))) {
+        has_keep(setup.num_inputs() == 4) {
     if (outputs == 1) return;
     rule = static_cast<UpdateRule>(setup.arg<int64_t>("rule"));
     a = setup.arg<float>("a");
@@ -52,7 +52,6 @@ struct RowUpdatePlan {
   int outputs;
   bool has_wide_indices;
   bool has_keep;
-  int32_t fault;
   UpdateRule rule = UpdateRule::kAdagrad;
   float a = 0;
   float b = 0;

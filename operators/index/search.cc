@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/builtin.h"
 #include "doppio/operators/index/ranking.h"
 
 namespace doppio {

@@ -10,14 +10,15 @@
 #include <vector>
 
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/operators/cpu_kernel.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/cpu_kernel.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/index/segments.cc"
 #include <hwy/foreach_target.h>
 
-#include "doppio/operators/partial_vectors-inl.h"
+#include "doppio/operators/common/partial_vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::cpu::HWY_NAMESPACE {
@@ -27,10 +28,11 @@ namespace {
 template <DType kDType, class T, class Sum>
 class SegmentSummer {
  public:
-  static void Run(const SegmentPlan& plan, const KernelCall& call, int64_t begin, int64_t end) {
-    SegmentSummer summer(plan, call);
+  static void Run(const SegmentProblem& problem, const KernelCall& call, int64_t begin,
+                  int64_t end) {
+    SegmentSummer summer(problem, call);
     for (int64_t segment = begin; segment < end; ++segment) summer.SumSegment(segment);
-    if (summer.has_fault_) ReportFault(call, plan.fault);
+    if (summer.has_fault_) ReportFault(call, problem.fault);
   }
 
  private:
@@ -41,15 +43,16 @@ class SegmentSummer {
   static constexpr int64_t kLongestRun = 128;
   static constexpr int64_t kTermsAhead = 16;
 
-  SegmentSummer(const SegmentPlan& plan, const KernelCall& call) : plan_(plan), in_(plan, call) {}
+  SegmentSummer(const SegmentProblem& problem, const KernelCall& call)
+      : problem_(problem), in_(problem, call) {}
 
   void SumSegment(int64_t segment) {
     int64_t column = 0;
-    for (; column + kWideStrip * kLanes <= plan_.columns; column += kWideStrip * kLanes) {
+    for (; column + kWideStrip * kLanes <= problem_.columns; column += kWideStrip * kLanes) {
       WriteStrip<kWideStrip>(segment, column, kLanes);
     }
-    for (; column < plan_.columns; column += kLanes) {
-      WriteStrip<1>(segment, column, std::min(kLanes, plan_.columns - column));
+    for (; column < problem_.columns; column += kLanes) {
+      WriteStrip<1>(segment, column, std::min(kLanes, problem_.columns - column));
     }
   }
 
@@ -57,10 +60,10 @@ class SegmentSummer {
   void WriteStrip(int64_t segment, int64_t column, int64_t lanes) {
     const int64_t begin = in_.offsets[segment];
     const int64_t end = in_.offsets[segment + 1];
-    Sum* to = in_.sums + segment * plan_.columns + column;
+    Sum* to = in_.sums + segment * problem_.columns + column;
     for (Vector sum : SumStrip<kVectors>(begin, end, column, lanes)) {
       if constexpr (std::is_floating_point_v<Sum>) {
-        if (plan_.averages && end > begin) sum = sum / Splat(sum, static_cast<Sum>(end - begin));
+        if (problem_.averages && end > begin) sum = sum / Splat(sum, static_cast<Sum>(end - begin));
       }
       lanes == kLanes ? hn::StoreU(sum, D(), to) : StoreFirst(sum, D(), to, lanes);
       to += kLanes;
@@ -79,13 +82,13 @@ class SegmentSummer {
     std::array<Vector, kVectors> sums;
     for (Vector& sum : sums) sum = hn::Zero(D());
     for (int64_t term = begin; term < end; ++term) {
-      if (term + kTermsAhead < plan_.terms) Prefetch<kVectors>(term + kTermsAhead, column);
+      if (term + kTermsAhead < problem_.terms) Prefetch<kVectors>(term + kTermsAhead, column);
       const int64_t row = in_.RowOf(term);
       if (!IsRow(row)) {
         has_fault_ = true;
         continue;
       }
-      const T* from = in_.data + row * plan_.columns + column;
+      const T* from = in_.data + row * problem_.columns + column;
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) {
         sums[v] += Weighted(Load(from + v * kLanes, kVectors > 1 ? kLanes : lanes), term);
@@ -94,7 +97,7 @@ class SegmentSummer {
     return sums;
   }
 
-  HWY_INLINE bool IsRow(int64_t row) const { return 0 <= row && row < plan_.rows; }
+  HWY_INLINE bool IsRow(int64_t row) const { return 0 <= row && row < problem_.rows; }
 
   template <int kVectors>
   HWY_INLINE void Prefetch(int64_t term, int64_t column) const {
@@ -103,7 +106,7 @@ class SegmentSummer {
     if (!IsRow(row)) return;
     HWY_UNROLL(4)
     for (int64_t i = 0; i < kVectors * kLanes; i += kPerLine) {
-      __builtin_prefetch(in_.data + row * plan_.columns + column + i);
+      __builtin_prefetch(in_.data + row * problem_.columns + column + i);
     }
   }
 
@@ -124,7 +127,7 @@ class SegmentSummer {
     return v;
   }
 
-  SegmentPlan plan_;
+  SegmentProblem problem_;
   SegmentOperands<T, Sum> in_;
   bool has_fault_ = false;
 };
@@ -151,11 +154,12 @@ namespace cpu {
 namespace {
 
 Kernel PrepareSumSegments(KernelSetup& setup) {
-  const SegmentPlan plan(setup);
-  const int threads = ThreadsForElements((plan.terms + plan.segments) * plan.columns, setup);
+  const SegmentProblem problem(setup);
+  const int threads =
+      ThreadsForElements((problem.terms + problem.segments) * problem.columns, setup);
   return [=, sum = DOPPIO_DISPATCH(TargetSummer)(setup.input(0).dtype)](const KernelCall& call) {
-    Share(threads, plan.segments,
-          [&](int, int64_t begin, int64_t end) { sum(plan, call, begin, end); });
+    Share(threads, problem.segments,
+          [&](int, int64_t begin, int64_t end) { sum(problem, call, begin, end); });
   };
 }
 
@@ -255,6 +259,7 @@ DOPPIO_OPERATORS(segments, registry) {
   registry.Add(OverIndices("SparseLengthsWeightedSum", "weighted sum", true, false));
   registry.Add(Schema("_SumSegments")
                    .Doc("Sums runs of the rows of a matrix.")
+                   .MayFail()
                    .Input("data", kFloatTypes | DTypeSet{DType::kInt64})
                    .Input("offsets", {DType::kInt64}, "From _Offsets.")
                    .OptionalInput("indices", kIndexTypes)

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/cuda_kernel.cuh"
+#include "doppio/operators/common/cuda_kernel.cuh"
 #include "doppio/operators/index/ranges.h"
 #include "doppio/operators/index/segments.h"
 
@@ -13,47 +13,47 @@ namespace doppio {
 namespace cuda {
 namespace {
 
-__global__ void CheckRange(RangePlan plan, const int64_t* values, int64_t* checked,
+__global__ void CheckRange(RangeProblem problem, const int64_t* values, int64_t* checked,
                            int32_t* status) {
-  for (int64_t i = FirstItem(); i < plan.count; i += ItemsPerGrid()) {
+  for (int64_t i = FirstItem(); i < problem.count; i += ItemsPerGrid()) {
     checked[i] = values[i];
-    if (values[i] < 0 || values[i] > plan.highest) *status = plan.fault;
+    if (values[i] < 0 || values[i] > problem.highest) *status = problem.fault;
   }
 }
 
 // One block scans a tile at a time.
 __global__ void __launch_bounds__(kLargestBlock)
-    Offsets(RangePlan plan, Indices lengths, int64_t* offsets, int32_t* status) {
+    Offsets(RangeProblem problem, Indices lengths, int64_t* offsets, int32_t* status) {
   constexpr int kPerThread = 4;
   using Scan = cub::BlockScan<int64_t, kLargestBlock, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
   int64_t total = 0;
-  for (int64_t tile = 0; tile < plan.count; tile += kPerThread * kLargestBlock) {
+  for (int64_t tile = 0; tile < problem.count; tile += kPerThread * kLargestBlock) {
     const int64_t first = tile + threadIdx.x * kPerThread;
     int64_t sums[kPerThread];
     for (int i = 0; i < kPerThread; ++i) {
-      const int64_t length = first + i < plan.count ? lengths[first + i] : 0;
-      sums[i] = plan.Clamped(length);
-      if (sums[i] != length) *status = plan.fault;
+      const int64_t length = first + i < problem.count ? lengths[first + i] : 0;
+      sums[i] = problem.Clamped(length);
+      if (sums[i] != length) *status = problem.fault;
     }
     int64_t tile_total = 0;
     Scan(storage).InclusiveSum(sums, sums, tile_total);
     for (int i = 0; i < kPerThread; ++i) {
-      if (first + i < plan.count) offsets[first + i + 1] = plan.Clamped(total + sums[i]);
+      if (first + i < problem.count) offsets[first + i + 1] = problem.Clamped(total + sums[i]);
     }
     total += tile_total;
     __syncthreads();  // Before the storage is used again.
   }
   if (threadIdx.x != 0) return;
   offsets[0] = 0;
-  if (total != plan.highest) *status = plan.fault;
+  if (total != problem.highest) *status = problem.fault;
 }
 
 // The last segment that begins at or before each term.
-__global__ void SegmentIds(RangePlan plan, const int64_t* offsets, int64_t* ids) {
-  for (int64_t term = FirstItem(); term < plan.highest; term += ItemsPerGrid()) {
+__global__ void SegmentIds(RangeProblem problem, const int64_t* offsets, int64_t* ids) {
+  for (int64_t term = FirstItem(); term < problem.highest; term += ItemsPerGrid()) {
     int64_t low = 0;
-    for (int64_t high = plan.count - 1; high - low > 1;) {
+    for (int64_t high = problem.count - 1; high - low > 1;) {
       const int64_t middle = low + (high - low) / 2;
       (offsets[middle] <= term ? low : high) = middle;
     }
@@ -63,8 +63,8 @@ __global__ void SegmentIds(RangePlan plan, const int64_t* offsets, int64_t* ids)
 
 // Every `step`-th term of one column. Short runs meet in a wide total, which bounds the error.
 template <class T, class Sum>
-__device__ Sum SumColumn(const SegmentPlan& plan, const SegmentOperands<T, Sum>& in, int64_t term,
-                         int64_t end, int step, int64_t column, int32_t* status) {
+__device__ Sum SumColumn(const SegmentProblem& problem, const SegmentOperands<T, Sum>& in,
+                         int64_t term, int64_t end, int step, int64_t column, int32_t* status) {
   constexpr int64_t kRun = 64;
   std::conditional_t<std::is_integral_v<Sum>, Sum, double> total = 0;
   bool is_sound = true;
@@ -74,84 +74,84 @@ __device__ Sum SumColumn(const SegmentPlan& plan, const SegmentOperands<T, Sum>&
 #pragma unroll 4
     for (; term < stop; term += step) {
       const int64_t row = in.RowOf(term);
-      const bool is_row = 0 <= row && row < plan.rows;
-      const Sum value = is_row ? static_cast<Sum>(in.data[row * plan.columns + column]) : Sum{0};
+      const bool is_row = 0 <= row && row < problem.rows;
+      const Sum value = is_row ? static_cast<Sum>(in.data[row * problem.columns + column]) : Sum{0};
       run += in.weights != nullptr ? value * in.weights[term] : value;
       is_sound &= is_row;
     }
     total += run;
   }
-  if (!is_sound) *status = plan.fault;
+  if (!is_sound) *status = problem.fault;
   return static_cast<Sum>(total);
 }
 
 // A warp takes a strip of `width` columns of a segment. Lanes that a narrow strip leaves over share
 // out the terms.
 template <class T, class Sum>
-__global__ void SumSegments(SegmentPlan plan, SegmentOperands<T, Sum> in, int width, int64_t strips,
-                            int32_t* status) {
+__global__ void SumSegments(SegmentProblem problem, SegmentOperands<T, Sum> in, int width,
+                            int64_t strips, int32_t* status) {
   const int lane = threadIdx.x % kWarp;
-  for (int64_t warp = FirstItem() / kWarp; warp < plan.segments * strips;
+  for (int64_t warp = FirstItem() / kWarp; warp < problem.segments * strips;
        warp += ItemsPerGrid() / kWarp) {
     const int64_t segment = warp / strips;
     const int64_t column = (warp - segment * strips) * width + lane % width;
     const int64_t begin = in.offsets[segment];
     const int64_t end = in.offsets[segment + 1];
-    Sum sum = column < plan.columns
-                  ? SumColumn(plan, in, begin + lane / width, end, kWarp / width, column, status)
+    Sum sum = column < problem.columns
+                  ? SumColumn(problem, in, begin + lane / width, end, kWarp / width, column, status)
                   : Sum{0};
     for (int step = kWarp / 2; step >= width; step /= 2) {
       sum += __shfl_xor_sync(kWholeWarp, sum, step);
     }
-    if (plan.averages && end > begin) sum /= static_cast<Sum>(end - begin);
-    if (lane < width && column < plan.columns) in.sums[segment * plan.columns + column] = sum;
+    if (problem.averages && end > begin) sum /= static_cast<Sum>(end - begin);
+    if (lane < width && column < problem.columns) in.sums[segment * problem.columns + column] = sum;
   }
 }
 
 Kernel PrepareCheckRange(KernelSetup& setup) {
-  return [plan = RangePlan(setup)](const KernelCall& call) {
-    CheckRange<<<BlocksFor(plan.count, kBlock), kBlock, 0, call.stream>>>(
-        plan, call.input<int64_t>(0), call.output<int64_t>(0), call.status);
+  return [problem = RangeProblem(setup)](const KernelCall& call) {
+    CheckRange<<<BlocksFor(problem.count, kBlock), kBlock, 0, call.stream>>>(
+        problem, call.input<int64_t>(0), call.output<int64_t>(0), call.status);
     CheckLaunch();
   };
 }
 
 Kernel PrepareOffsets(KernelSetup& setup) {
-  return [plan = RangePlan(setup)](const KernelCall& call) {
-    Offsets<<<1, kLargestBlock, 0, call.stream>>>(plan, Indices{call.inputs[0], plan.is_wide},
+  return [problem = RangeProblem(setup)](const KernelCall& call) {
+    Offsets<<<1, kLargestBlock, 0, call.stream>>>(problem, Indices{call.inputs[0], problem.is_wide},
                                                   call.output<int64_t>(0), call.status);
     CheckLaunch();
   };
 }
 
 Kernel PrepareSegmentIds(KernelSetup& setup) {
-  return [plan = RangePlan(setup)](const KernelCall& call) {
-    SegmentIds<<<BlocksFor(plan.highest, kBlock), kBlock, 0, call.stream>>>(
-        plan, call.input<int64_t>(0), call.output<int64_t>(0));
+  return [problem = RangeProblem(setup)](const KernelCall& call) {
+    SegmentIds<<<BlocksFor(problem.highest, kBlock), kBlock, 0, call.stream>>>(
+        problem, call.input<int64_t>(0), call.output<int64_t>(0));
     CheckLaunch();
   };
 }
 
 template <class T, class Sum>
-Kernel SumSegmentsOf(const SegmentPlan& plan) {
-  const auto width = static_cast<int>(ThreadsFor(plan.columns, kWarp));
-  const int64_t strips = DivideUp(plan.columns, width);
-  const unsigned grid = BlocksFor(plan.segments * strips, kBlock / kWarp);
+Kernel SumSegmentsOf(const SegmentProblem& problem) {
+  const auto width = static_cast<int>(ThreadsFor(problem.columns, kWarp));
+  const int64_t strips = DivideUp(problem.columns, width);
+  const unsigned grid = BlocksFor(problem.segments * strips, kBlock / kWarp);
   return [=](const KernelCall& call) {
-    SumSegments<<<grid, kBlock, 0, call.stream>>>(plan, SegmentOperands<T, Sum>(plan, call), width,
-                                                  strips, call.status);
+    SumSegments<<<grid, kBlock, 0, call.stream>>>(problem, SegmentOperands<T, Sum>(problem, call),
+                                                  width, strips, call.status);
     CheckLaunch();
   };
 }
 
 Kernel PrepareSumSegments(KernelSetup& setup) {
-  const SegmentPlan plan(setup);
+  const SegmentProblem problem(setup);
   switch (setup.input(0).dtype) {
-    case DType::kFloat16: return SumSegmentsOf<__half, float>(plan);
-    case DType::kBFloat16: return SumSegmentsOf<__nv_bfloat16, float>(plan);
-    case DType::kFloat32: return SumSegmentsOf<float, float>(plan);
-    case DType::kFloat64: return SumSegmentsOf<double, double>(plan);
-    default: return SumSegmentsOf<uint64_t, uint64_t>(plan);
+    case DType::kFloat16: return SumSegmentsOf<__half, float>(problem);
+    case DType::kBFloat16: return SumSegmentsOf<__nv_bfloat16, float>(problem);
+    case DType::kFloat32: return SumSegmentsOf<float, float>(problem);
+    case DType::kFloat64: return SumSegmentsOf<double, double>(problem);
+    default: return SumSegmentsOf<uint64_t, uint64_t>(problem);
   }
 }
 

@@ -9,8 +9,8 @@ namespace doppio {
 
 // The kernel of _SumSegments. Segment s sums the terms from offsets[s] to offsets[s + 1]. Term i is
 // row indices[i] of the data, or without indices row i, times weights[i].
-struct SegmentPlan {
-  explicit SegmentPlan(KernelSetup& setup)
+struct SegmentProblem {
+  explicit SegmentProblem(KernelSetup& setup)
       : rows(setup.input(0).shape[0]),
         columns(setup.input(0).shape[1]),
         segments(setup.output(0).shape[0]),
@@ -35,11 +35,11 @@ struct SegmentPlan {
 // The addresses of one run, for data of type T that is summed as Sum.
 template <class T, class Sum>
 struct SegmentOperands {
-  SegmentOperands(const SegmentPlan& plan, const KernelCall& call)
+  SegmentOperands(const SegmentProblem& problem, const KernelCall& call)
       : data(static_cast<const T*>(call.inputs[0])),
         offsets(call.input<int64_t>(1)),
-        indices{plan.has_indices ? call.inputs[2] : nullptr, plan.has_wide_indices},
-        weights(plan.has_weights ? call.input<Sum>(3) : nullptr),
+        indices{problem.has_indices ? call.inputs[2] : nullptr, problem.has_wide_indices},
+        weights(problem.has_weights ? call.input<Sum>(3) : nullptr),
         sums(call.output<Sum>(0)) {}
 
   // It may be out of range.

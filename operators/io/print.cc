@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/base/text.h"
 #include "doppio/core/world/world.h"
 #include "doppio/operators/builtin.h"
 
@@ -21,7 +22,7 @@ Kernel PreparePrint(KernelSetup& setup) {
   const int64_t every_n = setup.arg<int64_t>("every_n");
   Require(given_limit >= 0, "`limit` is ", given_limit, ", and must be 0 or more");
   Require(every_n >= 1, "`every_n` is ", every_n, ", and must be 1 or more");
-  return [name = setup.input_name(0) + ' ', spec = setup.input(0),
+  return [name = Escaped(setup.input_name(0)) + ' ', spec = setup.input(0),
           limit = given_limit == 0 ? kDefaultLimit : given_limit, every_n,
           runs = setup.State<int64_t>(0)](const KernelCall& call) {
     if ((*runs)++ % every_n == 0 && IsFirstRank())
@@ -39,7 +40,7 @@ DOPPIO_OPERATORS(print, registry) {
           .Arg("limit", 0, "How many elements to take; 0 means 1000. Past 1000 they are abridged.")
           .Arg("every_n", 1, "Write on the first run, and on every nth after it.")
           .Shapes([](const OpContext&) { return std::vector<TensorSpec>{}; })
-          .Stateful()
+          .HasEffect()
           .RunsOn(DeviceType::kCpu));
   registry.AddKernel("Print", DeviceType::kCpu, PreparePrint);
 }

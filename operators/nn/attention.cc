@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "doppio/core/schema/differentiate.h"
+#include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/nn/layers.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {

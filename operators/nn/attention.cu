@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "doppio/operators/cuda_kernel.cuh"
+#include "doppio/operators/common/cuda_kernel.cuh"
 #include "doppio/operators/nn/attention.h"
 
 namespace doppio {

@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "doppio/core/backward.h"
+#include "doppio/operators/common/channels.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/nn/layers.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -208,11 +210,13 @@ Parts AffineChannelGradient(Composer& op) {
 }
 
 void AddAffineChannelGradient(Backward& b) {
-  if (!b.arg<bool>("is_learnable"))
+  Arguments arguments = b.forward().arguments;
+  arguments["is_learnable"] = true;
+  if (!b.arg<bool>("is_learnable") && !b.wants(1) && !b.wants(2))
     return b.Add("AffineChannelGradient", {b.output_gradient(0), b.input(1)},
                  {b.input_gradient(0)});
   b.Add("AffineChannelGradient", {b.output_gradient(0), b.input(0), b.input(1)},
-        {b.input_gradient(0), b.input_gradient(1), b.input_gradient(2)});
+        {b.input_gradient(0), b.input_gradient(1), b.input_gradient(2)}, arguments);
 }
 
 Schema Ordered(std::string type, std::string doc) {
@@ -232,17 +236,20 @@ Schema Forward(std::string type, std::string doc) {
 Schema WithNormArgs(Schema schema) {
   return schema.Arg("is_test", 0, "Whether to use the given statistics in place of the batch's.")
       .Arg("epsilon", 1e-5F, "Added to the variance.")
+      .Within(0)
       .IgnoredArgs({"num_batches", "spatial"});
 }
 
 }  // namespace
 
 DOPPIO_OPERATORS(batch_norm, registry) {
-  const char* const learnable = "Whether scale and bias have gradients.";
-  registry.Add(Forward("AffineChannel", "X * scale + bias, for each channel.")
-                   .Arg("is_learnable", 0, learnable)
-                   .Composite(AffineChannel)
-                   .Gradient(AddAffineChannelGradient));
+  registry.Add(
+      Forward("AffineChannel", "X * scale + bias, for each channel.")
+          .Arg("is_learnable", 0, "Whether scale and bias are parameters without being named.")
+          .Frozen(1, "is_learnable")
+          .Frozen(2, "is_learnable")
+          .Composite(AffineChannel)
+          .Gradient(AddAffineChannelGradient));
   registry.Add(Ordered("AffineChannelGradient", "The gradients of AffineChannel.")
                    .Input("dY", kFloatTypes)
                    .Input("X", kFloatTypes, "Without `is_learnable`, scale stands here.")
@@ -250,7 +257,7 @@ DOPPIO_OPERATORS(batch_norm, registry) {
                    .Output("dX")
                    .OptionalOutput("dscale")
                    .OptionalOutput("dbias")
-                   .Arg("is_learnable", 0, learnable)
+                   .Arg("is_learnable", 0, "Whether scale and bias have gradients.")
                    .Composite(AffineChannelGradient));
   registry.Add(
       WithNormArgs(Forward("SpatialBN",
@@ -258,6 +265,8 @@ DOPPIO_OPERATORS(batch_norm, registry) {
                            "for each channel. It has five outputs, or with `is_test` one."))
           .Input("mean", kFloatTypes, "[C]")
           .Input("var", kFloatTypes, "[C]")
+          .Frozen(3)
+          .Frozen(4)
           .OptionalOutput("running_mean", "mean * momentum + the batch's * (1 - momentum).")
           .OptionalOutput("running_var", "The same for var, with the unbiased estimate.")
           .OptionalOutput("saved_mean", "The batch's mean.")

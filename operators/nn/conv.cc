@@ -4,10 +4,11 @@
 #include <utility>
 
 #include "doppio/core/backward.h"
-#include "doppio/operators/lists.h"
+#include "doppio/operators/common/channels.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
 #include "doppio/operators/nn/conv_parts.h"
 #include "doppio/operators/nn/layers.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {

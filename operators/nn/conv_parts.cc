@@ -5,9 +5,10 @@
 #include <utility>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/lists.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/nn/layers.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/operators/builtin.h"
 #include "doppio/operators/nn/layers.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {

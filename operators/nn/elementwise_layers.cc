@@ -1,7 +1,8 @@
 // Layers that multiply element by element.
 
-#include "doppio/operators/fill/random_bits.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
+#include "doppio/operators/common/random_bits.h"
 
 namespace doppio {
 namespace {

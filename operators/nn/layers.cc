@@ -5,9 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/operators/nn/cuda/matrices.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/nn/matrices.h"
 #include "doppio/operators/nn/window.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -168,6 +169,7 @@ DOPPIO_OPERATORS(layers, registry) {
                    .Shapes(FilterGradientShapes));
   registry.Add(WithPoolArgs(Schema("_PoolGradient"))
                    .Doc("The gradient of _Pool.")
+                   .Arg("share_ties", 0, "As in MaxPoolGradient.")
                    .Input("X", kFloatTypes)
                    .Input("Y", kFloatTypes)
                    .Input("dY", kFloatTypes)

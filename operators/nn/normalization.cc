@@ -5,7 +5,11 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/channels.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {
@@ -90,6 +94,7 @@ Schema GroupNormalization(std::string type, const std::string& group) {
       .OptionalOutput("mean", StrCat("A row for each image, and a column for each ", group, "."))
       .OptionalOutput("inv_std", "1 / sqrt(variance + epsilon), in the same shape.")
       .Arg("epsilon", 1e-5F, "Added to the variance.")
+      .Within(0)
       .Arg("order", "NCHW", "NCHW or NHWC.")
       .IgnoredArgs({"is_test"})
       .Gradient(Differentiate);

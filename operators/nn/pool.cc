@@ -4,10 +4,11 @@
 
 #include "doppio/core/backward.h"
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/lists.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -70,10 +71,17 @@ Part PoolGradient(Composer& op, const Part& x, bool average) {
   const Part y = AsOutputImages(op, 1, shape);
   const Part dy = AsOutputImages(op, 2, shape);
   if (x.spec.size() == 0) return Zeros(op, x.spec);
+  const bool shares_ties = !average && op.arg<bool>("share_ties");
   if (IsWhole(window, x)) {
-    if (!average)
-      return op.Compute({x, y, dy},
-                        [](const Exprs& in) { return Where(in[0] == in[1], in[2], 0); });
+    if (!average) {
+      return op.Compute({x, y, dy}, [&](const Exprs& in) {
+        const Expr is_maximum = in[0] == in[1];
+        if (!shares_ties) return Where(is_maximum, in[2], 0);
+        const Expr ties =
+            ReduceSum(Cast(is_maximum, Widened(x.dtype())), AxisRange(1, 1 + window.rank()));
+        return Cast(Where(is_maximum, Widen(in[2]) / ties, 0), x.dtype());
+      });
+    }
     const Part share = op.Compute(
         {dy}, [&](const Exprs& in) { return Cast(Widen(in[0]) / window.taps(), x.dtype()); });
     return op.Expand(share, x.shape());
@@ -86,18 +94,24 @@ Part PoolGradient(Composer& op, const Part& x, bool average) {
     inputs[0] = op.Contiguous(CastPart(op, x, dtype));
     inputs[1] = CastPart(op, y, dtype);
   }
-  const Part dx = op.Add("_PoolGradient", inputs, KernelArguments(op, window, average));
-  return CastPart(op, dx, x.dtype());
+  Arguments arguments = KernelArguments(op, window, average);
+  arguments["share_ties"] = shares_ties;
+  return CastPart(op, op.Add("_PoolGradient", inputs, arguments), x.dtype());
 }
 
-void AddPoolGradient(Backward& b) {
+void AddPoolGradient(bool average, Backward& b) {
+  Arguments arguments = b.forward().arguments;
+  if (!average) arguments["share_ties"] = true;
   b.Add(b.forward().type + "Gradient", {b.input(0), b.output(0), b.output_gradient(0)},
-        {b.input_gradient(0)});
+        {b.input_gradient(0)}, arguments);
 }
 
 Schema Pooling(std::string type, bool average, Part (*compose)(Composer&, const Part&, bool)) {
   Schema schema = WithWindowArgs(Schema(std::move(type)));
   if (average) schema.Arg("count_include_pad", 0, "Whether padding counts, as zeros.");
+  if (!average && compose == PoolGradient)
+    schema.Arg("share_ties", 0,
+               "A window's equal maxima share its gradient; else each gets all of it.");
   const DTypeSet dtypes = !average && compose == Pool
                               ? kFloatTypes | DTypeSet{DType::kUInt8, DType::kInt8}
                               : kFloatTypes;
@@ -109,11 +123,12 @@ Schema Pooling(std::string type, bool average, Part (*compose)(Composer&, const 
 }
 
 void AddPooling(Registry& registry, const std::string& type, std::string doc, bool average) {
-  registry.Add(
-      Pooling(type, average, Pool).Doc(std::move(doc)).Output("Y").Gradient(AddPoolGradient));
+  registry.Add(Pooling(type, average, Pool)
+                   .Doc(std::move(doc))
+                   .Output("Y")
+                   .Gradient(std::bind_front(AddPoolGradient, average)));
   registry.Add(Pooling(type + "Gradient", average, PoolGradient)
-                   .Doc("The gradient of " + type + "." +
-                        (average ? "" : " Each of a window's equal maxima gets all of it."))
+                   .Doc("The gradient of " + type + ".")
                    .Input("Y", kFloatTypes)
                    .Input("dY", kFloatTypes)
                    .Output("dX"));

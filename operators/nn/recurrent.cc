@@ -8,8 +8,11 @@
 #include <vector>
 
 #include "doppio/core/base/text.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/elementwise.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/nn/layers.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {
@@ -140,9 +143,9 @@ class Direction {
 };
 
 // From one step's input products and the states to the next states. The first is the output.
-using Step = std::function<Parts(const Part& x, const Parts& states)>;
+using Recurrence = std::function<Parts(const Part& x, const Parts& states)>;
 
-Step PlainStep(const Direction& layer) {
+Recurrence PlainStep(const Direction& layer) {
   return [&, recur = layer.Recurrence(0, 1)](const Part& x, const Parts& states) {
     return layer.op().ComputeAll({x, recur(states[0])}, [&](const Exprs& in) {
       return Exprs{layer.Activate(0, in[0] + in[1])};
@@ -150,7 +153,7 @@ Step PlainStep(const Direction& layer) {
   };
 }
 
-Step GruStep(const Direction& layer) {
+Recurrence GruStep(const Direction& layer) {
   const bool resets_last = layer.op().arg<bool>("linear_before_reset");
   return [&, resets_last, recur = layer.Recurrence(0, resets_last ? 3 : 2),
           recur_reset = resets_last ? nullptr : layer.Recurrence(2, 1)](const Part& x,
@@ -169,7 +172,7 @@ Step GruStep(const Direction& layer) {
   };
 }
 
-Step LstmStep(const Direction& layer) {
+Recurrence LstmStep(const Direction& layer) {
   enum Gate : uint8_t { kInput, kOutput, kForget, kCandidate, kCount };
   return [&, recur = layer.Recurrence(0, kCount), peepholes = layer.Peepholes()](
              const Part& x, const Parts& states) {
@@ -193,7 +196,7 @@ struct Cell {
   int64_t gates;
   int states;
   Strings activations;
-  Step (*prepare)(const Direction&);
+  Recurrence (*prepare)(const Direction&);
 };
 
 // The outputs as [steps, 1, batch, hidden], and then the last states as [1, batch, hidden].
@@ -209,7 +212,7 @@ Parts RunDirection(const Direction& layer, const Cell& cell, bool reverse) {
   }
   Parts states = {layer.InitialState(kHidden)};
   if (cell.states == 2) states.push_back(layer.InitialState(kCell));
-  const Step step = cell.prepare(layer);
+  const Recurrence step = cell.prepare(layer);
   Parts outputs(layer.steps());
   for (int64_t turn = 0; turn < layer.steps(); ++turn) {
     const int64_t t = reverse ? layer.steps() - 1 - turn : turn;

@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "doppio/operators/nn/cpu/row_kernels.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/elementwise.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {
@@ -58,7 +60,6 @@ Parts LayerNorm(Composer& op) {
   Parts inputs = {Rows(op)};
   const int64_t columns = inputs[0].shape()[1];
   if (op.arg<bool>("elementwise_affine")) {
-    Require(op.num_inputs() == 3, "with `elementwise_affine` it needs gamma and beta");
     for (const int i : {1, 2}) inputs.push_back(Coefficients(op, i, {columns}));
   }
   const float epsilon = op.arg<float>("epsilon");
@@ -113,21 +114,27 @@ DOPPIO_OPERATORS(rows, registry) {
                    .Input("X", kKernelTypes)
                    .Output("Y")
                    .Shapes(RowsAndStatistics));
-  registry.AddKernel("_SoftmaxRows", DeviceType::kCpu, cpu::PrepareSoftmax);
 
-  registry.Add(Schema("LayerNorm")
-                   .Doc("(X - mean) / std * gamma + beta, with the statistics of each row.")
-                   .Input("X", kFloatTypes)
-                   .OptionalInput("gamma", kFloatTypes, "As many elements as a row.")
-                   .OptionalInput("beta", kFloatTypes, "As many elements as a row.")
-                   .Output("Y")
-                   .OptionalOutput("mean", "The dimensions before `axis`, and one of size 1.")
-                   .OptionalOutput("std", "sqrt(variance + epsilon), in the same shape.")
-                   .Arg("axis", 1, axis)
-                   .Arg("epsilon", 1e-5F, "Added to the variance.")
-                   .Arg("elementwise_affine", false, "Use gamma and beta; else they are ignored.")
-                   .Composite(LayerNorm)
-                   .Gradient(LayerNormBackward));
+  registry.Add(
+      Schema("LayerNorm")
+          .Doc("(X - mean) / std * gamma + beta, with the statistics of each row.")
+          .Input("X", kFloatTypes)
+          .OptionalInput("gamma", kFloatTypes, "As many elements as a row.")
+          .OptionalInput("beta", kFloatTypes, "As many elements as a row.")
+          .Output("Y")
+          .OptionalOutput("mean", "The dimensions before `axis`, and one of size 1.")
+          .OptionalOutput("std", "sqrt(variance + epsilon), in the same shape.")
+          .Arg("axis", 1, axis)
+          .Arg("epsilon", 1e-5F, "Added to the variance.")
+          .Within(0)
+          .Arg("elementwise_affine", false, "Set it if there are gamma and beta.")
+          .Validate([](const Operator& op) {
+            Require(
+                op.inputs.size() == (op.ArgumentOr<bool>("elementwise_affine") ? 3 : 1),
+                "gamma and beta go together, and with arg { name: \"elementwise_affine\" i: 1 }");
+          })
+          .Composite(LayerNorm)
+          .Gradient(LayerNormBackward));
   registry.Add(Schema("_LayerNormRows")
                    .Doc("LayerNorm of a matrix with at least one column.")
                    .InputList("X", kKernelTypes, "The matrix, and perhaps gamma and beta.")
@@ -136,7 +143,6 @@ DOPPIO_OPERATORS(rows, registry) {
                    .Output("std")
                    .RequiredArg("epsilon", {ArgumentKind::kFloat}, "Added to the variance.")
                    .Shapes(RowsAndStatistics));
-  registry.AddKernel("_LayerNormRows", DeviceType::kCpu, cpu::PrepareLayerNorm);
 }
 
 }  // namespace doppio

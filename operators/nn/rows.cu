@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/cuda_kernel.cuh"
+#include "doppio/operators/common/cuda_kernel.cuh"
 
 namespace doppio {
 namespace cuda {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/channels.h"
 
 namespace doppio {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "doppio/core/schema.h"
-#include "doppio/operators/nn/axis.h"
+#include "doppio/operators/nn/window_axis.h"
 
 namespace doppio {
 
@@ -36,8 +36,8 @@ struct Window {
 
   // Between an input and an output of [N, spatial..., C]. If there are fewer than three, the first
   // have size 1.
-  std::array<Axis, 3> Axes(const Shape& x, const Shape& y) const {
-    std::array<Axis, 3> axes{};
+  std::array<WindowAxis, 3> Axes(const Shape& x, const Shape& y) const {
+    std::array<WindowAxis, 3> axes{};
     for (int d = 0; d < rank(); ++d) {
       axes.at(axes.size() - rank() + d) = {x[d + 1],     y[d + 1],      kernels[d],  strides[d],
                                            dilations[d], pad_before(d), pad_after(d)};

@@ -4,9 +4,11 @@
 #include <limits>
 #include <utility>
 
-#include "doppio/operators/lists.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/nn/window.h"
-#include "doppio/operators/parts.h"
 
 namespace doppio {
 namespace {

@@ -3,7 +3,8 @@
 
 #include <numbers>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/channels.h"
+#include "doppio/operators/common/elementwise.h"
 
 namespace doppio {
 namespace {

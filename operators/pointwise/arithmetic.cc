@@ -5,7 +5,8 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/elementwise.h"
 
 namespace doppio {
 namespace {

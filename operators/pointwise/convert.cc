@@ -1,6 +1,7 @@
 // Operators that keep each element's value, in another dtype or another place.
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/elementwise.h"
 
 namespace doppio {
 
@@ -24,6 +25,17 @@ DOPPIO_OPERATORS(convert, registry) {
                      })
                    .Arg("clip", false, "Saturate at 65504 rather than overflow to infinity."));
   registry.Add(Unary("HalfToFloat", kHalfTypes, "X as float32.", Widen));
+
+  registry.Add(Schema("Widen")
+                   .Doc("X as float32 if it is a half, else X itself.")
+                   .Input("X", kPlainTypes)
+                   .Output("Y")
+                   .Composite([](Composer& op) {
+                     const Part x = op.input_part(0);
+                     const auto widen = [&] { return CastPart(op, x, Widened(x.dtype())); };
+                     return Parts{op.is_weight(x) ? op.Derive(widen) : widen()};
+                   })
+                   .Gradient(Differentiate));
 
   const auto identity = [](const char* type, const char* doc) {
     return Unary(type, kAllTypes, doc, [](const Expr& x) { return x; });

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "doppio/core/schema/broadcast.h"
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/elementwise.h"
 
 namespace doppio {
 namespace {

@@ -1,4 +1,4 @@
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/elementwise.h"
 
 namespace doppio {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <vector>
 
-#include "doppio/operators/cpu_kernel.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/cpu_kernel.h"
+#include "doppio/operators/common/dtypes.h"
 
 namespace doppio {
 namespace {

@@ -1,6 +1,6 @@
 #include <cstdint>
 
-#include "doppio/operators/cuda_kernel.cuh"
+#include "doppio/operators/common/cuda_kernel.cuh"
 
 namespace doppio {
 namespace cuda {

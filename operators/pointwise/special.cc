@@ -3,7 +3,8 @@
 #include <limits>
 #include <numbers>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/elementwise.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/original.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/inputs.h"
+#include "doppio/operators/common/original.h"
 #include "doppio/operators/quantized/parameters.h"
 
 namespace doppio {

@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/nn/window.h"
-#include "doppio/operators/parts.h"
-#include "doppio/operators/quantized/cpu/filter.h"
 #include "doppio/operators/quantized/parameters.h"
 
 namespace doppio {
@@ -46,6 +46,36 @@ Part Bias(Composer& op, int64_t channels) {
   return op.Derive([&] { return op.Reshape(stored, {channels}); });
 }
 
+// How far a stored byte can be from its zero point.
+int64_t Reach(const TensorSpec& spec) {
+  const auto [low, high] = IntegerRange(spec.dtype);
+  const auto [least, most] = std::ranges::minmax(spec.quantization.zero_points);
+  return std::max(high - least, most - low);
+}
+
+// float64 holds exactly the sums that could pass int32.
+Part ConvolveInFloat64(Composer& op, const Part& x, const Part& w, const Window& window,
+                       int64_t group, const Floats& scales, bool relu) {
+  const auto centered = [&](const Part& part) {
+    Quantization unit = part.spec.quantization;
+    std::ranges::fill(unit.scales, 1);
+    return op.Compute({part}, [&](const Exprs& in) {
+      return Cast(Dequantize(WithQuantization(StoredIntegers(in[0]), unit)), kFloat64);
+    });
+  };
+  Arguments arguments = window.ToArguments();
+  arguments.insert({{"group", group}, {"order", "NHWC"}});
+  const Part sums =
+      op.Add("Conv", {centered(x), op.Derive([&] { return centered(w); })}, arguments);
+  return op.Compute({sums, Bias(op, w.shape()[0])}, [&](const Exprs& in) {
+    const Expr scale = Constant(Tensor::From({std::ssize(scales)}, scales));
+    const Expr y = in[1].dtype() == kFloat32
+                       ? Cast(in[0], kFloat32) * scale + in[1]
+                       : Cast(in[0] + Cast(in[1], kFloat64), kFloat32) * scale;
+    return Quantize(relu ? Max(y, 0) : y, kQUInt8, OutputQuantization(op, kQUInt8, {}));
+  });
+}
+
 // x is [N, spatial..., C] and w is [O, kernels..., C / group].
 Part Convolve(Composer& op, const Part& x, const Part& w, const Window& window, int64_t group,
               bool relu) {
@@ -56,8 +86,10 @@ Part Convolve(Composer& op, const Part& x, const Part& w, const Window& window, 
     const int64_t slice = filter.axis < 0 ? 0 : channel;
     scales.push_back(std::min(x.spec.quantization.scales[0] * filter.scales[slice],
                               std::numeric_limits<float>::max()));
-    zero_points.push_back(filter.zero_points[slice] - cpu::SignedShift(w.dtype()));
+    zero_points.push_back(filter.zero_points[slice] - SignedShift(w.dtype()));
   }
+  if (w.spec.size() > 0 && SizeFrom(w.shape(), 1) > INT32_MAX / (Reach(x.spec) * Reach(w.spec)))
+    return ConvolveInFloat64(op, x, w, window, group, scales, relu);
   Arguments arguments = {
       {"filter_shape", w.shape()}, {"group", group}, {"dilations", window.dilations}};
   const Part packed = op.Derive([&] { return op.Add("_PackInt8Filter", {w}, arguments); });
@@ -162,10 +194,10 @@ DOPPIO_OPERATORS(int8_layers, registry) {
     add(WithWindowArgs(Layer("Int8Conv" + suffix, "As Conv's."))
             .Arg("group", 1, "The channels are split into this many independent groups.")
             .IgnoredArgs({"algo", "convolution_transform_strategy", "no_gradient_to_input"}),
-        "Conv, with exact sums in int32.", Conv);
+        "Conv, with exact sums.", Conv);
     add(Layer("Int8FC" + suffix, "[O, K].")
             .Arg("axis", 1, "X's dimensions from this one on are flattened to K."),
-        "FC, with exact sums in int32.", FC);
+        "FC, with exact sums.", FC);
     add(WithOptionalQuantization(Pooling("Int8MaxPool" + suffix)), "MaxPool, on bytes.", MaxPool);
     add(WithOutputQuantization(Pooling("Int8AveragePool" + suffix))
             .Arg("count_include_pad", 1, "Whether padding counts, as zeros."),

@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/elementwise.h"
 
 namespace doppio {
 namespace {

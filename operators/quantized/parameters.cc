@@ -4,7 +4,7 @@
 #include <cmath>
 #include <vector>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/dtypes.h"
 
 namespace doppio {
 namespace {

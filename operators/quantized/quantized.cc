@@ -1,7 +1,9 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/elementwise.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/quantized/parameters.h"
 
 namespace doppio {

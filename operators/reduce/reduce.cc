@@ -6,8 +6,9 @@
 #include <utility>
 
 #include "doppio/core/schema/broadcast.h"
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {
@@ -32,6 +33,20 @@ Expr ReduceMean(const Expr& x, const Ints& axes) {
   for (const int64_t axis : axes) reduced.push_back(x.shape()[axis]);
   return MeanOf(x, axes, std::max<int64_t>(NumElements(reduced), 1));
 }
+
+// Of no elements they are what leaves any other as it is.
+Expr Extreme(const Expr& x, const Ints& axes, bool highest) {
+  if (x.spec().size() > 0) return highest ? ReduceMax(x, axes) : ReduceMin(x, axes);
+  Shape shape = x.shape();
+  for (const int64_t axis : axes) shape[axis] = 1;
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const Expr neutral = kFloatTypes.contains(x.dtype()) ? Expr(highest ? -kInfinity : kInfinity)
+                       : highest                       ? IntegerRange(x.dtype()).first
+                                                       : IntegerRange(x.dtype()).second;
+  return BroadcastTo(Cast(neutral, x.dtype()), shape);
+}
+Expr Highest(const Expr& x, const Ints& axes) { return Extreme(x, axes, true); }
+Expr Lowest(const Expr& x, const Ints& axes) { return Extreme(x, axes, false); }
 
 Expr ReduceL1(const Expr& x, const Ints& axes) { return ReduceSum(Abs(x), axes); }
 
@@ -67,7 +82,7 @@ Expr PartialMax(const Expr& x, const Ints& axes, const Expr& counted, const Expr
   const Expr lowest = kFloatTypes.contains(x.dtype())
                           ? Expr(-std::numeric_limits<double>::infinity())
                           : Expr(IntegerRange(x.dtype()).first);
-  return ReduceMax(Where(counted, x, lowest), axes);
+  return Highest(Where(counted, x, lowest), axes);
 }
 
 Part ReduceByLengths(Composer& op, const Ints& axes, PartialReduction reduce) {
@@ -170,10 +185,14 @@ DOPPIO_OPERATORS(reduce, registry) {
                         "The mean over `axes`, or 0 of no elements. Integers are summed in int64, "
                         "and the quotient is truncated.",
                         ReduceMean));
-  registry.Add(OverAxes("ReduceMax", kPlainTypes,
-                        "The maximum over `axes`, or NaN if an element is NaN.", ReduceMax));
-  registry.Add(OverAxes("ReduceMin", kPlainTypes,
-                        "The minimum over `axes`, or NaN if an element is NaN.", ReduceMin));
+  registry.Add(OverAxes(
+      "ReduceMax", kPlainTypes,
+      "The maximum over `axes`: NaN if an element is NaN, and the dtype's lowest of no elements.",
+      Highest));
+  registry.Add(OverAxes(
+      "ReduceMin", kPlainTypes,
+      "The minimum over `axes`: NaN if an element is NaN, and the dtype's highest of no elements.",
+      Lowest));
   registry.Add(OverAxes("ReduceL1", kNumberTypes, "The sum of magnitudes over `axes`.", ReduceL1));
   registry.Add(OverAxes("ReduceL2", kFloatTypes,
                         "The square root of the sum of squares over `axes`. Only the squares of "
@@ -183,8 +202,8 @@ DOPPIO_OPERATORS(reduce, registry) {
   for (const bool front : {true, false}) {
     registry.Add(OverOneEnd(front, "Sum", "sum", ReduceSum, PartialSum));
     registry.Add(OverOneEnd(front, "Mean", "mean (0 of no elements)", ReduceMean, PartialMean));
-    registry.Add(OverOneEnd(front, "Max", "maximum (the dtype's lowest for a length of 0)",
-                            ReduceMax, PartialMax));
+    registry.Add(OverOneEnd(front, "Max", "maximum (the dtype's lowest for a length of 0)", Highest,
+                            PartialMax));
   }
 
   registry.Add(OverAll("SumElements", "The sum of all elements.", [](const Expr& x) { return x; }));

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "doppio/operators/common.h"
+#include "doppio/operators/builtin.h"
 
 namespace doppio {
 

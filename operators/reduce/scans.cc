@@ -5,8 +5,9 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/reduce/reduce.h"
 
 namespace doppio {
@@ -86,7 +87,10 @@ Parts LogSoftmax(Composer& op) {
   return OverRows(op, [&](const Part& rows) {
     return op.Compute({rows}, [&](const Exprs& in) {
       const Expr shifted = Widen(in[0]) - ReduceMax(Widen(in[0]), {1});
-      return Cast(shifted - Log(ReduceSum(Exp(shifted), {1})), rows.dtype());
+      // The sum is 1 and a rest, whose digits would be lost beside the 1.
+      const Expr ones = Cast(shifted == 0, shifted.dtype());
+      const Expr rest = ReduceSum(Exp(shifted) - ones, {1}) + (ReduceSum(ones, {1}) - 1);
+      return Cast(shifted - Log1p(rest), rows.dtype());
     });
   });
 }

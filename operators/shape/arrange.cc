@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "doppio/core/schema/views.h"
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/channels.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {

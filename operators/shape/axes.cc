@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "doppio/core/schema/views.h"
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {
@@ -107,6 +109,8 @@ Part PadAxis(Composer& op, Part x, int axis, int64_t before, int64_t after, cons
              const Part& value) {
   Require(std::in_range<int32_t>(before) && std::in_range<int32_t>(after), "a pad is too large");
   const int64_t kept = x.shape()[axis] + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
+  if (kept < 0 && mode == "constant" && x.shape()[axis] + before + after >= 0)
+    return Border(op, x, axis, 0, x.shape()[axis] + before + after, mode, value);
   Require(kept >= 0, "the pads crop more than the ", x.shape()[axis], " places of dimension ",
           axis);
   x = op.Slice(x, axis, std::max<int64_t>(-before, 0), kept);

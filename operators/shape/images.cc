@@ -8,7 +8,9 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/channels.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
 #include "doppio/operators/shape/arguments.h"
 
 namespace doppio {

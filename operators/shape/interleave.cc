@@ -7,7 +7,7 @@
 
 #include "doppio/core/cpu/instruction_sets.h"
 #include "doppio/operators/builtin.h"
-#include "doppio/operators/cpu_kernel.h"
+#include "doppio/operators/common/cpu_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/shape/interleave.cc"

@@ -4,8 +4,9 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {

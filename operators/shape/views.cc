@@ -6,7 +6,7 @@
 
 #include "doppio/core/base/integers.h"
 #include "doppio/core/schema/views.h"
-#include "doppio/operators/common.h"
+#include "doppio/operators/common/channels.h"
 
 namespace doppio {
 namespace {

@@ -88,6 +88,7 @@ DOPPIO_OPERATORS(learning_rate, registry) {
                    .Doc("The count + 1. Give the output the input's name.")
                    .Input("iteration", {DType::kInt64})
                    .Output("next")
+                   .Increments()
                    .Expression([](const OpContext&, const Exprs& in) { return Exprs{in[0] + 1}; }));
   Strings policies;
   for (const Policy& policy : kPolicies)

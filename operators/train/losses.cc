@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/gradients/gradient_schema.h"
 #include "doppio/operators/index/indices.h"
-#include "doppio/operators/lists.h"
 
 namespace doppio {
 namespace {

@@ -6,8 +6,9 @@
 #include <string>
 #include <utility>
 
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/fill/filler.h"
-#include "doppio/operators/parts.h"
 #include "doppio/operators/train/adam.h"
 
 namespace doppio {
@@ -96,6 +97,7 @@ Schema Update(std::string type, std::string doc, std::initializer_list<const cha
 
 Schema WithMomentum(Schema schema) {
   return schema.Arg("momentum", 0.0F, "The share of the velocity that is kept.")
+      .Within(0, 1)
       .Arg("nesterov", false, "The step is (1 + momentum) * new_velocity - momentum * velocity.")
       .Expression(Momentum);
 }
@@ -124,8 +126,11 @@ DOPPIO_OPERATORS(optimizers, registry) {
           .OptionalOutput("effective_rate", "What the gradient is multiplied by.")
           .OptionalOutput("step")
           .Arg("epsilon", 1e-5F, "Keeps the divisor from 0.")
+          .Within(0)
           .Arg("decay", 1.0F, "The share of the sum that is kept.")
+          .Within(0, 1)
           .Arg("weight_decay", 0.0F, "This times the parameter is added to the gradient.")
+          .Within(0)
           .Expression(Adagrad));
   registry.Add(
       Update("Adam",
@@ -138,8 +143,11 @@ DOPPIO_OPERATORS(optimizers, registry) {
                           "sqrt(1 - beta2^t) / (1 - beta1^t) * new_mean / (sqrt(new_square) "
                           "+ epsilon)")
           .Arg("beta1", 0.9F, "The share of the mean that is kept.")
+          .Within(0, 1)
           .Arg("beta2", 0.999F, "The share of the square that is kept.")
+          .Within(0, 1)
           .Arg("epsilon", 1e-5F, "Keeps the divisor from 0.")
+          .Within(0)
           .Composite(Adam));
 }
 

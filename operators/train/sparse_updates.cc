@@ -3,10 +3,13 @@
 #include <string>
 #include <utility>
 
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
+#include "doppio/operators/common/original.h"
 #include "doppio/operators/fill/filler.h"
 #include "doppio/operators/index/row_updates.h"
-#include "doppio/operators/original.h"
-#include "doppio/operators/parts.h"
 #include "doppio/operators/train/adam.h"
 
 namespace doppio {
@@ -24,6 +27,10 @@ class Table {
         indices_(op.Reshape(op.input_part(indices), {op.input(indices).size()})) {
     Require(spec.rank() > 0, "a tensor of rank 0 has no rows");
     Require(spec.shape[0] > 0 || count() == 0, "there are indices, but no rows");
+    // In a step of its own, so that the update cannot fail half way.
+    if (!is_unchanged())
+      indices_ = CheckedRange(op, indices_, spec.shape[0] - 1,
+                              StrCat("an index is out of the range 0 to ", spec.shape[0] - 1));
   }
 
   const Part& indices() const { return indices_; }
@@ -182,7 +189,9 @@ DOPPIO_OPERATORS(sparse_updates, registry) {
   registry.Add(SparseForm("Adagrad", {"parameter", "sum", "indices", "gradient", "rate"},
                           {"new_parameter", "new_sum"})
                    .Arg("epsilon", 1e-5F, "As in Adagrad.")
+                   .Within(0)
                    .Arg("weight_decay", 0.0F, "As in Adagrad.")
+                   .Within(0)
                    .Arg("counter_halflife", -1, "Only -1.")
                    .Composite(SparseAdagrad));
   registry.Add(Original(registry, "MomentumSGDUpdate")

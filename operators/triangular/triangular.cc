@@ -1,8 +1,7 @@
 #include <string>
 #include <utility>
 
-#include "doppio/operators/common.h"
-#include "doppio/operators/lists.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/operators/quantized/parameters.h"
 
 namespace doppio {

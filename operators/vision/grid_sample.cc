@@ -5,8 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/channels.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/elementwise.h"
 
 namespace doppio {
 namespace {

@@ -9,8 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/operators/lists.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dimensions.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 
 namespace doppio {
 namespace {
@@ -19,13 +21,31 @@ enum Input : uint8_t { kX, kScales, kSizes, kRegion };
 
 constexpr float kLongestSide = 0x1p24F;
 
-// One dimension. Its arithmetic is float32, whose rounding decides which neighbour is the nearest.
+// A scale. Both are whole, so that a sample's place takes one division, and a tie is exact.
+struct Ratio {
+  double over = 1;
+  double under = 1;
+
+  double value() const { return over / under; }
+};
+
+// The simplest fraction that rounds to the scale: whoever writes 0.6 means 3/5.
+Ratio RatioOf(float scale) {
+  constexpr int kLargestDivisor = 4096;
+  for (int under = 1; under <= kLargestDivisor; ++under) {
+    const Ratio ratio = {std::round(double{scale} * under), static_cast<double>(under)};
+    if (static_cast<float>(ratio.value()) == scale) return ratio;
+  }
+  return {scale, 1};
+}
+
+// One dimension.
 struct Side {
   int64_t from = 0;
   int64_t to = 0;
-  float scale = 1;
-  float region_begin = 0;
-  float region_end = 1;
+  Ratio scale{};
+  double region_begin = 0;
+  double region_end = 1;
 };
 
 Floats FloatList(const OpContext& op, Input input, const char* name) {
@@ -38,10 +58,11 @@ void KeepAspect(const std::string& aspect, std::vector<Side>& sides) {
   if (aspect == "stretch" || sides.empty()) return;
   Require(aspect == "not_larger" || aspect == "not_smaller",
           "`aspect` must be stretch, not_larger or not_smaller");
-  const auto [least, most] = std::ranges::minmax(sides, {}, &Side::scale);
+  const auto [least, most] =
+      std::ranges::minmax(sides, {}, [](const Side& side) { return side.scale.value(); });
   for (Side& side : sides) {
     side.scale = aspect == "not_larger" ? least.scale : most.scale;
-    side.to = std::lround(side.scale * static_cast<float>(side.from));
+    side.to = std::lround(static_cast<double>(side.from) * side.scale.over / side.scale.under);
   }
 }
 
@@ -63,38 +84,38 @@ std::vector<Side> ParseSides(const OpContext& op, const Ints& axes) {
     Require(0 <= to && to <= kLongestSide && (from > 0 || to == 0), "a side of ", from,
             " cannot become ", to, "; the limit is 2^24");
     side.to = static_cast<int64_t>(to);
-    side.scale = sizes.empty() ? scales[i] : to / std::max(from, 1.0F);
+    side.scale = sizes.empty() ? RatioOf(scales[i])
+                               : Ratio{to, std::max<double>(static_cast<double>(side.from), 1)};
     if (!region.empty())
-      std::tie(side.region_begin, side.region_end) = std::pair{region[i], region[axes.size() + i]};
-    Require(op.arg<std::string>("coordinates") != "align_corners" || to - std::floor(to) < 1e-3F,
-            "with `align_corners`, a side of ", to,
-            " is not supported, since ONNX's tests use it as ",
-            "it is and runtimes round it down; give sizes in place of scales");
+      std::tie(side.region_begin, side.region_end) =
+          std::pair{RatioOf(region[i]).value(), RatioOf(region[axes.size() + i]).value()};
   }
   if (!sizes.empty()) KeepAspect(op.arg<std::string>("aspect"), sides);
   return sides;
 }
 
 // Where in the input a place of the result lies.
-float SourceOf(const std::string& coordinates, const Side& side, float x) {
-  const auto last = static_cast<float>(side.from - 1);
-  const auto to = static_cast<float>(side.to);
-  const float centered = (x + 0.5F) / side.scale - 0.5F;
+double SourceOf(const std::string& coordinates, const Side& side, double x) {
+  const auto from = static_cast<double>(side.from);
+  const auto to = static_cast<double>(side.to);
+  const auto [over, under] = side.scale;
+  const double centered = ((2 * x + 1) * under - over) / (2 * over);
   if (coordinates == "half_pixel") return centered;
-  if (coordinates == "asymmetric") return x / side.scale;
+  if (coordinates == "asymmetric") return x * under / over;
   if (coordinates == "pytorch_half_pixel") return to > 1 ? centered : 0;
-  if (coordinates == "align_corners") return to > 1 ? x * last / (to - 1) : 0;
-  if (coordinates == "tf_half_pixel_for_nn") return (x + 0.5F) / side.scale;
+  if (coordinates == "align_corners") return to > 1 ? x * (from - 1) / (to - 1) : 0;
+  if (coordinates == "tf_half_pixel_for_nn") return (2 * x + 1) * under / (2 * over);
   if (coordinates == "half_pixel_symmetric")
-    return (last + 1) / 2 * (1 - to / (side.scale * (last + 1))) + centered;
+    return ((2 * x + 1 - to) * under + (from - 1) * over) / (2 * over);
   Require(coordinates == "tf_crop_and_resize", "`coordinates` is not one that is known");
-  const float span = (side.region_end - side.region_begin) * last;
-  return side.region_begin * last + (to > 1 ? x * span / (to - 1) : span / 2);
+  const double begin = side.region_begin * (from - 1);
+  const double span = side.region_end * (from - 1) - begin;
+  return begin + (to > 1 ? x * span / (to - 1) : span / 2);
 }
 
-float Nearest(const std::string& rounding, float x, float scale) {
-  if (rounding == "round_prefer_floor") return std::ceil(x - 0.5F);
-  if (rounding == "round_prefer_ceil") return std::floor(x + 0.5F);
+double Nearest(const std::string& rounding, double x, double scale) {
+  if (rounding == "round_prefer_floor") return std::ceil(x - 0.5);
+  if (rounding == "round_prefer_ceil") return std::floor(x + 0.5);
   if (rounding == "floor_if_enlarging") return scale >= 1 ? std::floor(x) : std::ceil(x);
   Require(rounding == "floor" || rounding == "ceil", "`rounding` is not one that is known");
   return rounding == "floor" ? std::floor(x) : std::ceil(x);
@@ -122,20 +143,21 @@ Taps TapsOf(const OpContext& op, const Side& side) {
   const bool is_cubic = mode == "cubic";
   const bool excludes = op.arg<bool>("exclude_outside");
   const double a = op.arg<float>("cubic_coeff_a");
-  const double shrink = op.arg<bool>("antialias") ? std::min(side.scale, 1.0F) : 1;
+  const double shrink = op.arg<bool>("antialias") ? std::min(side.scale.value(), 1.0) : 1;
   const auto reach = static_cast<int64_t>(std::ceil((is_cubic ? 2 : 1) / shrink));
   Taps taps = {mode == "nearest" ? 1 : 2 * reach};
   taps.sources.resize(taps.count * side.to);
   taps.weights.resize(taps.count * side.to, 1);
   for (int64_t i = 0; i < side.to; ++i) {
-    float x = SourceOf(coordinates, side, static_cast<float>(i));
-    const bool is_inside = 0 <= x && x <= static_cast<float>(side.from - 1);
+    double x = SourceOf(coordinates, side, static_cast<double>(i));
+    const bool is_inside = 0 <= x && static_cast<float>(x) <= static_cast<float>(side.from - 1);
     taps.is_outside.push_back(crops && !is_inside);
     if (taps.is_outside.back()) x = 0;
-    const auto first = static_cast<int64_t>(
-                           taps.count == 1 ? Nearest(op.arg<std::string>("rounding"), x, side.scale)
-                                           : std::floor(x)) -
-                       (taps.count - 1) / 2;
+    const auto first =
+        static_cast<int64_t>(taps.count == 1
+                                 ? Nearest(op.arg<std::string>("rounding"), x, side.scale.value())
+                                 : std::floor(x)) -
+        (taps.count - 1) / 2;
     double total = 0;
     for (int64_t tap = 0; tap < taps.count; ++tap) {
       const int64_t source = taps.sources[tap * side.to + i] =
@@ -180,14 +202,14 @@ Part Resample(Composer& op, const Part& x, int axis, const Side& side, const Tap
   Require(kFloatTypes.contains(x.dtype()), "only floats can be interpolated; Cast X first");
   Shape along = {taps.count, side.to};
   along.resize(picked.rank() - axis, 1);
-  const Part weights = ConstantPart(op, Tensor::From(along, taps.weights).Cast(Widened(x.dtype())));
+  const Part weights = ConstantPart(op, Tensor::From(along, taps.weights).Cast(x.dtype()));
   Parts operands;
   for (int64_t tap = 0; tap < taps.count; ++tap)
     operands.insert(operands.end(), {op.Slice(picked, axis, tap, 1), op.Slice(weights, 0, tap, 1)});
   return op.Compute(operands, [&](const Exprs& in) {
-    Expr sum = Widen(in[0]) * in[1];
-    for (size_t i = 2; i < in.size(); i += 2) sum = sum + Widen(in[i]) * in[i + 1];
-    return Reshape(Cast(sum, x.dtype()), shape);
+    Expr sum = in[0] * in[1];
+    for (size_t i = 2; i < in.size(); i += 2) sum = sum + in[i] * in[i + 1];
+    return Reshape(sum, shape);
   });
 }
 
@@ -217,15 +239,16 @@ Parts ResizeByBits(Composer& op) {
   if (!x.is_contiguous())
     std::ranges::stable_sort(order, std::greater(), [&](int64_t d) { return x.strides[d]; });
   Part y = op.Transpose(x, order);
+  if (op.arg<std::string>("mode") != "nearest") y = CastPart(op, y, Widened(x.dtype()));
   Ints back(x.rank());
   for (int d = x.rank(); d-- > 0;) {
     back[order[d]] = d;
     const Side& side = sides[order[d]];
-    if (side.scale == 1 && side.region_begin == 0 && side.region_end == 1) continue;
+    if (side.scale.value() == 1 && side.region_begin == 0 && side.region_end == 1) continue;
     const Taps taps = TapsOf(op, side);
     y = Extrapolate(op, Resample(op, y, d, side, taps), d, taps);
   }
-  return {op.Transpose(y, back)};
+  return {op.Transpose(CastPart(op, y, x.dtype()), back)};
 }
 
 Schema Resizing(std::string type) {

@@ -1,10 +1,9 @@
 // The two ends of Caffe2's style-transfer nets.
 
-#include "doppio/operators/vision/stylizer.h"
-
 #include <algorithm>
 
-#include "doppio/operators/common.h"
+#include "doppio/core/net.h"
+#include "doppio/operators/common/elementwise.h"
 
 namespace doppio {
 namespace {
@@ -52,26 +51,19 @@ Parts Deprocess(Composer& op) {
   return {op.Concat({colours, opaque}, 3)};
 }
 
-}  // namespace
-
-Operator StylizerNoiseFill(const Operator& preprocess) {
-  const auto given = [&](const char* name, const ArgumentValue& fallback) {
-    const auto found = preprocess.arguments.find(name);
-    const bool is_usable =
-        found != preprocess.arguments.end() && found->second.kind() == fallback.kind();
-    return is_usable ? found->second : fallback;
-  };
+// Caffe2's operator reads its noise from the workspace, and draws it if it is not there.
+Operator NoiseFill(const Operator& preprocess) {
   return {.type = "GaussianFill",
-          .outputs = {kStylizerNoise},
-          .arguments = {{"shape", Ints{given("noise_size", kNoiseSize).as<int64_t>()}},
-                        {"std", given("noise_std", kNoiseDeviation)}},
-          .device = preprocess.device,
-          .line = preprocess.line};
+          .outputs = {"__CAFFE2_STYLIZER_NOISE__"},
+          .arguments = {{"shape", Ints{preprocess.ArgumentOr("noise_size", kNoiseSize)}},
+                        {"std", preprocess.ArgumentOr("noise_std", kNoiseDeviation)}}};
 }
+
+}  // namespace
 
 DOPPIO_OPERATORS(stylizer, registry) {
   constexpr DTypeSet kFloat = {DType::kFloat32};
-  registry.Add(Schema(kStylizerPreprocess)
+  registry.Add(Schema("PackedInt8BGRANHWCToNCHWCStylizerPreprocess")
                    .Doc("Turns BGRA pixels into planes of floats, less the mean and with noise.")
                    .Input("X", {DType::kUInt8}, "[N,H,W,4].")
                    .Input("mean", kFloat, "[3].")
@@ -81,6 +73,7 @@ DOPPIO_OPERATORS(stylizer, registry) {
                    .Output("Y", "[N,3,H,W].")
                    .Arg("noise_std", kNoiseDeviation, "The deviation of the noise that is drawn.")
                    .Arg("noise_size", kNoiseSize, "How many values are drawn.")
+                   .KeptInput(NoiseFill)
                    .Composite(Preprocess));
   registry.Add(Schema("BRGNCHWCToPackedInt8BGRAStylizerDeprocess")
                    .Doc("Adds the mean to planes of floats, and packs them as opaque BGRA pixels.")

@@ -13,10 +13,10 @@ def convert(value: object) -> NDArray[Any] | Tensor | str:
     array = np.asarray(value)
     if array.dtype.name == "bfloat16":  # Of ml_dtypes.
         return Tensor(array.view(np.uint16))._view("bfloat16")
-    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+    if array.dtype.char not in "?bBhHiIlLqQefd":
         return (
             f"{type(value).__name__} of dtype {array.dtype.name} is not an array of bools, "
-            "integers or floats of at most 64 bits"
+            "integers, or floats of 16, 32 or 64 bits"
         )
     if isinstance(value, np.ndarray):  # Its byte order differs, or a stride splits an element.
         return np.array(array, array.dtype.newbyteorder("="), order="C")

@@ -104,11 +104,14 @@ class Plan:
         workspace: Workspace,
         *,
         resume: bool | str | PathLike[str] = False,
+        overwrite: bool = False,
         progress: Callable[[Progress], object] | None = None,
         watch: str | Iterable[str] = (),
         **options: Unpack[Options],
     ) -> PlanResult:
         """Checks the plan and runs it; with `resume`, from its newest checkpoint or the one named.
+
+        Without `overwrite`, a run is refused that would replace the checkpoints of another.
 
         `progress` is called five times a second, with the blobs that `watch` names. Ctrl-C, or an
         exception from `progress`, ends the iteration, writes the checkpoint, and is then raised.
@@ -126,6 +129,7 @@ class Plan:
             listed(watch),
             bool(resume),
             file,
+            overwrite,
         )
         return PlanResult(*paths)
 

@@ -31,7 +31,7 @@ class Predictor:
     def __init__(self, model: Source, weights: Weights = None, **options: Unpack[Options]) -> None:
         core_options = to_core(options)
         net, init_net = as_model(model)
-        workspace = gather(weights, init_net, {**options, "outputs": ()})
+        workspace = gather(weights, net, init_net, {**options, "outputs": ()})
         self._core = _core.Predictor(workspace._core, net._core, core_options)
         self.inputs = tuple(name for name in net.inputs if name not in workspace)
         self.outputs = tuple(self._core.outputs)

@@ -35,7 +35,7 @@ def quantize(
     if isinstance(batches, Mapping):
         raise TypeError("`batches` is a list of mappings, with one for each run")
     net, init_net = as_model(model)
-    workspace = gather(weights, init_net, {"device": "cpu"})
+    workspace = gather(weights, net, init_net, {"device": "cpu"})
     feeds = [dict(batch) for batch in batches]
     *nets, errors, reasons = _core.quantize(
         net._core, workspace._core, feeds, observer == "minmax", listed(exclude), threads

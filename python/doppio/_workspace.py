@@ -79,7 +79,7 @@ class Workspace(MutableMapping[str, Tensor]):
 Weights = Net | str | PathLike[str] | Mapping[str, object] | None
 
 
-def gather(weights: Weights, init_net: Net, options: Options) -> Workspace:
+def gather(weights: Weights, net: Net, init_net: Net, options: Options) -> Workspace:
     """A new workspace with the given weights, and whatever else the model's own init net makes."""
     workspace = Workspace()
     if isinstance(weights, Workspace):
@@ -88,5 +88,9 @@ def gather(weights: Weights, init_net: Net, options: Options) -> Workspace:
         workspace._core.feed(dict(weights))
     elif weights is not None:
         workspace.initialize(weights, **options)
+    given = workspace._core.snapshot()
     workspace.initialize(init_net, **options)
+    if isinstance(weights, Mapping):
+        only_weights = not isinstance(weights, Workspace)
+        _core.check_weight_names(net._core, init_net._core, given, workspace._core, only_weights)
     return workspace

@@ -2,11 +2,11 @@
 
 #include "doppio/core/net.h"
 
+#include "dlpack.h"
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/graph/bindings.h"
 #include "doppio/runtime/runner.h"
-#include "exchange.h"
 #include "gil.h"
 
 namespace doppio::python {

@@ -4,9 +4,9 @@
 
 #include <exception>
 
+#include "dlpack.h"
 #include "doppio/runtime/plan_runner.h"
 #include "doppio/runtime/training_files.h"
-#include "exchange.h"
 #include "gil.h"
 #include "workspace.h"
 
@@ -64,13 +64,14 @@ void Report(nb::handle callback, const PlanProgress& now) {
 }
 
 auto Run(const ExecutionPlan& plan, SharedWorkspace& on, Options options, nb::handle progress,
-         Strings watch, bool resume, std::optional<Path> resume_from) {
+         Strings watch, bool resume, std::optional<Path> resume_from, bool overwrite) {
   Interruption interruption;
   options.poll = [&] { interruption.Check(); };
   PlanControl control = {.watch = std::move(watch),
                          .should_stop = [&] { return interruption.Check(); },
                          .resume = resume,
-                         .resume_from = std::move(resume_from).value_or("")};
+                         .resume_from = std::move(resume_from).value_or(""),
+                         .overwrite = overwrite};
   if (!progress.is_none()) {
     control.progress = [&](const PlanProgress& now) {
       interruption.Guard([&] { Report(progress, now); });
@@ -120,7 +121,7 @@ void BindPlans(nb::module_& module) {
       .def("save", [](const ExecutionPlan& plan,
                       const Path& to) { WithoutGil([&] { SavePlan(plan, to); }); })
       .def("run", Run, "workspace"_a, "options"_a, "progress"_a.none(), "watch"_a, "resume"_a,
-           "resume_from"_a.none())
+           "resume_from"_a.none(), "overwrite"_a)
       .def("explain", [](const ExecutionPlan& plan, SharedWorkspace& on, const Options& options) {
         const Use use(*on.users, Use::kWrite);
         return WithoutGil([&] { return PlanRunner(plan, options).Explain(on.workspace); });

@@ -14,7 +14,7 @@ namespace {
 using Number = std::variant<int64_t, double>;
 using Constant = std::variant<int64_t, double, std::string>;
 // A function, the earlier steps that are its operands, and a constant that some functions take.
-using Step = std::tuple<std::string, std::vector<size_t>, Constant>;
+using TracedCall = std::tuple<std::string, std::vector<size_t>, Constant>;
 // An argument's name, its default if it has one, and whether it is an integer.
 using Parameter = std::tuple<std::string, std::optional<Number>, bool>;
 
@@ -67,7 +67,8 @@ Expr Invert(const Expr& x) {
   return x.dtype() == DType::kBool ? !x : x ^ Cast(Expr(-1), x.dtype());
 }
 
-Expr Replay(const Step& step, const OpContext& op, const Exprs& inputs, const Exprs& earlier) {
+Expr Replay(const TracedCall& step, const OpContext& op, const Exprs& inputs,
+            const Exprs& earlier) {
   const auto& [function, operands, constant] = step;
   const auto operand = [&](size_t i) { return earlier.at(std::get<1>(step).at(i)); };
   if (kUnary.contains(function)) return kUnary.at(function)(operand(0));
@@ -94,7 +95,7 @@ void Declare(Schema& schema, const Parameter& parameter) {
 }
 
 void Define(const std::string& type, const std::string& doc, const Strings& input_names,
-            const std::vector<Parameter>& parameters, const std::vector<Step>& steps,
+            const std::vector<Parameter>& parameters, const std::vector<TracedCall>& steps,
             const std::vector<size_t>& results) {
   Schema schema(type);
   schema.Doc(doc);
@@ -105,7 +106,7 @@ void Define(const std::string& type, const std::string& doc, const Strings& inpu
   for (const Parameter& parameter : parameters) Declare(schema, parameter);
   DefineOperator(schema.Pointwise([steps, results](const OpContext& op, const Exprs& inputs) {
     Exprs values;
-    for (const Step& step : steps) values.push_back(Replay(step, op, inputs, values));
+    for (const TracedCall& step : steps) values.push_back(Replay(step, op, inputs, values));
     Exprs outputs;
     for (const size_t result : results) outputs.push_back(values.at(result));
     return outputs;

@@ -1,9 +1,10 @@
 // Workspaces, and what runs on them.
 
+#include "dlpack.h"
+#include "doppio/runtime/executor/weight_names.h"
 #include "doppio/runtime/predictor.h"
 #include "doppio/runtime/quantize.h"
 #include "doppio/runtime/runner.h"
-#include "exchange.h"
 #include "gil.h"
 #include "workspace.h"
 
@@ -167,6 +168,15 @@ void BindPredictor(nb::module_& module) {
       });
 }
 
+void CheckWeightNames(const Net& net, const Net& init_net, const SharedWorkspace& given,
+                      const SharedWorkspace& initialized, bool are_weights) {
+  WeightNames names;
+  names.AddReader(net);
+  names.AddOther(init_net);
+  names.AddGiven(given.workspace);
+  names.Check(TensorsIn(given.workspace), "weights", are_weights, initialized.workspace);
+}
+
 auto Quantize(const Net& shared_net, const SharedWorkspace& shared_weights,
               const std::vector<nb::dict>& feeds, bool min_max, const Strings& exclude,
               int threads) {
@@ -196,6 +206,7 @@ void BindRunning(nb::module_& module) {
   BindWorkspace(module);
   BindRunner(module);
   BindPredictor(module);
+  module.def("check_weight_names", CheckWeightNames);
   module.def("quantize", Quantize);
 }
 

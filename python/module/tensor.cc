@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "exchange.h"
+#include "dlpack.h"
 #include "gil.h"
 
 namespace doppio::python {

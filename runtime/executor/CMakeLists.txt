@@ -6,12 +6,13 @@ target_sources(doppio_objects PRIVATE
   dynamic_operator.cc
   executable.cc
   explain.cc
-  lanes.cc
+  device_queues.cc
   linked_executable.cc
   predictor.cc
   profiler.cc
   runner.cc
   session.cc
   streams.cc
+  weight_names.cc
   workspace.cc
 )

@@ -32,8 +32,7 @@ struct Slot {
 
   const uint64_t id = NextSerial();
   Blob blob;
-  uint64_t version = 0;     // Rises each time the blob is fed or written.
-  bool is_dropped = false;  // Only the tensor's spec is left; what was derived from it lives on.
+  uint64_t version = 0;          // Rises each time the blob is fed or written.
   std::optional<int64_t> count;  // The value of a counter on a GPU, if the host has kept up.
   std::mutex mirror_mutex;
   std::list<Mirror> mirrors;  // A list, since other threads hold references into it.
@@ -44,10 +43,6 @@ struct Slot {
     ++version;
   }
 };
-
-inline constexpr const char* kWeightWasDropped =
-    "it needs a weight that the Predictor has packed and dropped; to change a layer's weights, "
-    "make a new Predictor";
 
 // What is inside a Workspace. An empty slot counts as no blob.
 class BlobStore {
@@ -68,8 +63,9 @@ class BlobStore {
   void Remove(std::string_view name);
   std::vector<std::string> Names() const;
 
-  // Frees a tensor that nobody else holds, and leaves its spec. Returns whether it did.
-  bool Drop(std::string_view name);
+  // Moves a large tensor that nobody else holds to a temporary file, where it takes memory only
+  // while it is read. Returns whether it did.
+  bool PageOut(std::string_view name);
 
   void Touch() { changed_ = NextSerial(); }
   Stamp stamp() const;

@@ -17,8 +17,8 @@ bool IsReusable(const Tensor& tensor, const Value& value) {
 
 }  // namespace
 
-BlobTable::BlobTable(const CheckedNet& net, Lanes& lanes)
-    : net_(net), lanes_(lanes), entries_(net.num_blobs()) {}
+BlobTable::BlobTable(const CheckedNet& net, DeviceQueues& queues)
+    : net_(net), queues_(queues), entries_(net.num_blobs()) {}
 
 void BlobTable::Attach(BlobStore& store) {
   if (store.stamp() != stamp_) Look(store, false);
@@ -109,7 +109,6 @@ Steadiness BlobTable::SteadinessOf(BlobId blob) const {
 const Tensor& BlobTable::On(BlobId blob, Device device) {
   const Entry& entry = entries_[blob];
   Slot& slot = *entry.current;
-  Require(!slot.is_dropped, kWeightWasDropped);
   const Tensor& tensor = slot.blob.tensor();
   if (tensor.device() == device) return tensor;
 
@@ -122,8 +121,8 @@ const Tensor& BlobTable::On(BlobId blob, Device device) {
     copy = {};
     copy = Tensor(tensor.spec(), device);
   }
-  lanes_.Copy(tensor, copy);
-  if (&slot == entry.source && entry.source_is_shared) lanes_.Wait();  // Others use other streams.
+  queues_.Copy(tensor, copy);
+  if (&slot == entry.source && entry.source_is_shared) queues_.Wait();  // Others use other streams.
   mirror->version = slot.version;
   return copy;
 }
@@ -165,7 +164,25 @@ void BlobTable::CommitMemory(BlobId blob) {
   Write(blob, std::move(written));
 }
 
+void BlobTable::HoldOldState(BlobId blob) {
+  Entry& entry = entries_[blob];
+  if (net_.is_state(blob) && entry.target != &entry.local && !std::exchange(entry.is_held, true))
+    old_state_.emplace_back(blob, entry.target->blob);
+}
+
+void BlobTable::AcceptNewState() {
+  for (const auto& held : old_state_) entries_[held.first].is_held = false;
+  old_state_.clear();
+}
+
+void BlobTable::RestoreOldState() {
+  for (auto& [blob, old] : old_state_) entries_[blob].target->Set(std::move(old));
+  if (!old_state_.empty()) store_->Touch();
+  AcceptNewState();
+}
+
 void BlobTable::Replace(BlobId blob, Blob value) {
+  HoldOldState(blob);
   Entry& entry = entries_[blob];
   // A batch that the net goes on to overwrite on a GPU keeps its address there from run to run.
   const Blob& old = entry.target->blob;

@@ -2,11 +2,12 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "doppio/runtime/executor/blob_store.h"
+#include "doppio/runtime/executor/device_queues.h"
 #include "doppio/runtime/executor/executable.h"
-#include "doppio/runtime/executor/lanes.h"
 
 namespace doppio {
 
@@ -14,7 +15,7 @@ namespace doppio {
 // has changed, not on each run.
 class BlobTable final : public BlobReader {
  public:
-  BlobTable(const CheckedNet& net, Lanes& lanes);
+  BlobTable(const CheckedNet& net, DeviceQueues& queues);
 
   // The blobs that are kept go to the store; the others stay here.
   void Attach(BlobStore& store);
@@ -52,6 +53,12 @@ class BlobTable final : public BlobReader {
   void Replace(BlobId blob, Blob value);
   void Replace(const std::string& name, Blob value);
 
+  // Keeps hold of what a blob of the net's state is now, which nothing then writes over. One of the
+  // other two ends that: the run has written all its state, or has failed first.
+  void HoldOldState(BlobId blob);
+  void AcceptNewState();
+  void RestoreOldState();
+
  private:
   struct Entry {
     Slot* source = nullptr;  // Before the run.
@@ -59,6 +66,7 @@ class BlobTable final : public BlobReader {
     Slot* target = nullptr;
     bool source_is_shared = false;
     bool writes_in_place = false;
+    bool is_held = false;
     Slot local;
     Slot given;
     Tensor spare;
@@ -70,7 +78,7 @@ class BlobTable final : public BlobReader {
   void Write(BlobId blob, Blob value);
 
   const CheckedNet& net_;
-  Lanes& lanes_;
+  DeviceQueues& queues_;
   BlobStore* store_ = nullptr;
   BlobStore::Stamp stamp_;
   const Blob nothing_;
@@ -78,6 +86,7 @@ class BlobTable final : public BlobReader {
   bool is_shared_ = false;
   bool has_all_feeds_ = false;
   std::vector<Entry> entries_;
+  std::vector<std::pair<BlobId, Blob>> old_state_;
   std::vector<BlobId> touched_;  // Those whose `current` may not be their `source`.
 };
 

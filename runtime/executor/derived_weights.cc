@@ -43,11 +43,11 @@ std::string Key(const Graph& graph, const Graph::Derivation& derivation) {
   };
   for (const Node& node : derivation.nodes) {
     std::ranges::for_each(node.inputs, describe);
-    out << '>' << node.axis;
-    DescribeLoop(out, node.loop);
-    if (node.kernel != nullptr) {
-      out << node.kernel->def->type;
-      for (const auto& [name, value] : node.kernel->def->arguments) out << name << value;
+    out << '>' << node.axis();
+    if (node.is<Loop>()) DescribeLoop(out, node.loop());
+    if (node.kernel() != nullptr) {
+      out << node.kernel()->def->type;
+      for (const auto& [name, value] : node.kernel()->def->arguments) out << name << value;
     }
     std::ranges::for_each(node.outputs, describe);
   }
@@ -55,24 +55,26 @@ std::string Key(const Graph& graph, const Graph::Derivation& derivation) {
   return std::move(out).str();
 }
 
-void RunNow(const CheckedNet& net, const Graph& graph, const Node& node,
+// Returns false after kUnsafeFold.
+bool RunNow(const CheckedNet& net, const Graph& graph, const Node& node,
             const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
-  if (node.kind == Node::Kind::kConcat) return CopyInTurn(inputs, node.axis, outputs[0]);
-  if (std::ranges::all_of(outputs, [](const Tensor& output) { return output.size() == 0; })) return;
+  if (node.is<Concatenation>()) CopyInTurn(inputs, node.axis(), outputs[0]);
+  if (node.is<Concatenation>() ||
+      std::ranges::all_of(outputs, [](const Tensor& output) { return output.size() == 0; }))
+    return true;
   const DeviceScope scope(node.device);
   Reservations reservations(node.device, net.options().threads);
   const int32_t status =
       RunKernel(PrepareNode(net, graph, node, reservations), reservations, inputs, outputs);
-  if (status != 0) Fail(net.FaultOf(status).second);
+  if (status != 0 && status != kUnsafeFold) Fail(net.FaultOf(status).second);
+  return status == 0;
 }
 
 Tensor Derive(const CheckedNet& net, const Graph& graph, const Graph::Derivation& derivation,
               const BlobTable& blobs) {
   std::map<ValueId, Tensor> roots;
   for (const ValueId id : derivation.blobs) {
-    const Slot& slot = blobs.slot(graph.values[id].blob);
-    Require(!slot.is_dropped, kWeightWasDropped);
-    roots[id] = slot.blob.tensor().To(graph.values[id].device);
+    roots[id] = blobs.Read(graph.values[id].blob).tensor().To(graph.values[id].device);
   }
   for (const Node& node : derivation.nodes) {
     std::vector<Tensor> inputs;
@@ -85,7 +87,7 @@ Tensor Derive(const CheckedNet& net, const Graph& graph, const Graph::Derivation
     outputs.reserve(node.outputs.size());
     for (const ValueId id : node.outputs)
       outputs.push_back(roots[id] = AllocateRoot(graph.values[id], node.device));
-    RunNow(net, graph, node, inputs, outputs);
+    if (!RunNow(net, graph, node, inputs, outputs)) return {};
   }
   return roots.at(derivation.value);
 }
@@ -94,18 +96,18 @@ Tensor Derive(const CheckedNet& net, const Graph& graph, const Graph::Derivation
 
 const Tensor& DerivedWeights::Handle::Get(const CheckedNet& net, const Graph& graph,
                                           const Graph::Derivation& derivation,
-                                          const BlobTable& blobs, Lanes& lanes) {
+                                          const BlobTable& blobs, DeviceQueues& queues) {
   const auto version = [&](ValueId id) {
     const Slot& slot = blobs.slot(graph.values[id].blob);
     return std::pair(slot.id, slot.version);
   };
   const auto is_current = [&](const Result* result) {
-    return result != nullptr && result->tensor.defined() &&
+    return result != nullptr && result->is_valid &&
            std::ranges::equal(result->versions, derivation.blobs, {}, {}, version);
   };
   if (is_current(result_.get())) return result_->tensor;
 
-  lanes.Wait();  // Queued work may still read the old result, or write the blobs.
+  queues.Wait();  // Queued work may still read the old result, or write the blobs.
   result_ = nullptr;
   const std::lock_guard lock(entry_->mutex);
   if (is_current(entry_->result.get())) return (result_ = entry_->result)->tensor;
@@ -117,6 +119,7 @@ const Tensor& DerivedWeights::Handle::Get(const CheckedNet& net, const Graph& gr
   if (is_shared && entry_->result != nullptr) *entry_->result = {};
   auto result = std::make_shared<Result>();
   result->tensor = Derive(net, graph, derivation, blobs);
+  result->is_valid = true;
   for (const ValueId id : derivation.blobs) result->versions.push_back(version(id));
   if (is_shared) entry_->result = result;
   return (result_ = std::move(result))->tensor;

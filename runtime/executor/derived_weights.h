@@ -9,16 +9,18 @@
 #include <vector>
 
 #include "doppio/runtime/executor/blob_table.h"
-#include "doppio/runtime/executor/lanes.h"
+#include "doppio/runtime/executor/device_queues.h"
 #include "doppio/runtime/graph/graph.h"
 
 namespace doppio {
 
-// Packed and folded weights. Plans for other shapes, and sessions on other threads, share each.
+// Packed and folded weights. Executables for other shapes, and sessions on other threads, share
+// each.
 class DerivedWeights {
   struct Result {
     std::vector<std::pair<uint64_t, uint64_t>> versions{};  // The slot and version of each blob.
     Tensor tensor{};
+    bool is_valid = false;
   };
   struct Entry {
     std::mutex mutex;
@@ -31,9 +33,11 @@ class DerivedWeights {
    public:
     explicit Handle(std::shared_ptr<Entry> entry) : entry_(std::move(entry)) {}
 
-    // Derives it again if one of its blobs has been fed or written since.
+    // Derives it again if one of its blobs has been fed or written since. It is undefined after
+    // kUnsafeFold.
     const Tensor& Get(const CheckedNet& net, const Graph& graph,
-                      const Graph::Derivation& derivation, const BlobTable& blobs, Lanes& lanes);
+                      const Graph::Derivation& derivation, const BlobTable& blobs,
+                      DeviceQueues& queues);
 
    private:
     std::shared_ptr<Entry> entry_;
@@ -47,8 +51,7 @@ class DerivedWeights {
  private:
   std::mutex mutex_;
   std::unordered_map<std::string, std::weak_ptr<Entry>> entries_;
-  size_t next_sweep_ =
-      0;  // The number of entries at which those of evicted executables are dropped.
+  size_t next_sweep_ = 0;  // At this many entries, those that nobody holds are dropped.
   std::vector<std::shared_ptr<Entry>> kept_;
 };
 

@@ -6,7 +6,6 @@
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/graph/check_operator.h"
 #include "doppio/runtime/graph/operator_context.h"
-#include "doppio/runtime/training/file_operators.h"
 
 namespace doppio {
 namespace {
@@ -14,11 +13,11 @@ namespace {
 class Call final : public OperatorContext<RuntimeCall> {
  public:
   Call(const CheckedNet& net, const CheckedOperator& op, std::span<const TensorSpec> specs,
-       BlobTable& blobs, Lanes& lanes)
+       BlobTable& blobs, DeviceQueues& queues)
       : OperatorContext(op, specs),
         net_(net),
         blobs_(blobs),
-        stream_(lanes[op.device].stream),
+        stream_(queues[op.device].stream),
         outputs_(op.outputs.size()) {
     if (op.schema->stateful) lock_ = std::unique_lock(op.state_mutex);
     for (const BlobId blob : op.inputs) {
@@ -27,7 +26,7 @@ class Call final : public OperatorContext<RuntimeCall> {
         continue;
       }
       const Tensor& tensor = blobs.On(blob, op.device);
-      if (!tensor.is_contiguous()) lanes.Wait();  // Contiguous has its own stream.
+      if (!tensor.is_contiguous()) queues.Wait();  // Contiguous has its own stream.
       inputs_.emplace_back(tensor.Contiguous());
     }
   }
@@ -53,7 +52,7 @@ class Call final : public OperatorContext<RuntimeCall> {
 
   void Commit() {
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      Require(!outputs_[i].empty() || LoadsAnyBlob(def()), "its kernel did not set output ", i);
+      Require(!outputs_[i].empty() || WritesAnyBlob(def()), "its kernel did not set output ", i);
     }
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (!outputs_[i].empty()) blobs_.Replace(op().outputs[i], std::move(outputs_[i]));
@@ -105,7 +104,7 @@ bool IsTaken(const CheckedNet& net, const CheckedOperator& op, BlobTable& blobs)
 }
 
 void RunDynamicOperator(const CheckedNet& net, const CheckedOperator& op, BlobTable& blobs,
-                        Lanes& lanes) {
+                        DeviceQueues& queues) {
   std::vector<TensorSpec> specs;
   for (const BlobId input : op.inputs) {
     const Blob& blob = RequireBlob(net, op, input, blobs);
@@ -114,9 +113,9 @@ void RunDynamicOperator(const CheckedNet& net, const CheckedOperator& op, BlobTa
   try {
     CheckInputDTypes(*op.schema, specs);
     const DeviceScope scope(op.device);
-    Call call(net, op, specs, blobs, lanes);
+    Call call(net, op, specs, blobs, queues);
     op.kernel->dynamic(call);
-    if (!op.device.is_cpu()) lanes[op.device].gpu->CheckLaunch();
+    if (!op.device.is_cpu()) queues[op.device].gpu->CheckLaunch();
     call.Commit();
   } catch (...) {
     net.Rethrow(op.index, specs);

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "doppio/runtime/executor/blob_table.h"
-#include "doppio/runtime/executor/lanes.h"
+#include "doppio/runtime/executor/device_queues.h"
 
 namespace doppio {
 
@@ -20,7 +20,7 @@ void AddRuntimeKernel(Registry& registry, std::string type, void (*kernel)(Runti
 
 // Runs an operator that sizes its own outputs, and writes them to the table.
 void RunDynamicOperator(const CheckedNet& net, const CheckedOperator& op, BlobTable& blobs,
-                        Lanes& lanes);
+                        DeviceQueues& queues);
 
 // Whether the operator's jump is taken now.
 bool IsTaken(const CheckedNet& net, const CheckedOperator& op, BlobTable& blobs);

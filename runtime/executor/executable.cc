@@ -10,46 +10,15 @@
 
 #include "doppio/core/cpu/threads.h"
 #include "doppio/runtime/graph/prepare.h"
-#include "doppio/runtime/passes/hoist_host_work.h"
-#include "doppio/runtime/passes/passes.h"
-#include "doppio/runtime/training/file_operators.h"
-#include "doppio/runtime/transforms/data_parallel/nccl_nodes.h"
 
 namespace doppio {
 namespace {
 
-void RunPasses(const CheckedNet& net, Graph& graph) {
-  const bool optimize = net.options().optimize;
-  if (optimize) {
-    RemoveDeadNodes(graph);
-    FoldConstants(graph);
-    ForwardCopies(graph);
-    MergeCommonSubexpressions(graph);
-    RecognizeAttentionAndLayerNorm(net, graph);
-    FuseLinearLayers(net, graph);
-    RemoveDeadNodes(graph);
-    RecognizeGelu(net, graph);
-    WriteThroughTransposes(graph);
-  }
-  Materialize(net, graph);
-  HoistDerivations(graph);
-  if (optimize) {
-    AbsorbViews(graph);
-    Fuse(graph);
-    Recompute(graph);
-    MarkMaxima(net, graph);
-    AdvanceUpdates(graph);
-    if (!net.gpus().empty()) HoistHostWork(graph);
-  }
-  PlaceConcats(graph, optimize);
-  RemoveEmptyNodes(graph);
-}
-
 std::string StepName(const CheckedNet& net, const Graph& graph, const Node& node) {
-  if (node.kind == Node::Kind::kTransfer) {
+  if (node.is<Transfer>()) {
     return StrCat("copy to ", graph.values[node.outputs[0]].device);
   }
-  if (IsOnNccl(node)) return net.net().operators[node.operators[0]].type + " on NCCL";
+  if (node.is_collective()) return net.net().operators[node.operators[0]].type + " on NCCL";
   std::string name;
   for (const int op : node.operators)
     name += (name.empty() ? "" : "+") + net.net().operators[op].type;
@@ -73,9 +42,9 @@ std::vector<Reservations> PrepareSteps(const CheckedNet& net, Executable& execut
     const Node& node = graph.nodes[n];
     executable.steps.push_back({.name = StepName(net, graph, node)});
     reserved.emplace_back(node.device, net.options().threads);
-    if (node.kind == Node::Kind::kLoop && !node.device.is_cpu()) {
+    if (node.is<Loop>() && !node.device.is_cpu()) {
       gpu_loops.push_back(n);
-    } else if (node.kind != Node::Kind::kTransfer) {
+    } else if (!node.is<Transfer>()) {
       prepare(n);
     }
   }
@@ -96,27 +65,37 @@ std::vector<Reservations> PrepareSteps(const CheckedNet& net, Executable& execut
 
 bool IsReplayable(const Node& node) {
   const bool is_stateful =
-      node.kernel != nullptr && node.kernel->schema->stateful && !IsOnNccl(node);
-  return !node.device.is_cpu() && node.kind != Node::Kind::kTransfer && !is_stateful;
+      node.kernel() != nullptr && node.kernel()->schema->stateful && !node.is_collective();
+  return !node.device.is_cpu() && !node.is<Transfer>() && !is_stateful;
 }
 
-void FormBatches(Executable& executable, std::span<const size_t> scratch_bytes, bool replay) {
-  const std::vector<Node>& nodes = executable.graph.nodes;
+void FormBatches(const CheckedNet& net, Executable& executable,
+                 std::span<const size_t> scratch_bytes) {
+  const Graph& graph = executable.graph;
+  const std::vector<Node>& nodes = graph.nodes;
+  executable.awaits_checks =
+      graph.begin < net.state_end() && net.state_end() <= graph.end && net.can_fault() &&
+      std::ranges::any_of(
+          nodes, [](const Node& node) { return !node.device.is_cpu() && node.may_fail(); });
   for (int n = 0; n < std::ssize(nodes); ++n) {
-    if (n == 0 || nodes[n].device != nodes[n - 1].device ||
+    const bool awaits_checks =
+        n == executable.memory.first_update && std::exchange(executable.awaits_checks, false);
+    if (n == 0 || awaits_checks || nodes[n].device != nodes[n - 1].device ||
         IsReplayable(nodes[n]) != IsReplayable(nodes[n - 1])) {
-      executable.batches.push_back({.begin = n, .device = nodes[n].device});
+      executable.batches.push_back(
+          {.begin = n, .device = nodes[n].device, .awaits_checks = awaits_checks});
     }
     Executable::Batch& batch = executable.batches.back();
     batch.end = n + 1;
-    if (IsOnNccl(nodes[n])) {
+    if (nodes[n].is_collective()) {
+      const CheckedOperator& op = *nodes[n].kernel();
       batch.collectives += batch.collectives.empty() ? "NCCL's " : ", then ";
-      batch.collectives += DescriptionOfExchange(*nodes[n].kernel->def);
+      batch.collectives += op.def->ArgumentOr<std::string>(op.schema->collective);
     }
   }
   // Even one kernel is queued sooner as a graph.
   for (Executable::Batch& batch : executable.batches) {
-    if (!replay || !IsReplayable(nodes[batch.begin])) continue;
+    if (!net.options().optimize || !IsReplayable(nodes[batch.begin])) continue;
     batch.dependencies =
         Dependencies(executable.graph, executable.memory, scratch_bytes, batch.begin, batch.end);
   }
@@ -147,9 +126,8 @@ std::unordered_map<BlobId, int64_t> Increments(const CheckedNet& net, int begin,
   std::vector<BlobId> others;
   for (int index = begin; index < end; ++index) {
     const CheckedOperator& op = net.operators()[index];
-    if (op.jump || LoadsAnyBlob(*op.def)) return {};
-    if ((op.def->type == "Iter" || op.def->type == "AtomicIter") && !op.inputs.empty() &&
-        op.inputs.back() == op.outputs.at(0)) {
+    if (op.jump || WritesAnyBlob(*op.def)) return {};
+    if (op.schema->increments && op.inputs.back() == op.outputs.at(0)) {
       ++increments[op.outputs[0]];
     } else {
       others.insert(others.end(), op.outputs.begin(), op.outputs.end());
@@ -162,7 +140,9 @@ std::unordered_map<BlobId, int64_t> Increments(const CheckedNet& net, int begin,
 bool Executable::Fits(BlobReader& blobs) const {
   for (const Graph::Assumption& assumed : graph.assumptions) {
     const Blob& blob = blobs.Read(assumed.blob);
-    if (!blob.is_tensor() || blob.tensor().spec() != assumed.spec) return false;
+    if (!blob.is_tensor() || blob.tensor().spec() != assumed.spec ||
+        blobs.SteadinessOf(assumed.blob) != assumed.steadiness)
+      return false;
     if (assumed.values.defined() &&
         std::memcmp(blobs.ReadValues(assumed.blob).raw_data(), assumed.values.raw_data(),
                     assumed.values.bytes()) != 0) {
@@ -183,11 +163,12 @@ bool Executable::Fits(BlobReader& blobs) const {
 }
 
 std::shared_ptr<const Executable> Compile(const CheckedNet& net, int begin, KeptBlobs kept,
-                                          size_t output_alignment, BlobReader& blobs) {
+                                          size_t output_alignment, BlobReader& blobs,
+                                          Folding folding) {
   auto executable = std::make_shared<Executable>();
   executable->kept = std::move(kept);
   Graph& graph = executable->graph = BuildGraph(net, begin, *executable->kept, blobs);
-  RunPasses(net, graph);
+  RunPasses(net, graph, executable->folding = folding);
   auto increments = Increments(net, graph.begin, graph.end);
   for (const Graph::Output& output : graph.outputs) {
     executable->increments.push_back(increments[output.blob]);
@@ -201,8 +182,8 @@ std::shared_ptr<const Executable> Compile(const CheckedNet& net, int begin, Kept
     counters += reserved.counters();
     scratch_bytes.push_back(reserved.scratch_bytes());
   }
-  executable->memory = PlanMemory(graph, scratch_bytes);
-  FormBatches(*executable, scratch_bytes, net.options().optimize);
+  executable->memory = LayOutMemory(graph, scratch_bytes, net.options().poll != nullptr);
+  FormBatches(net, *executable, scratch_bytes);
   GatherSources(*executable);
   VLOG(1) << "Compiled operators " << graph.begin << " to " << graph.end - 1 << " of "
           << net.net().name << " into " << executable->steps.size() << " steps";

@@ -9,7 +9,8 @@
 
 #include "doppio/runtime/graph/build.h"
 #include "doppio/runtime/graph/graph.h"
-#include "doppio/runtime/passes/plan_memory.h"
+#include "doppio/runtime/passes/memory_layout.h"
+#include "doppio/runtime/passes/passes.h"
 
 namespace doppio {
 
@@ -30,14 +31,19 @@ struct Executable {
     int end = 0;
     std::string collectives{};  // Its NCCL steps, which the ranks compare before each run.
     Device device{};
+    bool awaits_checks =
+        false;  // It writes over state, so a fault before it must be heard of first.
     // For each step, those that it follows. Empty unless the batch is replayed as a CUDA Graph.
     std::vector<std::vector<int>> dependencies{};
   };
 
   KeptBlobs kept;
+  Folding folding = Folding::kScalesAndShifts;
   bool is_random = false;
+  // It completes the net's state, after checks that no batch has waited for.
+  bool awaits_checks = false;
   Graph graph;
-  MemoryPlan memory;
+  MemoryLayout memory;
   std::vector<Step> steps;
   std::vector<Batch> batches;
   std::map<Device, size_t> counters;
@@ -55,6 +61,7 @@ std::unordered_map<BlobId, int64_t> Increments(const CheckedNet& net, int begin,
 // Compiles the operators from `begin` on, as far as their shapes are known. The memory of the
 // outputs will be aligned to `output_alignment`.
 std::shared_ptr<const Executable> Compile(const CheckedNet& net, int begin, KeptBlobs kept,
-                                          size_t output_alignment, BlobReader& blobs);
+                                          size_t output_alignment, BlobReader& blobs,
+                                          Folding folding = Folding::kScalesAndShifts);
 
 }  // namespace doppio

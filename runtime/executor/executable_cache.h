@@ -47,14 +47,17 @@ class ExecutableCache {
   const CheckedNet& net() const { return net_; }
   DerivedWeights& derived() { return derived_; }
 
-  std::shared_ptr<const Executable> Get(int begin, const KeptBlobs& kept, BlobReader& blobs) {
+  std::shared_ptr<const Executable> Get(int begin, const KeptBlobs& kept, BlobReader& blobs,
+                                        Folding folding) {
     const std::lock_guard lock(mutex_);
     auto& executables = executables_[begin];
     const auto* found = executables.Find([&](const auto& executable) {
-      return *executable->kept == *kept && executable->Fits(blobs);
+      return executable->folding == folding && *executable->kept == *kept &&
+             executable->Fits(blobs);
     });
-    return found != nullptr ? *found
-                            : executables.Add(Compile(net_, begin, kept, output_alignment_, blobs));
+    return found != nullptr
+               ? *found
+               : executables.Add(Compile(net_, begin, kept, output_alignment_, blobs, folding));
   }
 
  private:

@@ -105,7 +105,10 @@ std::string Explain(const CheckedNet& net, const std::vector<const Executable*>&
     }
     end = graph.end;
   }
-  while (end < net.size() && net.net().operators[end].type == "Checkpoint") ++end;
+  const auto is_periodic = [](const CheckedOperator& op) {
+    return !op.jump && !op.schema->period.empty();
+  };
+  while (end < net.size() && is_periodic(net.operators()[end])) ++end;
   if (end < net.size()) {
     out << "from " << Named(net, end)
         << " on, shapes depend on data: the rest is compiled during the run\n";

@@ -11,7 +11,7 @@
 namespace doppio {
 namespace {
 
-enum LaneBase : uint8_t { kArena, kCounters, kRunNumber, kLaneBases };
+enum QueueBase : uint8_t { kArena, kCounters, kRunNumber, kQueueBases };
 
 // Shows a step's name in NVIDIA's profilers.
 class NvtxRange {
@@ -28,8 +28,9 @@ class NvtxRange {
 }  // namespace
 
 LinkedExecutable::LinkedExecutable(ExecutableCache& executables,
-                                   std::shared_ptr<const Executable> executable, Lanes& lanes)
-    : net_(executables.net()), executable_(std::move(executable)), lanes_(lanes) {
+                                   std::shared_ptr<const Executable> executable,
+                                   DeviceQueues& queues)
+    : net_(executables.net()), executable_(std::move(executable)), queues_(queues) {
   is_replayed_ = std::ranges::any_of(executable_->batches, [](const Executable::Batch& batch) {
     return !batch.dependencies.empty();
   });
@@ -41,17 +42,17 @@ LinkedExecutable::LinkedExecutable(ExecutableCache& executables,
 
 void LinkedExecutable::Link() {
   const Graph& graph = executable_->graph;
-  const MemoryPlan& memory = executable_->memory;
+  const MemoryLayout& memory = executable_->memory;
   std::unordered_map<ValueId, size_t> own_base;
   for (const ValueId feed : executable_->feeds) own_base.emplace(feed, own_base.size());
   for (const Graph::Derivation& derived : graph.derivations)
     own_base.emplace(derived.value, own_base.size());
   const size_t first_output = own_base.size();
-  const auto lane_base = [&](Device device, LaneBase which) {
-    const auto lane = std::distance(memory.arenas.begin(), memory.arenas.find(device));
-    return first_output + graph.outputs.size() + lane * kLaneBases + which;
+  const auto queue_base = [&](Device device, QueueBase which) {
+    const auto queue = std::distance(memory.arenas.begin(), memory.arenas.find(device));
+    return first_output + graph.outputs.size() + queue * kQueueBases + which;
   };
-  bases_.resize(first_output + graph.outputs.size() + memory.arenas.size() * kLaneBases);
+  bases_.resize(first_output + graph.outputs.size() + memory.arenas.size() * kQueueBases);
   for (const auto& [id, tensor] : executable_->constants) {
     own_base[id] = bases_.size();
     bases_.push_back(static_cast<std::byte*>(tensor.raw_data()));
@@ -60,10 +61,10 @@ void LinkedExecutable::Link() {
   const auto address_of = [&](ValueId id) -> Address {
     const Value& root = graph.root(id);
     const ptrdiff_t offset = graph.values[id].byte_offset();
-    if (root.source == Value::Source::kRunNumber) return {lane_base(root.device, kRunNumber), 0};
+    if (root.source == Value::Source::kRunNumber) return {queue_base(root.device, kRunNumber), 0};
     if (root.source != Value::Source::kComputed) return {own_base.at(root.root), offset};
-    const MemoryPlan::Place& place = memory.places[root.root];
-    return {place.output >= 0 ? first_output + place.output : lane_base(root.device, kArena),
+    const MemoryLayout::Place& place = memory.places[root.root];
+    return {place.output >= 0 ? first_output + place.output : queue_base(root.device, kArena),
             static_cast<ptrdiff_t>(place.offset) + offset};
   };
   for (size_t n = 0; n < graph.nodes.size(); ++n) {
@@ -75,16 +76,16 @@ void LinkedExecutable::Link() {
       }
     }
     addresses_.push_back(
-        {lane_base(node.device, kArena), static_cast<ptrdiff_t>(memory.scratch_offsets[n])});
+        {queue_base(node.device, kArena), static_cast<ptrdiff_t>(memory.scratch_offsets[n])});
     addresses_.push_back(
-        {lane_base(node.device, kCounters),
+        {queue_base(node.device, kCounters),
          static_cast<ptrdiff_t>(executable_->steps[n].first_counter * sizeof(uint32_t))});
   }
   pointers_.resize(addresses_.size());
   calls_.resize(graph.nodes.size());
 }
 
-void LinkedExecutable::Bind(BlobTable& blobs) {
+bool LinkedExecutable::Bind(BlobTable& blobs) {
   const Graph& graph = executable_->graph;
   auto base = bases_.begin();
   const Value* value = nullptr;
@@ -95,23 +96,25 @@ void LinkedExecutable::Bind(BlobTable& blobs) {
     }
     for (size_t i = 0; i < derived_.size(); ++i) {
       value = &graph.values[graph.derivations[i].value];
-      *base++ = static_cast<std::byte*>(
-          derived_[i].Get(net_, graph, graph.derivations[i], blobs, lanes_).raw_data());
+      const Tensor& derived = derived_[i].Get(net_, graph, graph.derivations[i], blobs, queues_);
+      if (!derived.defined()) return false;
+      *base++ = static_cast<std::byte*>(derived.raw_data());
     }
     for (size_t i = 0; i < graph.outputs.size(); ++i) {
       value = &graph.values[graph.outputs[i].value];
+      if (graph.end < net_.state_end()) blobs.HoldOldState(graph.outputs[i].blob);
       *base++ = static_cast<std::byte*>(blobs.Acquire(graph.outputs[i].blob, *value,
                                                       executable_->memory.overwrites_blob[i],
                                                       graph.end == net_.size()));
     }
     value = nullptr;
     for (const auto& [device, arena] : executable_->memory.arenas) {
-      Lane& lane = lanes_[device];
+      DeviceQueue& queue = queues_[device];
       const auto counters = executable_->counters.find(device);
       const size_t count = counters != executable_->counters.end() ? counters->second : 0;
-      *base++ = lanes_.Reserve(lane, lane.arena, arena.bytes);
-      *base++ = lanes_.Reserve(lane, lane.counters, count * sizeof(uint32_t));
-      *base++ = static_cast<std::byte*>(lane.run_number.memory.get());
+      *base++ = queues_.Reserve(queue, queue.arena, arena.bytes);
+      *base++ = queues_.Reserve(queue, queue.counters, count * sizeof(uint32_t));
+      *base++ = static_cast<std::byte*>(queue.run_number.memory.get());
     }
   } catch (const Error& error) {
     // The arena is put down to the operator with the largest result.
@@ -122,6 +125,7 @@ void LinkedExecutable::Bind(BlobTable& blobs) {
     Fail("the blob ", Quoted(net_.name(value->blob)), ": ", error.what());
   }
   if (bases_ != relocated_for_) Relocate();
+  return true;
 }
 
 void LinkedExecutable::Relocate() {
@@ -139,7 +143,7 @@ void LinkedExecutable::Relocate() {
                  outputs,
                  rest[0],
                  static_cast<uint32_t*>(rest[1]),
-                 lanes_.status(),
+                 queues_.status(),
                  nullptr,
                  storage.first(node.inputs.size()),
                  storage.subspan(node.inputs.size(), node.outputs.size())};
@@ -169,7 +173,7 @@ void LinkedExecutable::Record(Recordings& recordings) {
 
 std::unique_ptr<Recording> LinkedExecutable::Record(const Executable::Batch& batch) {
   const DeviceScope scope(batch.device);
-  return lanes_[batch.device].gpu->Record(batch.dependencies, [&](size_t i, CudaStream stream) {
+  return queues_[batch.device].gpu->Record(batch.dependencies, [&](size_t i, CudaStream stream) {
     QueueOnGpu(batch.begin + static_cast<int>(i), stream);
   });
 }
@@ -205,9 +209,13 @@ void LinkedExecutable::Queue(Profiler* profiler) {
   }
   for (size_t b = 0; b < executable_->batches.size(); ++b) {
     const Executable::Batch& batch = executable_->batches[b];
+    if (batch.awaits_checks) {
+      queues_.Wait();
+      if (queues_.has_fault()) return;
+    }
     if (batch.device.is_cpu()) {
       QueueOnCpu(batch, profiler);
-      if (lanes_.has_fault()) return;
+      if (queues_.has_fault()) return;
       continue;
     }
     const bool may_replay = recordings != nullptr && !batch.dependencies.empty();
@@ -216,27 +224,29 @@ void LinkedExecutable::Queue(Profiler* profiler) {
       recording = AgreeOnRecording(batch, may_replay ? &recordings->joint[b] : nullptr);
     }
     const DeviceScope scope(batch.device);
-    const Lane& lane = lanes_[batch.device];
+    const DeviceQueue& queue = queues_[batch.device];
     if (recording != nullptr) {
-      recording->Replay(lane.stream);
+      recording->Replay(queue.stream);
       continue;
     }
     for (int step = batch.begin; step < batch.end; ++step) {
-      if (profiler != nullptr) profiler->Start(lane);
-      QueueOnGpu(step, lane.stream);
-      if (profiler != nullptr) profiler->Stop(lane, *executable_, step);
+      if (profiler != nullptr) profiler->Start(queue);
+      QueueOnGpu(step, queue.stream);
+      if (profiler != nullptr) profiler->Stop(queue, *executable_, step);
     }
   }
+  if (executable_->awaits_checks) queues_.Wait();
 }
 
 void LinkedExecutable::QueueOnCpu(const Executable::Batch& batch, Profiler* profiler) {
   const auto& poll = net_.options().poll;
-  for (int step = batch.begin; step < batch.end && !lanes_.has_fault(); ++step) {
-    if (poll && step > 0) poll();  // The session has polled before the first.
+  for (int step = batch.begin; step < batch.end && !queues_.has_fault(); ++step) {
+    // The session has polled before the first.
+    if (poll && step > 0 && step <= executable_->memory.first_update) poll();
     try {
-      if (profiler != nullptr) profiler->Start(lanes_[kCpu]);
+      if (profiler != nullptr) profiler->Start(queues_[kCpu]);
       executable_->steps[step].kernel(calls_[step]);
-      if (profiler != nullptr) profiler->Stop(lanes_[kCpu], *executable_, step);
+      if (profiler != nullptr) profiler->Stop(queues_[kCpu], *executable_, step);
     } catch (...) {
       RethrowFor(net_, executable_->graph, executable_->graph.nodes[step]);
     }
@@ -246,15 +256,15 @@ void LinkedExecutable::QueueOnCpu(const Executable::Batch& batch, Profiler* prof
 void LinkedExecutable::QueueOnGpu(int step, CudaStream stream) {
   const Graph& graph = executable_->graph;
   const Node& node = graph.nodes[step];
-  Gpu& gpu = *lanes_[node.device].gpu;
+  Gpu& gpu = *queues_[node.device].gpu;
   KernelCall& call = calls_[step];
   call.stream = stream;
   const NvtxRange range(gpu, executable_->steps[step].name);
   try {
-    if (node.kind == Node::Kind::kTransfer) {
+    if (node.is<Transfer>()) {
       const Value& to = graph.values[node.outputs[0]];
-      lanes_.Copy(call.outputs[0], to.device, call.inputs[0], graph.values[node.inputs[0]].device,
-                  to.spec.bytes());
+      queues_.Copy(call.outputs[0], to.device, call.inputs[0], graph.values[node.inputs[0]].device,
+                   to.spec.bytes());
     } else {
       executable_->steps[step].kernel(call);
       gpu.CheckLaunch();

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "doppio/runtime/executor/blob_table.h"
+#include "doppio/runtime/executor/device_queues.h"
 #include "doppio/runtime/executor/executable.h"
 #include "doppio/runtime/executor/executable_cache.h"
-#include "doppio/runtime/executor/lanes.h"
 #include "doppio/runtime/executor/profiler.h"
 
 namespace doppio {
@@ -18,15 +18,16 @@ namespace doppio {
 class LinkedExecutable {
  public:
   LinkedExecutable(ExecutableCache& executables, std::shared_ptr<const Executable> executable,
-                   Lanes& lanes);
+                   DeviceQueues& queues);
 
   const Executable& executable() const { return *executable_; }
 
-  // Finds the memory of the feeds, the outputs and the arenas for the next run.
-  void Bind(BlobTable& blobs);
+  // Finds the memory of the feeds, the outputs and the arenas for the next run. Returns false if
+  // the weights turn out not to suit its folding.
+  bool Bind(BlobTable& blobs);
   // Records the CUDA Graphs for that memory, which otherwise happens when it is used a second time.
   void Record();
-  // Stops early if a step on the CPU faults.
+  // If a step faults, it stops before any state is written over.
   void Queue(Profiler* profiler);
   void Commit(BlobTable& blobs) const;
 
@@ -59,7 +60,7 @@ class LinkedExecutable {
 
   const CheckedNet& net_;
   const std::shared_ptr<const Executable> executable_;
-  Lanes& lanes_;
+  DeviceQueues& queues_;
   bool is_replayed_ = false;
 
   std::vector<DerivedWeights::Handle> derived_;

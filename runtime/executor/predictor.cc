@@ -79,32 +79,33 @@ struct Predictor::Impl {
         const Blob& blob = session.blobs().Read(id);
         if (blob.empty()) Fail("the output ", Quoted(name), kNotWrittenOnThisPath);
         if (!blob.is_tensor()) Fail("the output ", Quoted(name), " does not hold a tensor");
-        Deliver(session.lanes(), name, blob.tensor(), is_new, outputs[name]);
+        Deliver(session.queues(), name, blob.tensor(), is_new, outputs[name]);
       }
     }
   }
 
   // The caller may write to what it gets, so it never gets a weight's or an input's memory.
-  static void Deliver(Lanes& lanes, const std::string& name, const Tensor& result, bool is_new,
-                      Tensor& output) {
+  static void Deliver(DeviceQueues& queues, const std::string& name, const Tensor& result,
+                      bool is_new, Tensor& output) {
     if (!output.defined())
       output = is_new && result.is_unique() ? result : Tensor(result.spec(), result.device());
     if (output.spec() != result.spec()) {
       Fail("the output ", Quoted(name), " is ", result.spec(), ", but the tensor for it is ",
            output.spec());
     }
-    if (output.raw_data() != result.raw_data()) lanes.Copy(result, output);
+    if (output.raw_data() != result.raw_data()) queues.Copy(result, output);
   }
 
-  // Frees the filters that the session's last run only read in a derived form.
-  void DropPackedWeights(Session& session) {
+  // The filters that the session's last run only read in a derived form are seldom needed again:
+  // for other shapes, or beside an input that hides a weight.
+  void PageOutPackedWeights(Session& session) {
     const CheckedNet& net = executables.net();
-    bool dropped = false;
+    bool has_freed = false;
     for (const Executable* executable : session.LatestExecutables()) {
       for (const BlobId blob : OnlyDerivedFrom(net, executable->graph, session.blobs()))
-        dropped |= weights.store().Drop(net.name(blob));
+        has_freed |= weights.store().PageOut(net.name(blob));
     }
-    if (!dropped) return;
+    if (!has_freed) return;
     executables.derived().KeepForGood();
     malloc_trim(0);
   }
@@ -152,7 +153,7 @@ void Predictor::Run(const NamedTensors& inputs, NamedTensors& outputs,
     });
     if (!stream || impl_->executables.net().can_fault()) session->Wait();
     if (first) {
-      impl_->DropPackedWeights(*session);
+      impl_->PageOutPackedWeights(*session);
       impl_->is_warm = true;
     }
   } catch (...) {

@@ -6,25 +6,25 @@
 
 namespace doppio {
 
-void Profiler::AddMark(const Lane& lane) {
+void Profiler::AddMark(const DeviceQueue& queue) {
   Mark& mark = marks_.emplace_back();
-  if (lane.gpu != nullptr) {
-    mark.event = lane.gpu->CreateEvent(true);
-    mark.event->Record(lane.stream);
+  if (queue.gpu != nullptr) {
+    mark.event = queue.gpu->CreateEvent(true);
+    mark.event->Record(queue.stream);
   }
   mark.time = Clock::now();
 }
 
-void Profiler::Start(const Lane& lane) { AddMark(lane); }
+void Profiler::Start(const DeviceQueue& queue) { AddMark(queue); }
 
-void Profiler::Stop(const Lane& lane, StepTime step) {
-  AddMark(lane);
-  step.device = lane.device;
+void Profiler::Stop(const DeviceQueue& queue, StepTime step) {
+  AddMark(queue);
+  step.device = queue.device;
   steps_.push_back(std::move(step));
 }
 
-void Profiler::Stop(const Lane& lane, const Executable& executable, int step) {
-  Stop(lane, {});
+void Profiler::Stop(const DeviceQueue& queue, const Executable& executable, int step) {
+  Stop(queue, {});
   const Node& node = executable.graph.nodes[step];
   StepTime& time = steps_.back();
   time.name = executable.steps[step].name;

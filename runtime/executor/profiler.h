@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "doppio/runtime/executor/device_queues.h"
 #include "doppio/runtime/executor/executable.h"
-#include "doppio/runtime/executor/lanes.h"
 #include "doppio/runtime/runner.h"
 
 namespace doppio {
@@ -13,9 +13,9 @@ namespace doppio {
 // Times the steps of one run: by the clock on the CPU, and by events on a GPU.
 class Profiler {
  public:
-  void Start(const Lane& lane);
-  void Stop(const Lane& lane, StepTime step);
-  void Stop(const Lane& lane, const Executable& executable, int step);
+  void Start(const DeviceQueue& queue);
+  void Stop(const DeviceQueue& queue, StepTime step);
+  void Stop(const DeviceQueue& queue, const Executable& executable, int step);
   // Once the run has been waited for.
   std::vector<StepTime> Finish();
 
@@ -26,7 +26,7 @@ class Profiler {
     std::unique_ptr<Event> event;
   };
 
-  void AddMark(const Lane& lane);
+  void AddMark(const DeviceQueue& queue);
 
   const Clock::time_point begin_ = Clock::now();
   std::vector<Mark> marks_;  // Two a step.

@@ -23,7 +23,7 @@ struct Runner::Impl {
 
   const Executable* FirstExecutable(Workspace& workspace) {
     const LinkedExecutable* first = nullptr;
-    On(workspace, std::nullopt, [&] { first = session.FirstExecutable(); });
+    On(workspace, std::nullopt, [&] { first = session.FirstExecutable(false); });
     return first != nullptr ? &first->executable() : nullptr;
   }
 
@@ -51,11 +51,11 @@ void Runner::Wait() { impl_->session.Wait(); }
 bool Runner::Prepare(Workspace& workspace) {
   int end = 0;
   impl_->On(workspace, std::nullopt, [&] {
-    if (LinkedExecutable* first = impl_->session.FirstExecutable()) {
-      first->Bind(impl_->session.blobs());
+    if (LinkedExecutable* first = impl_->session.FirstExecutable(true)) {
       first->Record();
       end = first->executable().graph.end;
     }
+    impl_->session.blobs().AcceptNewState();
   });
   Wait();
   return end == impl_->executables.net().size();

@@ -4,28 +4,38 @@
 #include <utility>
 
 #include "doppio/runtime/executor/dynamic_operator.h"
-#include "doppio/runtime/training/file_operators.h"
+#include "doppio/runtime/graph/check_operator.h"
 
 namespace doppio {
 
 Session::Session(ExecutableCache& executables)
     : executables_(executables),
       net_(executables.net()),
-      lanes_(net_.gpus()),
-      blobs_(net_, lanes_) {}
+      queues_(net_.gpus()),
+      blobs_(net_, queues_) {}
 
-LinkedExecutable& Session::ExecutableAt(int begin) {
+LinkedExecutable& Session::ExecutableAt(int begin, Folding folding) {
   if (kept_ != blobs_.kept()) {
     linked_.clear();
     kept_ = blobs_.kept();
   }
   auto& linked = linked_[begin];
-  if (auto* found =
-          linked.Find([&](const auto& link) { return link->executable().Fits(blobs_); })) {
+  if (auto* found = linked.Find([&](const auto& link) {
+        return link->executable().folding == folding && link->executable().Fits(blobs_);
+      })) {
     return **found;
   }
   return *linked.Add(std::make_unique<LinkedExecutable>(
-      executables_, executables_.Get(begin, kept_, blobs_), lanes_));
+      executables_, executables_.Get(begin, kept_, blobs_, folding), queues_));
+}
+
+LinkedExecutable& Session::BoundExecutableAt(int begin) {
+  for (Folding folding = Folding::kScalesAndShifts;; folding = Folding::kShifts) {
+    LinkedExecutable& linked = ExecutableAt(begin, folding);
+    // Before Bind, which takes the number's address.
+    if (linked.executable().is_random) queues_.ReserveRunNumber();
+    if (linked.Bind(blobs_)) return linked;
+  }
 }
 
 std::vector<const Executable*> Session::LatestExecutables() const {
@@ -38,40 +48,39 @@ std::vector<const Executable*> Session::LatestExecutables() const {
   return executables;
 }
 
-LinkedExecutable* Session::FirstExecutable() {
+LinkedExecutable* Session::FirstExecutable(bool bound) {
   blobs_.RequireFeeds();
   if (net_.size() == 0 || net_.operators()[0].is_dynamic()) return nullptr;
-  LinkedExecutable& first = ExecutableAt(0);
-  if (first.executable().is_random) lanes_.SetRunNumber(0);
-  return &first;
+  return bound ? &BoundExecutableAt(0) : &ExecutableAt(0);
 }
 
 void Session::Queue(Profiler* profiler) {
   blobs_.RequireFeeds();
   has_run_number_ = false;
-  bool follows_plan = false;
+  bool follows_executable = false;
   for (int next = 0; next < net_.size();) {
+    if (next >= net_.state_end()) blobs_.AcceptNewState();
     const CheckedOperator& op = net_.operators()[next];
-    if (op.is_dynamic() && PassesCheckpoint(op)) {
+    if (op.is_dynamic() && Skips(op)) {
       ++next;
       continue;
     }
     // What follows an executable acts on data, which a fault would have spoilt.
-    if (std::exchange(follows_plan, !op.is_dynamic()) && net_.can_fault()) Wait();
+    if (std::exchange(follows_executable, !op.is_dynamic()) && net_.can_fault()) Wait();
     if (net_.options().poll) net_.options().poll();
     next = op.is_dynamic() ? QueueDynamic(op, profiler) : QueueExecutable(next, profiler);
     if (next <= op.index) has_run_number_ = false;
   }
+  blobs_.AcceptNewState();
 }
 
 int Session::QueueExecutable(int begin, Profiler* profiler) {
-  LinkedExecutable& linked = ExecutableAt(begin);
+  LinkedExecutable& linked = BoundExecutableAt(begin);
   if (linked.executable().is_random && !std::exchange(has_run_number_, true)) {
-    lanes_.SetRunNumber(run_number_ ? (*run_number_)++ : net_.NextRunNumber());
+    queues_.SetRunNumber(run_number_ ? (*run_number_)++ : net_.NextRunNumber());
   }
-  linked.Bind(blobs_);
   linked.Queue(profiler);
-  if (lanes_.has_fault()) Wait();
+  if (queues_.has_fault()) Wait();
   linked.Commit(blobs_);
   return linked.executable().graph.end;
 }
@@ -79,30 +88,30 @@ int Session::QueueExecutable(int begin, Profiler* profiler) {
 int Session::QueueDynamic(const CheckedOperator& op, Profiler* profiler) {
   if (op.jump) return IsTaken(net_, op, blobs_) ? op.jump->target : op.index + 1;
   const DeviceScope scope(op.device);
-  if (profiler != nullptr) profiler->Start(lanes_[op.device]);
-  RunDynamicOperator(net_, op, blobs_, lanes_);
-  if (profiler != nullptr) profiler->Stop(lanes_[op.device], {op.def->type, {op.index}});
+  if (profiler != nullptr) profiler->Start(queues_[op.device]);
+  RunDynamicOperator(net_, op, blobs_, queues_);
+  if (profiler != nullptr) profiler->Stop(queues_[op.device], {op.def->type, {op.index}});
   return op.index + 1;
 }
 
-bool Session::PassesCheckpoint(const CheckedOperator& op) {
-  if (op.def->type != std::string_view("Checkpoint")) return false;
+bool Session::Skips(const CheckedOperator& op) {
+  if (op.jump || op.schema->period.empty()) return false;
   const std::optional<int64_t> count = blobs_.ReadCount(op.inputs[0]);
   if (!count) return false;
-  if (*count % ArgumentOr<int64_t>(*op.def, "every", 1) != 0) return true;
-  if (!checkpoint_handler_) return false;
+  if (*count % ArgumentOf(*op.schema, *op.def, op.schema->period).as<int64_t>() != 0) return true;
+  if (!due_handler_) return false;
   std::vector<Blob> inputs;
   for (const BlobId blob : op.inputs) {
     if (inputs.emplace_back(blobs_.Read(blob)).empty()) return false;
   }
-  checkpoint_handler_(op, std::move(inputs));
+  due_handler_(op, std::move(inputs));
   return true;
 }
 
 void Session::Wait() {
-  lanes_.Wait();
-  if (!lanes_.has_fault()) return;
-  const auto [op, cause] = net_.FaultOf(std::exchange(*lanes_.status(), 0));
+  queues_.Wait();
+  if (!queues_.has_fault()) return;
+  const auto [op, cause] = net_.FaultOf(std::exchange(*queues_.status(), 0));
   std::span<const TensorSpec> specs;
   for (const Executable* executable : LatestExecutables()) {
     if (op >= executable->graph.begin && op < executable->graph.end)
@@ -112,13 +121,14 @@ void Session::Wait() {
 }
 
 void Session::Abandon() noexcept {
+  blobs_.RestoreOldState();
   try {
-    lanes_.Wait();
-    lanes_.End();
+    queues_.Wait();
+    queues_.End();
   } catch (const std::exception&) {
     return;  // The device itself has failed, which the caller is about to hear.
   }
-  *lanes_.status() = 0;
+  *queues_.status() = 0;
 }
 
 }  // namespace doppio

@@ -10,4 +10,6 @@ target_sources(doppio_objects PRIVATE
   expressions.cc
   graph.cc
   prepare.cc
+  verify.cc
+  versions.cc
 )

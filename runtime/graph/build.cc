@@ -30,7 +30,9 @@ class Builder final : GraphSources {
       for (size_t i = 0; i < op.outputs.size(); ++i) {
         const BlobId blob = op.outputs[i];
         if (op.last_reader[i] >= graph_.end || (op.is_final[i] && kept[blob])) {
-          graph_.outputs.push_back({blob, written_.at(blob)});
+          graph_.outputs.push_back(
+              {blob, written_.at(blob),
+               kept[blob] && net_.is_state(blob) && graph_.end >= net_.state_end()});
         }
       }
     }
@@ -85,7 +87,7 @@ class Builder final : GraphSources {
 
   void DropNodesFrom(size_t first) override {
     for (const Node& node : std::span(graph_.nodes).subspan(first)) {
-      if (node.kind != Node::Kind::kTransfer) continue;
+      if (!node.is<Transfer>()) continue;
       std::erase_if(transfers_, [&](const auto& entry) { return entry.second == node.outputs[0]; });
     }
     graph_.nodes.resize(first);
@@ -98,7 +100,7 @@ class Builder final : GraphSources {
       const Blob& found = blobs_.Read(blob);
       if (found.empty()) Fail("the blob ", Quoted(net_.name(blob)), kNotWrittenOnThisPath);
       if (!found.is_tensor()) Fail("the blob ", Quoted(net_.name(blob)), " does not hold a tensor");
-      graph_.assumptions.push_back({blob, found.tensor().spec()});
+      graph_.assumptions.push_back({blob, found.tensor().spec(), blobs_.SteadinessOf(blob)});
     }
     return graph_.assumptions[entry->second];
   }
@@ -140,7 +142,7 @@ class Builder final : GraphSources {
       if (node.left_alone || !std::ranges::all_of(node.inputs, is_known) ||
           !std::ranges::all_of(node.inputs, is_small) ||
           !std::ranges::all_of(node.outputs, is_small) ||
-          NumElements(node.loop.domain) > kMaxKnownElements) {
+          (node.is<Loop>() && NumElements(node.loop().domain) > kMaxKnownElements)) {
         continue;
       }
       try {
@@ -183,10 +185,10 @@ class Builder final : GraphSources {
     if (!is_new) return entry->second;
     if (!graph_.values[id].is_contiguous()) id = graph_.AddCopy(id, graph_.nodes);
     entry->second = graph_.AddRootLike(id, device);
-    graph_.nodes.push_back({.kind = Node::Kind::kTransfer,
-                            .device = device.is_cpu() ? from : device,
+    graph_.nodes.push_back({.device = device.is_cpu() ? from : device,
                             .inputs = {id},
-                            .outputs = {entry->second}});
+                            .outputs = {entry->second},
+                            .work = Transfer{}});
     return entry->second;
   }
 

@@ -23,7 +23,7 @@ class BlobReader {
 };
 
 // A graph finds a blob's tensor on a device as it is there, or as a contiguous copy. Addresses that
-// are aligned to 16 bytes or more count alike, so that they share a plan.
+// are aligned to 16 bytes or more count alike, so that they share an executable.
 inline constexpr size_t kFeedAlignment = 16;
 inline size_t FeedAlignment(const Tensor& tensor, Device device) {
   return tensor.device() == device ? std::min(AlignmentOf(tensor.raw_data()), kFeedAlignment)

@@ -17,8 +17,6 @@
 #include "doppio/operators/builtin.h"
 #include "doppio/runtime/graph/bindings.h"
 #include "doppio/runtime/graph/operator_table.h"
-#include "doppio/runtime/training/file_operators.h"
-#include "doppio/runtime/transforms/gradients/gradient_operator.h"
 
 namespace doppio {
 namespace {
@@ -59,7 +57,7 @@ class Catalog {
     return *catalog;
   }
 
-  void Add(RegisterFunction function) {
+  void Add(RegisterFunction function, bool is_plugin = false) {
     const std::lock_guard lock(mutex_);
     if (added_.contains(function)) return;
     Registry registry;
@@ -69,7 +67,8 @@ class Catalog {
       entries_.emplace(schema.info().type, Entry{schema, {}});
     }
     for (const KernelEntry& kernel : registry.kernels()) {
-      entries_.at(kernel.type).kernels.push_back(kernel);
+      const KernelEntry& added = entries_.at(kernel.type).kernels.emplace_back(kernel);
+      if (is_plugin) from_plugins_.insert(&added);
     }
     added_.insert(function);
   }
@@ -104,6 +103,11 @@ class Catalog {
     return kernels;
   }
 
+  bool IsFromPlugin(const KernelEntry& kernel) const {
+    const std::lock_guard lock(mutex_);
+    return from_plugins_.contains(&kernel);
+  }
+
   std::vector<std::string> Types() const {
     const std::lock_guard lock(mutex_);
     std::vector<std::string> types;
@@ -122,9 +126,7 @@ class Catalog {
 
   Catalog() {
     Add(RegisterBuiltinOperators);
-    Add(RegisterGradientOperator);
-    Add(RegisterFileOperators);
-    Add(RegisterReaderOperators);
+    Add(RegisterRuntimeOperators);
   }
 
   void Check(const Registry& registry) const {
@@ -156,6 +158,7 @@ class Catalog {
   mutable std::recursive_mutex mutex_;
   std::map<std::string, Entry, std::less<>> entries_;
   std::set<RegisterFunction> added_;
+  std::set<const KernelEntry*> from_plugins_;
   std::set<std::string> defined_;
   std::vector<Schema> replaced_;  // Loaded nets point into them.
 };
@@ -201,7 +204,7 @@ void LoadPlugin(const std::filesystem::path& library) {
 }
 
 void RegisterOperators(RegisterFunction register_operators) {
-  Catalog::Get().Add(register_operators);
+  Catalog::Get().Add(register_operators, /*is_plugin=*/true);
 }
 
 void DefineOperator(const Schema& schema) { Catalog::Get().Define(schema); }
@@ -223,6 +226,13 @@ std::vector<DeviceType> OperatorDevices(std::string_view type) {
 }
 
 const SchemaInfo* FindSchema(std::string_view type) { return Catalog::Get().Find(type); }
+
+bool IsFromPlugin(const KernelEntry& kernel) { return Catalog::Get().IsFromPlugin(kernel); }
+
+bool WritesAnyBlob(const Operator& op) {
+  const SchemaInfo* schema = FindSchema(op.type);
+  return schema != nullptr && schema->writes_any_blob != nullptr && schema->writes_any_blob(op);
+}
 
 const SchemaInfo& GetSchema(std::string_view type) {
   const SchemaInfo* schema = FindSchema(type);

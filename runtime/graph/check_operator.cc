@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
+#include <ranges>
 
 #include "doppio/core/base/text.h"
 #include "doppio/core/world/world.h"
-#include "doppio/runtime/transforms/data_parallel/marks.h"
+#include "doppio/runtime/graph/rank_marks.h"
 
 namespace doppio {
 namespace {
@@ -63,30 +65,51 @@ void CheckKind(const SchemaInfo::Arg& arg, ArgumentKind given) {
        Join(arg.kinds, ":` or `"), ":`");
 }
 
+void CheckRange(const SchemaInfo::Arg& arg, const ArgumentValue& value) {
+  if (!arg.range) return;
+  const auto [lowest, highest] = *arg.range;
+  const double number = value.kind() == ArgumentKind::kInt
+                            ? static_cast<double>(value.as<int64_t>())
+                            : value.as<float>();
+  if (number >= lowest && number <= highest) return;
+  constexpr double kAny = std::numeric_limits<float>::max();
+  Fail('`', arg.name, "` is ", value, ", and must be ",
+       highest < kAny   ? StrCat("from ", lowest, " to ", highest)
+       : lowest > -kAny ? StrCat("finite, and ", lowest, " or more")
+                        : "finite");
+}
+
+[[noreturn]] void RefuseUnknown(const SchemaInfo& schema, const std::string& name) {
+  Strings known;
+  for (const SchemaInfo::Arg& arg : schema.args) known.push_back(arg.name);
+  const std::string nearest = DidYouMean(name, known);
+  Fail(schema.type, " has no argument ", Quoted(name),
+       !nearest.empty() ? nearest
+       : known.empty()  ? "; it takes none"
+                        : "; it takes " + Join(known, ", "));
+}
+
 }  // namespace
 
 std::string PlaceOf(const Net& net, const Operator& op) {
-  std::string place = net.file;
+  std::string place = Escaped(net.file);
   if (op.line > 0) place += StrCat(place.empty() ? "line " : ":", op.line);
   return place.empty() ? place : place + ": ";
 }
 
-std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo& schema) {
+void CheckAgainstSchema(const Operator& op, const SchemaInfo& schema) {
   CheckCount(op.inputs.size(), schema.inputs, "input");
   // What the nets of an If or a While write need not be listed.
   const bool holds_nets =
       schema.FindArg("then_net") != nullptr || schema.FindArg("loop_net") != nullptr;
   if (!holds_nets) CheckCount(op.outputs.size(), schema.outputs, "output");
-  std::vector<std::string> warnings;
   for (const auto& [name, value] : op.arguments) {
     if (const SchemaInfo::Arg* arg = schema.FindArg(name)) {
       CheckKind(*arg, value.kind());
+      CheckRange(*arg, value);
     } else if (name != kSameOnEveryRank && std::ranges::count(kTuningHints, name) == 0 &&
                std::ranges::count(schema.ignored_args, name) == 0) {
-      Strings known;
-      for (const SchemaInfo::Arg& other : schema.args) known.push_back(other.name);
-      warnings.push_back(StrCat(schema.type, " ignores the unknown argument ", Quoted(name),
-                                DidYouMean(name, known)));
+      RefuseUnknown(schema, name);
     }
   }
   for (const SchemaInfo::Arg& arg : schema.args) {
@@ -94,7 +117,19 @@ std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo
     Fail("it needs the argument `", arg.name, "`: add arg { name: \"", arg.name, "\" ",
          arg.kinds.at(0), ": ... }");
   }
-  return warnings;
+  if (schema.validate) schema.validate(op);
+}
+
+void CheckNetArguments(const Net& net) {
+  for (const std::string& name : std::views::keys(net.arguments)) {
+    for (const Operator& op : std::views::reverse(net.operators)) {
+      const SchemaInfo* schema = FindSchema(op.type);
+      if (schema == nullptr || schema->FindArg(name) == nullptr) continue;
+      Fail(PlaceOf(net, op), "the argument ", Quoted(name),
+           " is the net's, where it does nothing; ", "if it is meant for ", op.type,
+           ", move it inside that operator's braces");
+    }
+  }
 }
 
 const ArgumentValue& ArgumentOf(const SchemaInfo& schema, const Operator& op,

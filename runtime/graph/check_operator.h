@@ -12,8 +12,10 @@ namespace doppio {
 // "net.pbtxt:12: ", or as much of that as is known.
 std::string PlaceOf(const Net& net, const Operator& op);
 
-// Checks the numbers of inputs and outputs, and the arguments. Returns warnings.
-std::vector<std::string> CheckAgainstSchema(const Operator& op, const SchemaInfo& schema);
+// Checks the numbers of inputs and outputs, and the arguments.
+void CheckAgainstSchema(const Operator& op, const SchemaInfo& schema);
+// A net may have any argument, but for one that belongs to an operator of its own.
+void CheckNetArguments(const Net& net);
 
 // The operator's value, else the schema's default. Fails if there is neither.
 const ArgumentValue& ArgumentOf(const SchemaInfo& schema, const Operator& op,

@@ -9,7 +9,6 @@
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/catalog.h"
 #include "doppio/runtime/graph/check_operator.h"
-#include "doppio/runtime/training/file_operators.h"
 
 namespace doppio {
 namespace {
@@ -48,6 +47,7 @@ CheckedNet::CheckedNet(Net net, Options options)
   CheckOperators();
   TraceBlobs();
   FindOutputs();
+  FindStateEnd();
 }
 
 void CheckedNet::CheckOperators() {
@@ -68,8 +68,7 @@ void CheckedNet::CheckOperators() {
       continue;
     }
     try {
-      for (const auto& warning : CheckAgainstSchema(def, *op.schema)) WarnOnce(op.index, warning);
-      CheckFileArguments(def);
+      CheckAgainstSchema(def, *op.schema);
       WarnOnce(op.index, Place(op, net_, options_));
       if (op.device.is_cpu() || std::ranges::count(gpus_, op.device) > 0) continue;
       gpus_.push_back(op.device);
@@ -120,7 +119,7 @@ void CheckedNet::TraceBlobs() {
   for (CheckedOperator& op : operators_) {
     const bool needs_inputs =
         !follows_open_load && (!op.jump || op.jump->when != Jump::When::kInputExists);
-    const bool is_open_load = LoadsAnyBlob(*op.def);
+    const bool is_open_load = WritesAnyBlob(*op.def);
     for (const std::string& name : op.def->inputs) {
       const BlobId blob = op.inputs.emplace_back(Intern(name));
       if (needs_inputs && !is_written(blob) && first_reader_[blob] < 0) feeds_.push_back(blob);
@@ -159,7 +158,7 @@ void CheckedNet::TraceBlobs() {
 }
 
 void CheckedNet::FindOutputs() {
-  const bool follows_open_load = std::ranges::any_of(net_.operators, LoadsAnyBlob);
+  const bool follows_open_load = std::ranges::any_of(net_.operators, WritesAnyBlob);
   std::set<BlobId> seen;
   for (const Strings* names : {&net_.external_outputs, &options_.outputs}) {
     for (const std::string& name : *names) {
@@ -169,6 +168,14 @@ void CheckedNet::FindOutputs() {
       if (!follows_open_load && !is_written(blob) && first_reader_[blob] < 0)
         feeds_.push_back(blob);
     }
+  }
+}
+
+void CheckedNet::FindStateEnd() {
+  for (const CheckedOperator& op : operators_) {
+    const bool repeats_a_write = op.jump && op.jump->target < state_end_;
+    if (repeats_a_write || std::ranges::any_of(op.outputs, [&](BlobId b) { return is_state(b); }))
+      state_end_ = op.index + 1;
   }
 }
 
@@ -211,7 +218,7 @@ std::string CheckedNet::Message(int op, std::span<const TensorSpec> inputs,
                                 std::string_view cause) const {
   const Operator& def = net_.operators[op];
   return StrCat(PlaceOf(net_, def), "operator ", label(op),
-                def.name.empty() ? "" : ' ' + Quoted(def.name), ", ", def.type, '(',
+                def.name.empty() ? "" : ' ' + Quoted(def.name), ", ", Escaped(def.type), '(',
                 BlobList(def.inputs, inputs), ')', def.outputs.empty() ? "" : " -> ",
                 BlobList(def.outputs, {}), ": ", cause);
 }

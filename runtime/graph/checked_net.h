@@ -44,6 +44,7 @@ struct CheckedOperator {
 
   mutable std::shared_ptr<void> state{};
   mutable std::mutex state_mutex{};
+  mutable std::atomic<bool> has_stateful_part = false;  // Known once it has been compiled.
 
   bool is_dynamic() const { return jump || (kernel != nullptr && kernel->dynamic); }
 };
@@ -69,6 +70,12 @@ class CheckedNet {
   int num_blobs() const { return static_cast<int>(blob_names_->size()); }
   BlobId FindBlob(std::string_view name) const;
   bool is_written(BlobId blob) const { return first_writer_[blob] >= 0; }
+  // Whether the net reads it and then writes it, so that one run hands it to the next.
+  bool is_state(BlobId blob) const {
+    return first_reader_[blob] >= 0 && first_reader_[blob] <= first_writer_[blob];
+  }
+  // The operator from which on no state is written any more; 0 for a net that has none.
+  int state_end() const { return state_end_; }
   bool IsReadOnlyWithin(BlobId blob, int begin, int end) const {
     return !is_written(blob) && first_reader_[blob] >= begin && last_reader_[blob] < end;
   }
@@ -97,7 +104,7 @@ class CheckedNet {
   Fault FaultOf(int32_t code) const;
   bool can_fault() const;
 
-  // Counts the runs of plans that draw random numbers, so that each draws others.
+  // Counts the runs that draw random numbers, so that each draws others.
   int64_t NextRunNumber() const { return runs_++; }
 
  private:
@@ -105,6 +112,7 @@ class CheckedNet {
   void CheckOperators();
   void TraceBlobs();
   void FindOutputs();
+  void FindStateEnd();
 
   const FlatNet flat_;
   const Net& net_ = flat_.net;
@@ -120,6 +128,7 @@ class CheckedNet {
   std::vector<int> last_reader_;
   std::vector<BlobId> feeds_;
   std::vector<BlobId> outputs_;
+  int state_end_ = 0;
 
   mutable std::mutex mutex_;
   mutable std::set<std::string> warnings_;

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "doppio/core/base/text.h"
-#include "doppio/operators/vision/stylizer.h"
 #include "doppio/runtime/graph/check_operator.h"
 
 namespace doppio {
@@ -53,6 +52,7 @@ std::map<std::string, std::string> SharedBlobs(const Operator& op) {
 class Flattener {
  public:
   FlatNet Run(Net net) && {
+    CheckNetArguments(net);
     std::vector<Operator> operators = std::exchange(net.operators, {});
     flat_.net = std::move(net);
     for (size_t i = 0; i < operators.size(); ++i)
@@ -81,10 +81,11 @@ class Flattener {
     for (Strings* names : {&op.inputs, &op.outputs}) {
       for (std::string& name : *names) name = rename ? rename(name) : name;
     }
-    const bool holds_nets = op.type == "If" || op.type == "While" || op.type == "Do";
-    if (op.type == kStylizerPreprocess && op.inputs.size() == 2) {
-      AddNoise(op, label);
-    } else if (holds_nets && IsWellFormed(op)) {
+    const SchemaInfo* schema = FindSchema(op.type);
+    if (schema != nullptr && schema->make_last_input != nullptr &&
+        op.inputs.size() + 1 == schema->inputs.size() && IsWellFormed(op)) {
+      AddKeptInput(op, schema->make_last_input(op), label);
+    } else if (HoldsNets(op) && IsWellFormed(op)) {
       if (op.type == "If") return AddIf(op, label, rename);
       return op.type == "While" ? AddWhile(op, label, rename) : AddDo(op, label);
     }
@@ -95,6 +96,7 @@ class Flattener {
               const Rename& rename) {
     const Net* net = NetArg(owner, argument);
     if (net == nullptr) return;
+    CheckNetArguments(*net);
     if (++depth_ > kMaxNesting)
       FailAt(owner, label, StrCat("nets nest past the limit of ", kMaxNesting));
     for (size_t i = 0; i < net->operators.size(); ++i) {
@@ -140,14 +142,16 @@ class Flattener {
     });
   }
 
-  // Caffe2's operator reads its noise from the workspace, and draws it if it is not there.
-  void AddNoise(Operator& op, const std::string& label) {
-    const int test = EmitJump(op, label, Jump::When::kInputExists, {kStylizerNoise});
-    Emit(StylizerNoiseFill(op), label);
+  void AddKeptInput(Operator& op, Operator maker, const std::string& label) {
+    const std::string blob = maker.outputs.at(0);
+    const int test = EmitJump(op, label, Jump::When::kInputExists, {blob});
+    maker.device = op.device;
+    maker.line = op.line;
+    Emit(std::move(maker), label);
     EmitJump(op, label, Jump::When::kAlways);
     Aim(test, next());
-    op.inputs.emplace_back(kStylizerNoise);
-    flat_.made_once.emplace_back(kStylizerNoise);
+    op.inputs.push_back(blob);
+    flat_.made_once.push_back(blob);
   }
 
   [[noreturn]] void FailAt(const Operator& op, const std::string& label,

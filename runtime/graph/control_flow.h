@@ -36,6 +36,10 @@ struct FlatNet {
   std::vector<std::string> private_blobs{};
 };
 
+inline bool HoldsNets(const Operator& op) {
+  return op.type == "If" || op.type == "While" || op.type == "Do";
+}
+
 // Writes out If, While and Do. One that breaks its schema stays, for the checker to report.
 FlatNet Flatten(Net net);
 

@@ -6,7 +6,7 @@
 #include "doppio/core/expr/node.h"
 #include "doppio/core/loop/layout.h"
 #include "doppio/core/world/world.h"
-#include "doppio/runtime/transforms/data_parallel/marks.h"
+#include "doppio/runtime/graph/rank_marks.h"
 
 namespace doppio {
 namespace {

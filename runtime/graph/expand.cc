@@ -73,6 +73,8 @@ class Expansion final : public OperatorContext<Composer> {
     Require(!inner->schema->random || net_.net().operators[op().index].type != kGradientOperator,
             "a random operator would draw other numbers than in the forward pass, so it cannot be "
             "differentiated; give the operator that holds it a gradient of its own");
+    if (inner->schema->loses_state || inner->schema->save_state)
+      net_.operators()[op().index].has_stateful_part = true;
     std::vector<TensorSpec> specs;
     for (const Part& part : parts) specs.push_back(part.spec);
     PartInputs inputs(sources_, parts);
@@ -97,15 +99,14 @@ class Expansion final : public OperatorContext<Composer> {
     node.device = graph_.values[part.id].device;
     node.inputs = {part.id};
     node.outputs = {graph_.AddRoot({.spec = part.spec, .device = node.device, .op = op().index})};
-    node.loop = CopyLoop(part.dtype(), part.shape());
+    node.work = CopyLoop(part.dtype(), part.shape());
     return PartOf(graph_.Append(std::move(node), graph_.nodes).outputs[0]);
   }
 
   Part Concat(const Parts& parts, int axis) override {
     Node node = like_;
-    node.kind = Node::Kind::kConcat;
-    node.axis = CanonicalAxis(axis, parts.at(0).rank());
-    Value whole = {.spec = ConcatSpec(parts, node.axis), .device = device(), .op = op().index};
+    node.work = Concatenation{CanonicalAxis(axis, parts[0].rank())};
+    Value whole = {.spec = ConcatSpec(parts, node.axis()), .device = device(), .op = op().index};
     for (const Part& part : parts) {
       const ValueId id = node.inputs.emplace_back(sources_.OnDevice(part.id, device()));
       const Value& value = graph_.values[id];
@@ -177,15 +178,13 @@ class Expansion final : public OperatorContext<Composer> {
 
   std::vector<ValueId> AddKernel() {
     Node node = like_;
-    node.kind = Node::Kind::kKernel;
-    node.kernel = op_;
     for (int i = 0; i < num_inputs(); ++i) node.inputs.push_back(inputs_.On(i, device()));
     for (TensorSpec& spec :
          op().schema->composite ? SpecsOfComposite() : OutputSpecs(net_, op(), *this)) {
       node.outputs.push_back(
           graph_.AddRoot({.spec = std::move(spec), .device = device(), .op = op().index}));
     }
-    node.known_inputs = known_;
+    node.work = KernelWork{op_, known_};
     return graph_.Append(std::move(node), graph_.nodes).outputs;
   }
 
@@ -246,11 +245,20 @@ std::shared_ptr<const CheckedOperator> MakeOperator(const CheckedNet& net, int i
   op.schema = &GetSchema(op.def->type);
   op.inputs.assign(op.def->inputs.size(), kNoBlob);
   op.outputs.assign(op.def->outputs.size(), kNoBlob);
-  for (const std::string& warning : CheckAgainstSchema(*op.def, *op.schema))
-    net.WarnOnce(index, warning);
+  CheckAgainstSchema(*op.def, *op.schema);
   net.WarnOnce(index, Place(op, net.net(), {.device = device}));
   Require(!op.is_dynamic(), op.def->type, " is dynamic, so it cannot be part of another operator");
   return {owner, &op};
+}
+
+void Redefine(const CheckedNet& net, Node& node, const Arguments& more) {
+  KernelWork& kernel = std::get<KernelWork>(node.work);
+  Operator def = *kernel.op->def;
+  def.inputs.resize(node.inputs.size());
+  def.outputs.resize(node.outputs.size());
+  for (const auto& [name, value] : more) def.arguments[name] = value;
+  kernel.op = MakeOperator(net, kernel.op->index, std::move(def), node.device);
+  kernel.known_inputs.resize(node.inputs.size());
 }
 
 }  // namespace doppio

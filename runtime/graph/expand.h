@@ -37,4 +37,7 @@ std::vector<ValueId> Expand(const CheckedNet& net, Graph& graph, GraphSources& s
 std::shared_ptr<const CheckedOperator> MakeOperator(const CheckedNet& net, int index, Operator def,
                                                     Device device);
 
+// Fits a kernel node's operator to the inputs and outputs that it has now, and adds arguments.
+void Redefine(const CheckedNet& net, Node& node, const Arguments& more = {});
+
 }  // namespace doppio

@@ -11,14 +11,14 @@ namespace doppio {
 namespace {
 
 void FollowLayout(Graph& graph, const Node& node) {
-  const Shape& domain = node.loop.domain;
+  const Shape& domain = node.loop().domain;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& input = graph.values[node.inputs[i]];
     if (graph.root(input.root).source != Value::Source::kComputed ||
         input.spec.size() != NumElements(domain) || input.extent_bytes() < input.spec.bytes()) {
       continue;
     }
-    const Strides steps = StepsInDomain(input.strides, node.loop.inputs[i], domain.size());
+    const Strides steps = StepsInDomain(input.strides, node.loop().inputs[i], domain.size());
     for (const ValueId id : node.outputs)
       graph.values[id].strides = DenseStridesLike(domain, steps);
     return;
@@ -49,8 +49,8 @@ std::vector<ValueId> AddLoops(Graph& graph, std::vector<Node>& nodes, const Node
     Node node = like;
     node.inputs = values_of(stage.inputs);
     node.outputs = values_of(stage.outputs);
-    node.loop = std::move(stage.loop);
-    if (follow_layout && node.loop.reduction == Reduction::kNone) FollowLayout(graph, node);
+    node.work = std::move(stage.loop);
+    if (follow_layout && node.loop().reduction == Reduction::kNone) FollowLayout(graph, node);
     graph.Append(std::move(node), nodes);
   }
   return values_of(lowered.results);

@@ -5,6 +5,16 @@
 
 namespace doppio {
 
+bool Node::may_fail() const {
+  if (is<KernelWork>()) return kernel()->schema->may_fail || IsFromPlugin(*kernel()->kernel);
+  return std::ranges::any_of(code(), [&](const Instruction& instruction) {
+    if (instruction.primitive != Primitive::kDiv || kFloatTypes.contains(instruction.dtype))
+      return false;
+    const Instruction& divisor = code()[instruction.args[1]];
+    return divisor.primitive != Primitive::kConstant || divisor.immediate == 0;
+  });
+}
+
 ValueId Graph::AddRoot(Value value) {
   if (value.strides.empty()) value.strides = ContiguousStrides(value.spec.shape);
   value.root = static_cast<ValueId>(values.size());
@@ -26,8 +36,7 @@ ValueId Graph::AddView(ValueId of, TensorSpec spec, Strides strides, int64_t off
 
 const Node& Graph::Append(Node node, std::vector<Node>& to) {
   // What the net's own operators compute is never cached, unless it is a fill.
-  const bool is_fill =
-      node.kind == Node::Kind::kLoop && node.inputs.empty() && node.loop.affines.empty();
+  const bool is_fill = node.is<Loop>() && node.inputs.empty() && node.loop().affines.empty();
   Steadiness steadiness =
       (node.is_derived || is_fill) && !node.left_alone ? Steadiness::kSteady : Steadiness::kChanges;
   for (const ValueId input : node.inputs) steadiness = std::min(steadiness, root(input).steadiness);
@@ -42,7 +51,7 @@ ValueId Graph::AddCopy(ValueId value, std::vector<Node>& to) {
                 .inputs = {value},
                 .outputs = {id},
                 .operators = copy.op >= 0 ? std::vector{copy.op} : std::vector<int>{},
-                .loop = CopyLoop(copy.spec.dtype, copy.spec.shape)});
+                .work = CopyLoop(copy.spec.dtype, copy.spec.shape)});
   return id;
 }
 
@@ -78,17 +87,15 @@ Tensor Graph::Known(ValueId id) const {
 
 void RethrowFor(const CheckedNet& net, const Graph& graph, const Node& node) {
   if (node.operators.empty()) throw;
-  const int op = node.kernel != nullptr ? node.kernel->index : node.operators.back();
+  const int op = node.kernel() != nullptr ? node.kernel()->index : node.operators.back();
   net.Rethrow(op, graph.input_specs(op));
 }
 
 bool AcceptsLayout(const Node& node, bool is_output, size_t index, const TensorSpec& spec,
                    const Strides& strides) {
-  if (node.kind == Node::Kind::kLoop || node.kind == Node::Kind::kConcat ||
-      IsContiguous(spec.shape, strides))
-    return true;
-  return node.kernel != nullptr && node.kernel->schema->layouts &&
-         node.kernel->schema->layouts(
+  if (node.is<Loop>() || node.is<Concatenation>() || IsContiguous(spec.shape, strides)) return true;
+  return node.kernel() != nullptr && node.kernel()->schema->layouts &&
+         node.kernel()->schema->layouts(
              {node.device.type, is_output, static_cast<int>(index), spec, strides});
 }
 

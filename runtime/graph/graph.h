@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "doppio/core/loop/layout.h"
@@ -44,27 +45,49 @@ struct Value {
   size_t extent_bytes() const { return ExtentOf(spec.shape, strides).size() * SizeOf(spec.dtype); }
 };
 
-// Work that becomes one step of a plan. Its outputs are roots, until PlaceConcats.
-struct Node {
-  enum class Kind : uint8_t {
-    kLoop,
-    kKernel,
-    kConcat,
-    kTransfer,  // Copies its input's memory to the device of its output.
-  };
+struct KernelWork {
+  std::shared_ptr<const CheckedOperator> op{};
+  std::vector<Tensor> known_inputs{};  // Where its schema asked for the values.
+};
+struct Concatenation {
+  int axis = 0;
+};
+// Copies its input's memory to the device of its output.
+struct Transfer {};
 
-  Kind kind = Kind::kLoop;
+// Work that becomes one step of an executable. Its outputs are roots, until PlaceConcats.
+struct Node {
   Device device{};  // For a transfer, the GPU whose stream carries it.
   std::vector<ValueId> inputs{};
   std::vector<ValueId> outputs{};
   std::vector<int> operators{};  // Of the net, in order: the ones whose work it does.
-  Loop loop{};
-  std::shared_ptr<const CheckedOperator> kernel{};
-  std::vector<Tensor> known_inputs{};  // For a kernel, where its schema asked for the values.
-  int axis = 0;                        // Of a concatenation.
-  bool left_alone = false;             // Random or stateful: not removed, merged or folded.
-  bool is_derived = false;             // It prepares a filter, a bias or a scale.
+  std::variant<Loop, KernelWork, Concatenation, Transfer> work{};
+  bool left_alone = false;  // Random or stateful: not removed, merged or folded.
+  bool is_derived = false;  // It prepares a filter, a bias or a scale.
+
+  template <class Work>
+  bool is() const {
+    return std::holds_alternative<Work>(work);
+  }
+  Loop& loop() { return std::get<Loop>(work); }
+  const Loop& loop() const { return std::get<Loop>(work); }
+  // Any node may be asked these. They give null, nothing, false and 0 for the wrong kind.
+  const CheckedOperator* kernel() const {
+    return is<KernelWork>() ? std::get<KernelWork>(work).op.get() : nullptr;
+  }
+  std::span<const Instruction> code() const {
+    return is<Loop>() ? loop().program.code : std::span<const Instruction>();
+  }
+  bool reduces() const { return is<Loop>() && loop().reduction != Reduction::kNone; }
+  int axis() const { return is<Concatenation>() ? std::get<Concatenation>(work).axis : 0; }
+  bool is_collective() const { return is<KernelWork>() && !kernel()->schema->collective.empty(); }
+  // Whether some data could make it fail.
+  bool may_fail() const;
 };
+
+// The status with which a derivation says that folding a scale into it would change more than
+// rounding. No fault has this code.
+inline constexpr int32_t kUnsafeFold = -1;
 
 // A stretch of a net in single-assignment form, for inputs of known specs. It ends before the
 // first operator that is dynamic or whose shapes depend on values that the stretch computes.
@@ -73,11 +96,14 @@ struct Graph {
   struct Assumption {
     BlobId blob = kNoBlob;
     TensorSpec spec{};
+    Steadiness steadiness = Steadiness::kChanges;
     Tensor values{};  // Contiguous, on the host; defined if a shape depends on them.
   };
   struct Output {
     BlobId blob = kNoBlob;
     ValueId value = -1;
+    // It is state, and the run writes none after this graph; so it may replace the old value.
+    bool replaces_state = false;
   };
   struct OperatorSpecs {
     std::vector<TensorSpec> inputs{};

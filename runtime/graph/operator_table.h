@@ -15,6 +15,13 @@ using KernelEntry = Registry::KernelEntry;
 
 inline bool IsInternal(std::string_view type) { return type.starts_with('_'); }
 
+// Adds the operators that need the floors above, the highest of which defines this.
+void RegisterRuntimeOperators(Registry& registry);
+
+bool IsFromPlugin(const KernelEntry& kernel);
+// See Schema::WritesAnyBlob.
+bool WritesAnyBlob(const Operator& op);
+
 const SchemaInfo* FindSchema(std::string_view type);
 // Fails with the nearest name.
 const SchemaInfo& GetSchema(std::string_view type);

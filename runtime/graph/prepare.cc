@@ -31,7 +31,7 @@ class Setup final : public OperatorContext<KernelSetup> {
   Setup(const CheckedNet& net, const Graph& graph, const Node& node,
         const std::vector<TensorSpec>& specs, Reservations& reservations,
         std::shared_ptr<void>& state)
-      : OperatorContext(*node.kernel, specs),
+      : OperatorContext(*node.kernel(), specs),
         net_(net),
         graph_(graph),
         node_(node),
@@ -68,12 +68,14 @@ class Setup final : public OperatorContext<KernelSetup> {
   }
 
   int32_t DeclareFault(const std::string& cause) override {
+    Require(node_.may_fail(),
+            "a built-in kernel that declares a fault needs MayFail in its schema");
     return net_.DeclareFault(op().index, cause);
   }
 
  private:
   Tensor KnownInput(int index) const override {
-    Tensor known = node_.known_inputs.at(index);
+    Tensor known = std::get<KernelWork>(node_.work).known_inputs.at(index);
     Require(known.defined(), "a kernel may only ask for the values of an input if the schema does");
     return known;
   }
@@ -92,11 +94,12 @@ class Setup final : public OperatorContext<KernelSetup> {
 Kernel PrepareNode(const CheckedNet& net, const Graph& graph, const Node& node,
                    Reservations& reservations) {
   const DeviceScope scope(node.device);
-  if (node.kind == Node::Kind::kLoop) {
-    return PrepareLoop(Bind(node.loop, Accesses(graph, node.inputs), Accesses(graph, node.outputs)),
-                       reservations);
+  if (node.is<Loop>()) {
+    return PrepareLoop(
+        Bind(node.loop(), Accesses(graph, node.inputs), Accesses(graph, node.outputs)),
+        reservations);
   }
-  const CheckedOperator& op = *node.kernel;
+  const CheckedOperator& op = *node.kernel();
   const std::lock_guard lock(op.state_mutex);
   const std::vector<TensorSpec> specs = InputSpecs(graph, node);
   Setup setup(net, graph, node, specs, reservations, op.state);
@@ -128,12 +131,12 @@ void EvaluateNode(const CheckedNet& net, Graph& graph, const Node& node) {
   for (const ValueId input : node.inputs) inputs.push_back(graph.Known(input));
   for (const ValueId output : node.outputs)
     outputs.push_back(AllocateRoot(graph.values[output], kCpu));
-  if (node.kind == Node::Kind::kLoop) {
-    if (RunLoop(node.loop, inputs, outputs) != 0) return;
-  } else if (node.kind != Node::Kind::kKernel) {
-    CopyInTurn(inputs, node.axis, outputs[0]);
+  if (node.is<Loop>()) {
+    if (RunLoop(node.loop(), inputs, outputs) != 0) return;
+  } else if (!node.is<KernelWork>()) {
+    CopyInTurn(inputs, node.axis(), outputs[0]);
   } else {
-    const Operator& def = *node.kernel->def;
+    const Operator& def = *node.kernel()->def;
     const KernelEntry* entry = FindKernel(def.type, DeviceType::kCpu, def.engine);
     if (entry == nullptr || !entry->prepare) return;
     // A kernel that is on the GPU may take other layouts there, and one that prepares weights may

@@ -21,4 +21,4 @@ target_sources(doppio_objects PRIVATE
   tensor_proto.cc
   zip.cc
 )
-target_link_libraries(doppio_objects PRIVATE doppio_proto PkgConfig::libzip)
+target_link_libraries(doppio_objects PRIVATE doppio_proto PkgConfig::libzip PkgConfig::zlib)

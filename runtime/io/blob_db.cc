@@ -1,6 +1,9 @@
 #include "doppio/runtime/io/blob_db.h"
 
+#include <zlib.h>
+
 #include <algorithm>
+#include <cstring>
 #include <memory>
 
 #include "doppio/core/base/text.h"
@@ -19,6 +22,34 @@ constexpr const char* kTensorType = "Tensor";
 constexpr const char* kStringType = "std::string";
 constexpr const char* kMutexType = "std::unique_ptr<std::mutex>";
 constexpr const char* kReaderType = "DBReader";
+
+uint32_t ChecksumOf(std::string_view key, std::string_view value) {
+  uLong sum = 0;
+  for (const std::string_view bytes : {key, value.substr(0, value.size() - sizeof(uint32_t))})
+    sum = crc32_z(sum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  return static_cast<uint32_t>(sum);
+}
+
+void Put(MinidbWriter& db, const std::string& key, BlobProto& proto, bool is_last) {
+  proto.set_is_last_record(is_last);
+  proto.set_checksum(0);
+  std::string value = ToBinary(proto);
+  const uint32_t checksum = ChecksumOf(key, value);
+  std::memcpy(&value[value.size() - sizeof(checksum)], &checksum, sizeof(checksum));
+  db.Put(key, value);
+}
+
+// Caffe2's records have neither of the two fields, and one changed bit cannot remove both.
+BlobProto ReadRecord(const MinidbFile& db, int64_t record, const std::string& key) {
+  const std::string value = db.Value(record);
+  BlobProto proto;
+  Require(ParseRecord(value, proto), "record ", record, " is damaged, or is not a BlobProto");
+  if (!proto.has_checksum() && !proto.has_is_last_record()) return proto;
+  Require(proto.has_checksum() && proto.checksum() == ChecksumOf(key, value), "record ", record,
+          " is damaged: its checksum differs");
+  Require(proto.is_last_record() || record + 1 < db.num_records(), "the file was cut short");
+  return proto;
+}
 
 std::string Encode(const std::string& name, RowReader& reader) {
   const RowSource& source = reader.source();
@@ -48,8 +79,8 @@ std::shared_ptr<RowReader> DecodeReader(const std::string& content) {
   return reader;
 }
 
-void PutChunks(MinidbWriter& db, const std::string& name, const Tensor& tensor,
-               int64_t chunk_size) {
+void PutChunks(MinidbWriter& db, const std::string& name, const Tensor& tensor, int64_t chunk_size,
+               bool is_last) {
   const int64_t size = tensor.size();
   const int64_t step =
       chunk_size > 0 && chunk_size < size ? chunk_size : std::max<int64_t>(size, 1);
@@ -61,11 +92,12 @@ void PutChunks(MinidbWriter& db, const std::string& name, const Tensor& tensor,
     chunk = ChunkToProto(tensor, {begin, std::min(begin + step, size)});
     chunk.set_name(name);
     chunk.mutable_device_detail()->set_device_type(DeviceOption::PROTO_CPU);
-    db.Put(StrCat(name, kChunkMark, begin / step), ToBinary(proto));
+    Put(db, StrCat(name, kChunkMark, begin / step), proto, is_last && begin + step >= size);
   }
 }
 
-void PutBlob(MinidbWriter& db, const std::string& name, const Blob& blob, int64_t chunk_size) {
+void PutBlob(MinidbWriter& db, const std::string& name, const Blob& blob, int64_t chunk_size,
+             bool is_last) {
   Require(CanSave(blob), "only tensors, strings, mutexes and readers can be saved");
   BlobProto proto;
   proto.set_name(name);
@@ -81,9 +113,9 @@ void PutBlob(MinidbWriter& db, const std::string& name, const Blob& blob, int64_
   } else if (kQuantizedTypes.contains(blob.tensor().dtype())) {
     proto = ToBlobProto(name, blob.tensor());
   } else {
-    return PutChunks(db, name, blob.tensor().Contiguous(), chunk_size);
+    return PutChunks(db, name, blob.tensor().Contiguous(), chunk_size, is_last);
   }
-  db.Put(name, ToBinary(proto));
+  Put(db, name, proto, is_last);
 }
 
 // One blob, as its records arrive.
@@ -148,7 +180,8 @@ void SaveBlobs(const std::vector<NamedBlob>& blobs, const std::filesystem::path&
   At(file.native(), [&] {
     MinidbWriter db(file);
     for (const NamedBlob& blob : blobs) {
-      At(PlaceOf(blob.first), [&] { PutBlob(db, blob.first, blob.second, chunk_size); });
+      At(PlaceOf(blob.first),
+         [&] { PutBlob(db, blob.first, blob.second, chunk_size, &blob == &blobs.back()); });
     }
     db.Commit();
   });
@@ -161,15 +194,20 @@ std::map<std::string, Blob> LoadBlobs(const std::filesystem::path& file,
     const MinidbFile db(file);
     int64_t room = db.bytes();
     std::map<std::string, Assembly> assemblies;
+    std::optional<bool> has_checksums;
     for (int64_t record = 0; record < db.num_records(); ++record) {
       const std::string key = db.Key(record);
       const std::string name = key.substr(0, key.find(kChunkMark));
-      if (!is_wanted(name)) continue;
+      const bool is_kept = is_wanted(name);
+      // A damaged name would hide a blob, so all records with checksums are read.
+      if (!is_kept && !has_checksums.value_or(true)) continue;
       At(PlaceOf(name), [&] {
-        BlobProto proto;
-        Require(ParseRecord(db.Value(record), proto), "record ", record, " is not a BlobProto");
-        if (readers == Readers::kLeaveOut && proto.type() == kReaderType) return;
-        assemblies[name].Add(proto, room);
+        const BlobProto proto = ReadRecord(db, record, key);
+        Require(has_checksums.value_or(proto.has_checksum()) == proto.has_checksum(), "record ",
+                record, " is damaged: only some records have checksums");
+        has_checksums = proto.has_checksum();
+        if (is_kept && (readers == Readers::kOpen || proto.type() != kReaderType))
+          assemblies[name].Add(proto, room);
       });
     }
     std::map<std::string, Blob> blobs;
@@ -177,6 +215,16 @@ std::map<std::string, Blob> LoadBlobs(const std::filesystem::path& file,
       blobs[entry.first] = At(PlaceOf(entry.first), [&] { return entry.second.Finish(); });
     }
     return blobs;
+  });
+}
+
+std::optional<SavedState> LoadPlanState(const std::filesystem::path& file) {
+  return At(file.native(), [&]() -> std::optional<SavedState> {
+    const MinidbFile db(file);
+    const int64_t last = db.num_records() - 1;
+    const std::string key = db.Key(last);
+    if (key != kStateKey) return std::nullopt;
+    return DecodeState(ReadRecord(db, last, key).content());
   });
 }
 

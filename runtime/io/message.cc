@@ -6,11 +6,13 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <vector>
 
 #include "doppio/core/error.h"
 #include "doppio/proto/doppio.pb.h"
+#include "doppio/runtime/io/output_file.h"
 #include "doppio/runtime/io/place.h"
 #include "doppio/runtime/io/syntax_error.h"
 
@@ -109,6 +111,36 @@ bool ParseBinary(std::string_view bytes, const std::string& file, pb::Message& m
   return parsed && message.IsInitialized();
 }
 
+// Protobuf rounds a number past its field's range to infinity or to zero.
+std::optional<SyntaxError> FindLostNumber(std::string_view text) {
+  using Tokens = pb::io::Tokenizer;
+  FirstError ignored;
+  pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
+  Tokens tokens(&stream, &ignored);
+  tokens.set_allow_f_after_float(true);
+  tokens.set_comment_style(Tokens::SH_COMMENT_STYLE);
+  bool is_float32 = false;
+  while (tokens.Next()) {
+    const Tokens::Token& token = tokens.current();
+    if (token.text == ":") {
+      const std::string& field = tokens.previous().text;
+      is_float32 = field == "f" || field == "floats" || field == "float_data";
+    }
+    const bool is_number =
+        token.type == Tokens::TYPE_FLOAT || (token.type == Tokens::TYPE_INTEGER && is_float32);
+    if (!is_number) continue;
+    const double wide = Tokens::ParseFloat(token.text);
+    const double held = is_float32 ? static_cast<float>(wide) : wide;
+    const bool is_zero = token.text.find_first_of("123456789") >= token.text.find_first_of("eE");
+    if (std::isinf(held) || (held == 0 && !is_zero)) {
+      return SyntaxError{token.line, token.column,
+                         StrCat(is_float32 ? "float32" : "float64", " cannot hold ", token.text,
+                                "; if ", held, " is meant, write that")};
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<SyntaxError> ParseText(std::string_view text, const std::string& file,
                                      pb::Message& message, Locations* locations) {
   FirstError errors;
@@ -120,7 +152,7 @@ std::optional<SyntaxError> ParseText(std::string_view text, const std::string& f
   pb::io::CopyingInputStreamAdaptor stream(&input, kPieceBytes);
   parser.Parse(&stream, &message);
   At(file, [&] { RequireListsWithinLimit(message); });
-  return errors.error;
+  return errors.error ? errors.error : FindLostNumber(text);
 }
 
 // Caffe2 declares device_type an integer, and would not read its name.
@@ -199,7 +231,8 @@ std::string ToText(const pb::Message& message) {
 std::string EncodeFor(const std::filesystem::path& file, const pb::Message& message) {
   RequireListsWithinLimit(message);
   RequireDepthWithinLimit(message);
-  return file.extension() == ".pb" ? ToBinary(message) : ToText(message);
+  RefuseOtherExtensions(file, kNetExtensions);
+  return ExtensionOf(file) == ".pb" ? ToBinary(message) : ToText(message);
 }
 
 }  // namespace doppio::io

@@ -9,8 +9,6 @@
 #include <bit>
 #include <cerrno>
 #include <cstring>
-#include <mutex>
-#include <set>
 
 #include "doppio/core/error.h"
 
@@ -23,17 +21,7 @@ static_assert(std::endian::native == std::endian::little);
 using Lengths = std::array<int32_t, 2>;
 constexpr int64_t kHeaderBytes = sizeof(Lengths);
 
-// Once a folder, since it may fill with thousands of checkpoints.
-void TidyFolderOf(const fs::path& path) {
-  static std::mutex mutex;
-  static std::set<fs::path> tidy_folders;
-  const std::lock_guard lock(mutex);
-  if (tidy_folders.insert(path.parent_path()).second) RemoveAbandonedFilesBeside(path);
-}
-
 }  // namespace
-
-MinidbWriter::MinidbWriter(const fs::path& path) : file_(path) { TidyFolderOf(path); }
 
 void MinidbWriter::Put(std::string_view key, std::string_view value) {
   const Lengths lengths = {static_cast<int32_t>(key.size()), static_cast<int32_t>(value.size())};

@@ -16,7 +16,7 @@ namespace doppio::io {
 // Writes the file whole or not at all.
 class MinidbWriter {
  public:
-  explicit MinidbWriter(const std::filesystem::path& path);
+  explicit MinidbWriter(const std::filesystem::path& path) : file_(path) {}
 
   void Put(std::string_view key, std::string_view value);
   void Commit() { file_.Commit(); }

@@ -1,6 +1,7 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/io/net_proto.h"
 #include "doppio/runtime/io/place.h"
 #include "doppio/runtime/io/source.h"
@@ -22,7 +23,7 @@ int CountValues(const Argument& arg) {
 }
 
 std::string PlaceOf(const Argument& arg, const Source& source, std::string_view owner) {
-  return StrCat(source.place(), ": argument '", arg.name(), "' of ", owner);
+  return StrCat(source.place(), ": argument '", Escaped(arg.name()), "' of ", Escaped(owner));
 }
 
 ArgumentValue TensorsOf(const Argument& arg) {

@@ -1,6 +1,7 @@
 #include <variant>
 #include <vector>
 
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/io/net_proto.h"
 #include "doppio/runtime/io/tensor_proto.h"
 
@@ -22,7 +23,7 @@ struct ValueWriter {
   }
 
   void operator()(const Tensor& tensor) const {
-    Require(!kQuantizedTypes.contains(tensor.dtype()), "argument '", arg.name(),
+    Require(!kQuantizedTypes.contains(tensor.dtype()), "argument '", Escaped(arg.name()),
             "' is a quantized tensor, which a file can hold only in a list of tensors");
     *arg.mutable_t() = ToTensorProto(tensor);
   }
@@ -31,7 +32,7 @@ struct ValueWriter {
       if (kQuantizedTypes.contains(tensor.dtype())) {
         *arg.add_qtensors() = ToQTensorProto(tensor);
       } else {
-        Require(arg.qtensors().empty(), "argument '", arg.name(),
+        Require(arg.qtensors().empty(), "argument '", Escaped(arg.name()),
                 "' must list its quantized tensors last, as a file does");
         *arg.add_tensors() = ToTensorProto(tensor);
       }

@@ -75,7 +75,7 @@ void ParseDescr(std::string_view text, Header& header) {
       descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
   const auto* found =
       std::ranges::find(kTypeCodes, code, &std::pair<std::string_view, DType>::first);
-  Require(found != kTypeCodes.end(), "its dtype '", descr.substr(0, 20),
+  Require(found != kTypeCodes.end(), "its dtype '", Escaped(descr.substr(0, 20)),
           "' is not supported: it is ", DescribeUnsupported(code));
   header.spec.dtype = found->second;
   header.big_endian = descr.starts_with('>');

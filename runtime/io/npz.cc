@@ -1,13 +1,10 @@
 // An npz file is a zip archive of npy files. This implements LoadTensors and SaveTensors.
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
 #include <utility>
 #include <vector>
 
+#include "doppio/core/base/quota.h"
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/io/exact_int.h"
@@ -24,18 +21,6 @@ constexpr size_t kMaxNameBytes = 0xFFFF - kSuffix.size();
 constexpr const char* kScale = ".scale";
 constexpr const char* kZeroPoint = ".zero_point";
 constexpr const char* kAxis = ".axis";
-
-// The least of the machine's memory, the container's and the process's own limit.
-uint64_t UsableMemory() {
-  uint64_t bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0) {
-    bytes = std::min<uint64_t>(bytes, limit.rlim_cur);
-  }
-  if (uint64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    bytes = std::min(bytes, limit);
-  }
-  return bytes;
-}
 
 void RequireRoomFor(const std::vector<ZipReader::Member>& members) {
   uint64_t bytes = 0;
@@ -66,7 +51,8 @@ NamedTensors ReadArrays(const std::filesystem::path& path) {
     if (member.name.ends_with('/') || member.name.starts_with("__MACOSX/")) continue;
     std::string name = member.name;
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
-    At("array '" + name + "'",
+    Require(!arrays.contains(name), "it has two arrays named '", Escaped(name), "'");
+    At("array '" + Escaped(name) + "'",
        [&] { archive.Read(member, [&](ByteSource& source) { arrays[name] = ReadNpy(source); }); });
   }
   return arrays;
@@ -114,12 +100,12 @@ void JoinQuantized(NamedTensors& arrays) {
     const std::optional<DType> dtype = QuantizedDTypeStoredAs(tensor.dtype());
     if (!dtype || !arrays.contains(name + kScale)) continue;
     if (!arrays.contains(name + kZeroPoint)) {
-      Warn(StrCat("the array '", name,
+      Warn(StrCat("the array '", Escaped(name),
                   "' has a scale but is read as plain integers; to make it quantized, add ", name,
                   kZeroPoint));
       continue;
     }
-    At("quantized array '" + name + "'", [&] {
+    At("quantized array '" + Escaped(name) + "'", [&] {
       const TensorSpec spec = {*dtype, tensor.shape(),
                                TakeQuantization(arrays, name, tensor.rank())};
       spec.Validate();
@@ -132,11 +118,12 @@ NamedTensors WithQuantizationArrays(const NamedTensors& tensors) {
   NamedTensors arrays = tensors;
   for (const auto& entry : tensors) {
     const std::string& name = entry.first;
-    Require(entry.second.defined(), "the tensor '", name, "' holds nothing");
+    Require(entry.second.defined(), "the tensor '", Escaped(name), "' holds nothing");
     if (!kQuantizedTypes.contains(entry.second.dtype())) continue;
     for (const char* suffix : {kScale, kZeroPoint, kAxis}) {
-      Require(!tensors.contains(name + suffix), "the name '", name, suffix,
-              "' belongs to a parameter of the quantized tensor '", name, "'; rename that blob");
+      Require(!tensors.contains(name + suffix), "the name '", Escaped(name), suffix,
+              "' belongs to a parameter of the quantized tensor '", Escaped(name),
+              "'; rename that blob");
     }
     const Quantization& quantization = entry.second.quantization();
     const bool has_axis = quantization.axis >= 0;
@@ -171,6 +158,7 @@ NamedTensors LoadTensors(const std::filesystem::path& file) {
 
 void SaveTensors(const NamedTensors& tensors, const std::filesystem::path& file) {
   io::At(file.native(), [&] {
+    io::RefuseOtherExtensions(file, {".npz", ".zip"});
     std::vector<io::ZipEntry> entries;
     for (const auto& [name, tensor] : io::WithQuantizationArrays(tensors)) {
       entries.push_back(io::EntryFor(name, tensor));

@@ -18,13 +18,16 @@ std::string Domain(const std::string& domain) { return domain == "ai.onnx" ? "" 
 
 std::string QualifiedType(const std::string& domain, const std::string& name,
                           const std::string& overload) {
-  return (Domain(domain).empty() ? name : domain + '.' + name) +
-         (overload.empty() ? "" : ':' + overload);
+  return Escaped((Domain(domain).empty() ? name : domain + '.' + name) +
+                 (overload.empty() ? "" : ':' + overload));
 }
 
 Opsets OpsetsOf(const pb::RepeatedPtrField<onnx_file::Opset>& imports) {
   Opsets opsets;
-  for (const onnx_file::Opset& opset : imports) opsets[Domain(opset.domain())] = opset.version();
+  for (const onnx_file::Opset& opset : imports) {
+    int64_t& version = opsets[Domain(opset.domain())];
+    version = std::max(version, opset.version());
+  }
   return opsets;
 }
 
@@ -61,7 +64,7 @@ std::optional<ArgumentValue> PlainValue(const onnx_file::Attribute& proto) {
 
 class Reader {
  public:
-  explicit Reader(std::optional<std::filesystem::path> folder) : folder_(std::move(folder)) {}
+  explicit Reader(std::optional<std::filesystem::path> path) : path_(std::move(path)) {}
 
   ModelDef Read(ReadFunction read, uint64_t size) {
     pb::Arena arena;
@@ -89,7 +92,7 @@ class Reader {
               Quoted(proto.name()));
       AttributeDef& attribute = attributes[proto.name()];
       attribute = {.value = PlainValue(proto), .reference = proto.ref_attr_name()};
-      if (proto.has_t()) attribute.tensor = TakeTensor(*proto.mutable_t(), folder_);
+      if (proto.has_t()) attribute.tensor = TakeTensor(*proto.mutable_t(), path_);
       if (proto.has_g())
         attribute.graph = std::make_shared<GraphDef>(TakeGraph(*proto.mutable_g()));
     }
@@ -113,7 +116,7 @@ class Reader {
     Require(proto.sparse_initializer_size() == 0, "sparse initializers are not supported");
     GraphDef graph = {proto.name(), TakeNodes(*proto.mutable_node())};
     for (int i = 0; i < proto.initializer_size(); ++i) {
-      graph.initializers.push_back(TakeTensor(*proto.mutable_initializer(i), folder_,
+      graph.initializers.push_back(TakeTensor(*proto.mutable_initializer(i), path_,
                                               raw_data.empty() ? Tensor() : raw_data[i]));
     }
     for (const onnx_file::ValueInfo& value : proto.input()) graph.inputs.push_back(ValueOf(value));
@@ -131,7 +134,7 @@ class Reader {
     return function;
   }
 
-  std::optional<std::filesystem::path> folder_;
+  std::optional<std::filesystem::path> path_;
 };
 
 void CheckHead(std::string_view head, uint64_t size) {
@@ -143,10 +146,10 @@ void CheckHead(std::string_view head, uint64_t size) {
 
 }  // namespace
 
-ModelDef ReadModel(io::InputFile& file, const std::filesystem::path& folder) {
+ModelDef ReadModel(io::InputFile& file, const std::filesystem::path& path) {
   CheckHead(file.head(), file.size().value_or(0));
-  return Reader(folder).Read([&](void* to, size_t bytes) { return file.Read(to, bytes); },
-                             file.size().value_or(io::kMaxMessageBytes - 1));
+  return Reader(path).Read([&](void* to, size_t bytes) { return file.Read(to, bytes); },
+                           file.size().value_or(io::kMaxMessageBytes - 1));
 }
 
 ModelDef ParseModel(std::string_view bytes) {

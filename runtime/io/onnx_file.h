@@ -84,8 +84,8 @@ std::string_view NameOfOnnxType(int64_t data_type);
 // A model begins with its IR version, where a NetDef has no integer and text has no such byte.
 inline bool IsOnnx(std::string_view head) { return head.starts_with('\x08'); }
 
-// The errors of these leave out the file's name. External data is read from inside `folder`.
-ModelDef ReadModel(io::InputFile& file, const std::filesystem::path& folder);
+// The errors of these leave out the file's name. External data is read from beside `path`.
+ModelDef ReadModel(io::InputFile& file, const std::filesystem::path& path);
 ModelDef ParseModel(std::string_view bytes);
 
 }  // namespace doppio::onnx

@@ -60,7 +60,9 @@ uint64_t ByteCount(const onnx_file::Tensor::Entry& entry) {
   return count;
 }
 
-fs::path FileInside(const fs::path& folder, const std::string& location) {
+// Hugging Face's cache has the model and its data as links into one other folder.
+fs::path FileBeside(const fs::path& model, const std::string& location) {
+  const fs::path folder = fs::absolute(model).parent_path();
   const fs::path relative = location;
   const std::string named = "its external data " + Quoted(location);
   Require(!location.empty() && location.find('\0') == std::string::npos, named, " names no file");
@@ -70,14 +72,14 @@ fs::path FileInside(const fs::path& folder, const std::string& location) {
   const fs::path file = fs::canonical(folder / relative, error);
   Require(!error, "cannot read ", named, ": ", error.message(), "; keep it beside the model");
   const fs::path inside = file.lexically_relative(fs::canonical(folder, error));
-  Require(!inside.empty() && *inside.begin() != "..", named, " is a link to ", file,
-          ", outside the model's folder; copy the model and its data into one folder");
+  const bool is_beside_target = file.parent_path() == fs::canonical(model, error).parent_path();
+  Require((!inside.empty() && *inside.begin() != "..") || is_beside_target, named, " is a link to ",
+          file, ", outside the model's folder; copy the model and its data into one folder");
   Require(fs::is_regular_file(file, error), named, " is not a regular file");
   return file;
 }
 
-Tensor ReadExternal(const onnx_file::Tensor& proto, const TensorSpec& spec,
-                    const fs::path& folder) {
+Tensor ReadExternal(const onnx_file::Tensor& proto, const TensorSpec& spec, const fs::path& model) {
   std::string location;
   uint64_t offset = 0;
   uint64_t length = spec.bytes();
@@ -86,8 +88,10 @@ Tensor ReadExternal(const onnx_file::Tensor& proto, const TensorSpec& spec,
     if (entry.key() == "offset") offset = ByteCount(entry);
     if (entry.key() == "length") length = ByteCount(entry);
   }
+  if (length == 0) length = spec.bytes();  // Some writers mean that they do not say.
   Require(length == spec.bytes(), spec, " needs ", spec.bytes(), " bytes, and has ", length);
-  const fs::path path = FileInside(folder, location);
+  if (length == 0) return Tensor(spec);
+  const fs::path path = FileBeside(model, location);
   const io::InputFile head(path);
   const uint64_t size = head.size().value_or(0);
   if (head.head().starts_with("version https://git-lfs")) {
@@ -118,10 +122,10 @@ Tensor FromList(const List& values, const TensorSpec& spec) {
 }
 
 Tensor Elements(const onnx_file::Tensor& proto, const Tensor& raw_data, const TensorSpec& spec,
-                const std::optional<fs::path>& folder) {
+                const std::optional<fs::path>& model) {
   if (proto.data_location() != 0) {
-    Require(folder.has_value(), "it is external data, so the model must be loaded from its file");
-    return ReadExternal(proto, spec, *folder);
+    Require(model.has_value(), "it is external data, so the model must be loaded from its file");
+    return ReadExternal(proto, spec, *model);
   }
   if (raw_data.defined()) {
     Require(raw_data.bytes() == spec.bytes(), spec, " needs ", spec.bytes(), " bytes, and has ",
@@ -149,17 +153,17 @@ Tensor UnpackNibbles(const Tensor& packed, const TensorSpec& spec) {
 }
 
 Tensor Read(const onnx_file::Tensor& proto, const Tensor& raw_data,
-            const std::optional<fs::path>& folder) {
+            const std::optional<fs::path>& model) {
   const Shape shape(proto.dims().begin(), proto.dims().end());
   const int64_t size = NumElements(shape);
   if (proto.data_type() == kUInt4 || proto.data_type() == kInt4) {
     return UnpackNibbles(
-        Elements(proto, raw_data, {DType::kUInt8, {DivideUp(size, int64_t{2})}}, folder),
+        Elements(proto, raw_data, {DType::kUInt8, {DivideUp(size, int64_t{2})}}, model),
         {proto.data_type() == kInt4 ? DType::kInt8 : DType::kUInt8, shape});
   }
   const std::optional<DType> dtype = DTypeOfOnnx(proto.data_type());
   if (!dtype) return {};
-  Tensor tensor = Elements(proto, raw_data, {*dtype, shape}, folder);
+  Tensor tensor = Elements(proto, raw_data, {*dtype, shape}, model);
   if (dtype != DType::kBool) return tensor;
   // Any byte but zero is true.
   return tensor.View({DType::kUInt8, shape}, tensor.strides()).Cast(DType::kBool);
@@ -170,14 +174,14 @@ Tensor Read(const onnx_file::Tensor& proto, const Tensor& raw_data,
 std::optional<DType> DTypeOfOnnx(int64_t data_type) { return ElementTypeOf(data_type).dtype; }
 std::string_view NameOfOnnxType(int64_t data_type) { return ElementTypeOf(data_type).name; }
 
-TensorDef TakeTensor(onnx_file::Tensor& proto, const std::optional<fs::path>& folder,
+TensorDef TakeTensor(onnx_file::Tensor& proto, const std::optional<fs::path>& model,
                      Tensor raw_data) {
   if (const std::string bytes = std::move(*proto.mutable_raw_data()); !bytes.empty()) {
     raw_data = Tensor({DType::kUInt8, {std::ssize(bytes)}});
     bytes.copy(static_cast<char*>(raw_data.raw_data()), bytes.size());
   }
   return {proto.name(), proto.data_type(), io::At("the tensor " + Quoted(proto.name()), [&] {
-            return Read(proto, raw_data, folder);
+            return Read(proto, raw_data, model);
           })};
 }
 

@@ -8,9 +8,9 @@
 
 namespace doppio::onnx {
 
-// Frees the message's bytes. Without a folder, external data is refused. `raw_data` stands for the
-// field of that name.
-TensorDef TakeTensor(onnx_file::Tensor& proto, const std::optional<std::filesystem::path>& folder,
+// Frees the message's bytes. Without the model's path, external data is refused. `raw_data` stands
+// for the field of that name.
+TensorDef TakeTensor(onnx_file::Tensor& proto, const std::optional<std::filesystem::path>& model,
                      Tensor raw_data = {});
 
 }  // namespace doppio::onnx

@@ -5,10 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <ctime>
+#include <mutex>
 #include <random>
+#include <set>
 #include <string>
 #include <system_error>
 #include <tuple>
@@ -76,18 +79,37 @@ bool IsAbandoned(const fs::path& temporary) {
   return is_abandoned;
 }
 
-}  // namespace
-
-void RemoveAbandonedFilesBeside(const fs::path& path) {
+// Once a folder, since it may fill with thousands of checkpoints.
+void RemoveAbandonedFiles(const fs::path& folder) {
+  static std::mutex mutex;
+  static std::set<fs::path> tidy_folders;
+  const std::lock_guard lock(mutex);
+  if (!tidy_folders.insert(folder).second) return;
   std::error_code error;
-  for (fs::directory_iterator entry(FolderOf(FollowLinks(path)), error);
-       !error && entry != fs::directory_iterator(); entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
     const std::string name = entry->path().filename();
     if (name.starts_with(kTemporaryPrefix) && name.ends_with(kTemporarySuffix) &&
         IsAbandoned(entry->path())) {
       unlink(entry->path().c_str());
     }
   }
+}
+
+}  // namespace
+
+std::string ExtensionOf(const fs::path& path) { return Lowercase(path.extension().native()); }
+
+void RefuseOtherExtensions(const fs::path& path, const std::vector<std::string>& own) {
+  constexpr std::string_view kWellKnown =
+      ".arrow .bmp .bz2 .caffemodel .csv .db .dot .gguf .gif .gz .h5 .hdf5 .html .jpeg .jpg .json "
+      ".jsonl .lmdb .mat .minidb .npy .npz .onnx .ort .parquet .pb .pbtxt .pdf .pickle .pkl .png "
+      ".prototxt .pt .pth .safetensors .svg .tar .tflite .tif .tiff .tsv .txt .wav .xls .xlsx .xml "
+      ".xz .yaml .yml .zip .zst ";
+  const std::string extension = ExtensionOf(path);
+  Require(extension.empty() || kWellKnown.find(extension + ' ') == std::string_view::npos ||
+              std::ranges::count(own, extension) > 0,
+          "this would be no ", extension, " file; end its name in ", Join(own, " or "));
 }
 
 OutputFile::OutputFile(const fs::path& path)
@@ -117,6 +139,7 @@ OutputFile::~OutputFile() {
 
 void OutputFile::CreateBesideTarget() {
   const fs::path folder = FolderOf(target_);
+  RemoveAbandonedFiles(folder);
   temporary_ =
       folder / StrCat(kTemporaryPrefix, getpid(), "-", std::random_device()(), kTemporarySuffix);
   file_.reset(std::fopen(temporary_.c_str(), "wbxe"));

@@ -2,15 +2,19 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "doppio/runtime/io/input_file.h"
+#include "doppio/core/api.h"
 
 namespace doppio::io {
 
 // Writes a file whole or not at all: the bytes go to a temporary file, which Commit puts in place.
-// A symbolic link is followed, and a replaced file keeps its permissions. A pipe or a device gets
-// nothing before Commit. Its errors leave out the path; see At.
+// What killed writers left in the folder is removed. A symbolic link is followed, and a replaced
+// file keeps its permissions. A pipe or a device gets nothing before Commit. Its errors leave out
+// the path; see At.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path);
@@ -36,7 +40,12 @@ class OutputFile {
   FileHandle file_;
 };
 
-// Removes the temporary files that killed processes left in the folder of `path`.
-void RemoveAbandonedFilesBeside(const std::filesystem::path& path);
+inline const std::vector<std::string> kNetExtensions = {".pbtxt", ".prototxt", ".txt", ".pb"};
+
+// In lower case, with its dot.
+DOPPIO_API std::string ExtensionOf(const std::filesystem::path& path);
+// Fails if the name promises a well-known format, and not the one with these extensions.
+DOPPIO_API void RefuseOtherExtensions(const std::filesystem::path& path,
+                                      const std::vector<std::string>& own);
 
 }  // namespace doppio::io

@@ -3,7 +3,7 @@
 #include <new>
 #include <string_view>
 
-#include "doppio/core/error.h"
+#include "doppio/core/base/text.h"
 
 namespace doppio::io {
 
@@ -13,9 +13,9 @@ decltype(auto) At(std::string_view place, const Function& function) {
   try {
     return function();
   } catch (const Error& error) {
-    Fail(place, ": ", error.what());
+    Fail(Escaped(place), ": ", error.what());
   } catch (const std::bad_alloc&) {
-    Fail(place, ": out of memory");
+    Fail(Escaped(place), ": out of memory");
   }
 }
 

@@ -20,6 +20,7 @@ struct SavedState {
     int scope = 0;
     std::string key{};
     bool is_bfloat16 = false;
+    std::string first_spec{};
   };
   struct Reader {
     std::string name{};
@@ -28,11 +29,21 @@ struct SavedState {
     std::string source{};
   };
 
+  struct Operator {
+    int net = 0;
+    int index = 0;
+    std::string type{};
+    std::string state{};
+  };
+
   int64_t nets_run = 0;
+  int64_t run_start = 0;
+  int64_t last_start = 0;
   std::vector<Step> steps{};
   std::vector<int64_t> run_numbers{};
   std::vector<Blob> blobs{};
   std::vector<Reader> readers{};
+  std::vector<Operator> operators{};
 };
 
 std::string EncodeState(const SavedState& state);

@@ -17,7 +17,6 @@
 #include "doppio/runtime/io/minidb.h"
 #include "doppio/runtime/io/place.h"
 #include "doppio/runtime/io/tensor_proto.h"
-#include "doppio/runtime/training_files.h"
 
 namespace doppio {
 namespace io {
@@ -187,6 +186,7 @@ void SaveRows(const std::vector<Tensor>& columns, const std::filesystem::path& f
       on_host.push_back(column.To(kCpu).Contiguous());
     }
     constexpr int kKeyDigits = 8;
+    io::RefuseOtherExtensions(file, {".db", ".minidb"});
     io::MinidbWriter db(file);
     for (int64_t row = 0; row < columns[0].shape()[0]; ++row) {
       TensorProtos protos;

@@ -63,6 +63,9 @@ std::string Explain(const std::string& message, bool at_end) {
   if (Contains(message, "control characters") || Contains(message, "end of string")) {
     return "a control character, such as a zero byte or a colour code, is here; delete it";
   }
+  if (message.ends_with("got: ]") || message.ends_with("got: ,") ||
+      message.ends_with("found \"]\"."))
+    return "a comma has no value after it; delete the comma";
   if (message.starts_with("Expected string")) return message + "; put it in quotes";
   if (message.starts_with("Expected integer")) {
     return message + "; `i` and `ints` take whole numbers, with 0 and 1 for booleans";
@@ -89,7 +92,7 @@ size_t OffsetOfColumn(std::string_view line, size_t column) {
 std::string Excerpt(std::string_view line, size_t offset) {
   const size_t start = offset - std::min(offset, kExcerptWidth * 3 / 4);
   std::string shown(line.substr(start, kExcerptWidth));
-  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, ' ');
+  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
   return StrCat("\n  ", shown, "\n  ", std::string(offset - start, ' '), "^");
 }
 

@@ -23,7 +23,7 @@ Tensor LoadTensor(const std::filesystem::path& file) {
 }
 
 void SaveTensor(const Tensor& tensor, const std::filesystem::path& file) {
-  if (file.extension() == ".pb") {
+  if (io::ExtensionOf(file) == ".pb") {
     SaveBlob(file.stem().native(), tensor, file);
     return;
   }
@@ -31,6 +31,7 @@ void SaveTensor(const Tensor& tensor, const std::filesystem::path& file) {
     Require(tensor.defined(), "the tensor holds nothing");
     Require(!kQuantizedTypes.contains(tensor.dtype()), "an npy file would lose the scale and zero ",
             "point of ", tensor.spec(), "; save it as .npz or .pb");
+    io::RefuseOtherExtensions(file, {".npy"});
     io::OutputFile out(file);
     io::NpyEncoder encoder(tensor);
     for (auto piece = encoder.Next(); !piece.empty(); piece = encoder.Next()) out.Write(piece);

@@ -1,6 +1,5 @@
 target_sources(doppio_objects PRIVATE
   absorb_views.cc
-  advance_updates.cc
   common_subexpressions.cc
   dead_nodes.cc
   dependencies.cc
@@ -15,11 +14,13 @@ target_sources(doppio_objects PRIVATE
   match_attention.cc
   match_formulas.cc
   materialize.cc
+  memory_layout.cc
   pack_intervals.cc
+  passes.cc
   patterns.cc
   place_concats.cc
-  plan_memory.cc
   recompute.cc
   terms.cc
+  updates.cc
   write_through.cc
 )

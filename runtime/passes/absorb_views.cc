@@ -26,13 +26,13 @@ std::optional<AxisMap> MapOfRoot(const Value& view, const AxisMap& map, const Va
 
 void AbsorbViews(Graph& graph) {
   for (Node& node : graph.nodes) {
-    for (size_t i = 0; i < node.loop.inputs.size(); ++i) {
+    for (size_t i = 0; node.is<Loop>() && i < node.inputs.size(); ++i) {
       const ValueId root = graph.root_id(node.inputs[i]);
       if (root == node.inputs[i]) continue;
-      auto map = MapOfRoot(graph.values[node.inputs[i]], node.loop.inputs[i], graph.values[root]);
+      auto map = MapOfRoot(graph.values[node.inputs[i]], node.loop().inputs[i], graph.values[root]);
       if (!map) continue;
       node.inputs[i] = root;
-      node.loop.inputs[i] = std::move(*map);
+      node.loop().inputs[i] = std::move(*map);
     }
   }
 }

@@ -22,13 +22,15 @@ size_t Hash(const Graph& graph, const Node& node) {
     mix(graph.values[input].root);
     mix(graph.values[input].offset);
   }
-  for (const Instruction& instruction : node.loop.program.code) {
+  for (const Instruction& instruction : node.code()) {
     mix(static_cast<size_t>(instruction.primitive));
     if (instruction.primitive != Primitive::kDiv) mix(instruction.immediate);
   }
-  for (const Affine& affine : node.loop.affines) mix(affine.base);
-  for (const int64_t size : node.loop.domain) mix(size);
-  if (node.kernel != nullptr) mix(reinterpret_cast<size_t>(node.kernel->kernel));
+  if (node.is<Loop>()) {
+    for (const Affine& affine : node.loop().affines) mix(affine.base);
+    for (const int64_t size : node.loop().domain) mix(size);
+  }
+  if (node.kernel() != nullptr) mix(reinterpret_cast<size_t>(node.kernel()->kernel));
   return hash;
 }
 
@@ -39,14 +41,14 @@ bool SameWork(const Graph& graph, const Node& a, const Node& b) {
            graph.values[x].strides == graph.values[y].strides &&
            graph.values[x].device == graph.values[y].device;
   };
-  if (a.kind != b.kind || a.axis != b.axis || a.is_derived != b.is_derived ||
+  if (a.work.index() != b.work.index() || a.axis() != b.axis() || a.is_derived != b.is_derived ||
       !std::ranges::equal(a.inputs, b.inputs, same_elements) ||
       !std::ranges::equal(a.outputs, b.outputs, same_kind)) {
     return false;
   }
-  if (a.kind != Node::Kind::kKernel) return WithoutFaultCodes(a.loop) == WithoutFaultCodes(b.loop);
-  return a.kernel->kernel == b.kernel->kernel &&
-         a.kernel->def->arguments == b.kernel->def->arguments;
+  if (a.is<Loop>()) return WithoutFaultCodes(a.loop()) == WithoutFaultCodes(b.loop());
+  return !a.is<KernelWork>() || (a.kernel()->kernel == b.kernel()->kernel &&
+                                 a.kernel()->def->arguments == b.kernel()->def->arguments);
 }
 
 }  // namespace

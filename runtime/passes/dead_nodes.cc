@@ -10,8 +10,8 @@ void DropDeadOutputs(Node& node, const std::vector<bool>& needed) {
   for (auto i = std::ssize(node.outputs); i-- > 0;) {
     if (needed[node.outputs[i]]) continue;
     node.outputs.erase(node.outputs.begin() + i);
-    node.loop.outputs.erase(node.loop.outputs.begin() + i);
-    node.loop.program.results.erase(node.loop.program.results.begin() + i);
+    node.loop().outputs.erase(node.loop().outputs.begin() + i);
+    node.loop().program.results.erase(node.loop().program.results.begin() + i);
   }
   if (node.outputs.size() < before) PruneNode(node);
 }
@@ -27,8 +27,7 @@ void RemoveDeadNodes(Graph& graph) {
   };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (!is_needed(*node)) continue;
-    if (node->kind == Node::Kind::kLoop && node->loop.reduction == Reduction::kNone &&
-        !node->left_alone) {
+    if (node->is<Loop>() && !node->reduces() && !node->left_alone) {
       DropDeadOutputs(*node, needed);
     }
     for (const ValueId input : node->inputs) needed[graph.root_id(input)] = true;

@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "doppio/runtime/passes/plan_memory.h"
-#include "doppio/runtime/transforms/data_parallel/nccl_nodes.h"
+#include "doppio/runtime/passes/memory_layout.h"
 
 namespace doppio {
 namespace {
@@ -61,7 +60,7 @@ class History {
 
 }  // namespace
 
-std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryPlan& memory,
+std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryLayout& memory,
                                            std::span<const size_t> scratch_bytes, int begin,
                                            int end) {
   // A blob that an output may overwrite counts as that output's memory.
@@ -72,7 +71,7 @@ std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryPlan&
   constexpr int kArena = -1;
   std::unordered_map<int, History> histories;
   std::vector<std::vector<int>> dependencies(end - begin);
-  int last_on_nccl = -1;
+  int last_collective = -1;
   for (int step = 0; step < end - begin; ++step) {
     std::vector<int>& after = dependencies[step];
     const auto touch = [&](ValueId id, bool writes) {
@@ -95,9 +94,9 @@ std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryPlan&
     const size_t scratch = memory.scratch_offsets[begin + step];
     histories[kArena].Touch(scratch, scratch + scratch_bytes[begin + step], step, true, after);
     // Collectives must start in one order on every rank.
-    if (IsOnNccl(node)) {
-      if (last_on_nccl >= 0) after.push_back(last_on_nccl);
-      last_on_nccl = step;
+    if (node.is_collective()) {
+      if (last_collective >= 0) after.push_back(last_collective);
+      last_collective = step;
     }
 
     std::ranges::sort(after);

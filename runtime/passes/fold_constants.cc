@@ -10,14 +10,14 @@ namespace {
 
 bool IsFill(const Node& node) {
   const auto is_division = [](const Instruction& i) { return i.primitive == Primitive::kDiv; };
-  return node.kind == Node::Kind::kLoop && !node.left_alone && node.inputs.empty() &&
-         node.loop.affines.empty() && node.loop.reduction == Reduction::kNone &&
-         std::ranges::none_of(node.loop.program.code, is_division);
+  return node.is<Loop>() && !node.left_alone && node.inputs.empty() &&
+         node.loop().affines.empty() && node.loop().reduction == Reduction::kNone &&
+         std::ranges::none_of(node.loop().program.code, is_division);
 }
 
 // One element stands for all of each output.
 void FoldFill(Graph& graph, const Node& node) {
-  const Loop once = {{}, node.loop.program, {}, std::vector<AxisMap>(node.outputs.size())};
+  const Loop once = {{}, node.loop().program, {}, std::vector<AxisMap>(node.outputs.size())};
   std::vector<Tensor> elements;
   elements.reserve(node.outputs.size());
   for (const ValueId output : node.outputs) {
@@ -49,7 +49,7 @@ void RepeatElements(Graph& graph, const std::unordered_set<ValueId>& fills) {
 
 void InlineSingleConstants(const Graph& graph, Node& node) {
   bool changed = false;
-  for (Instruction& instruction : node.loop.program.code) {
+  for (Instruction& instruction : node.loop().program.code) {
     if (instruction.primitive != Primitive::kLoad) continue;
     const ValueId input = node.inputs[instruction.immediate];
     const size_t size = SizeOf(instruction.dtype);
@@ -80,7 +80,9 @@ void FoldConstants(Graph& graph) {
     return "it is a constant";
   });
   RepeatElements(graph, fills);
-  for (Node& node : graph.nodes) InlineSingleConstants(graph, node);
+  for (Node& node : graph.nodes) {
+    if (node.is<Loop>()) InlineSingleConstants(graph, node);
+  }
 }
 
 }  // namespace doppio

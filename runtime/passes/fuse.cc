@@ -16,11 +16,11 @@ class Joiner {
 
   Node Join() && {
     fused_.device = graph_.nodes[group_.members[0].node].device;
-    fused_.loop.domain = group_.domain;
+    fused_.loop().domain = group_.domain;
     std::vector<const FusionGroup::Member*> reductions;
     for (const FusionGroup::Member& member : group_.members) {
       Inline(member);
-      if (graph_.nodes[member.node].loop.reduction == Reduction::kNone) {
+      if (graph_.nodes[member.node].loop().reduction == Reduction::kNone) {
         Store(member);
       } else {
         reductions.push_back(&member);
@@ -28,7 +28,7 @@ class Joiner {
     }
     for (const FusionGroup::Member* reduction : reductions) {
       Store(*reduction);
-      fused_.loop.reduction = graph_.nodes[reduction->node].loop.reduction;
+      fused_.loop().reduction = graph_.nodes[reduction->node].loop().reduction;
     }
     std::vector<int>& operators = fused_.operators;
     std::ranges::sort(operators);
@@ -40,9 +40,9 @@ class Joiner {
  private:
   void Inline(const FusionGroup::Member& member) {
     const Node& node = graph_.nodes[member.node];
-    std::vector<Instruction>& code = fused_.loop.program.code;
+    std::vector<Instruction>& code = fused_.loop().program.code;
     std::vector<int32_t> renamed;
-    for (Instruction instruction : node.loop.program.code) {
+    for (Instruction instruction : node.loop().program.code) {
       for (int32_t& arg : instruction.args) {
         if (arg >= 0) arg = renamed[arg];
       }
@@ -53,10 +53,10 @@ class Joiner {
           continue;
         }
         instruction.immediate =
-            AddInput(input, Compose(node.loop.inputs[instruction.immediate], member.map));
+            AddInput(input, Compose(node.loop().inputs[instruction.immediate], member.map));
       } else if (instruction.primitive == Primitive::kIndex ||
                  instruction.primitive == Primitive::kMask) {
-        const auto& [base, steps] = node.loop.affines[instruction.immediate];
+        const auto& [base, steps] = node.loop().affines[instruction.immediate];
         instruction.immediate =
             AddAffine({base, StepsInDomain(steps, member.map, group_.domain.size())});
       }
@@ -64,7 +64,7 @@ class Joiner {
       code.push_back(instruction);
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      computed_[node.outputs[i]] = renamed[node.loop.program.results[i]];
+      computed_[node.outputs[i]] = renamed[node.loop().program.results[i]];
     }
     fused_.operators.insert(fused_.operators.end(), node.operators.begin(), node.operators.end());
     fused_.left_alone |= node.left_alone;
@@ -75,22 +75,22 @@ class Joiner {
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (std::ranges::count(member.stored, node.outputs[i]) == 0) continue;
       fused_.outputs.push_back(node.outputs[i]);
-      fused_.loop.outputs.push_back(Compose(node.loop.outputs[i], member.map));
-      fused_.loop.program.results.push_back(computed_.at(node.outputs[i]));
+      fused_.loop().outputs.push_back(Compose(node.loop().outputs[i], member.map));
+      fused_.loop().program.results.push_back(computed_.at(node.outputs[i]));
     }
   }
 
   size_t AddInput(ValueId value, AxisMap map) {
     for (size_t i = 0; i < fused_.inputs.size(); ++i) {
-      if (graph_.SameElements(fused_.inputs[i], value) && fused_.loop.inputs[i] == map) return i;
+      if (graph_.SameElements(fused_.inputs[i], value) && fused_.loop().inputs[i] == map) return i;
     }
     fused_.inputs.push_back(value);
-    fused_.loop.inputs.push_back(std::move(map));
+    fused_.loop().inputs.push_back(std::move(map));
     return fused_.inputs.size() - 1;
   }
 
   size_t AddAffine(const Affine& affine) {
-    std::vector<Affine>& affines = fused_.loop.affines;
+    std::vector<Affine>& affines = fused_.loop().affines;
     const size_t index = std::ranges::find(affines, affine) - affines.begin();
     if (index == affines.size()) affines.push_back(affine);
     return index;

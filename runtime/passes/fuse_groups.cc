@@ -2,6 +2,8 @@
 // that every other reader runs later and no cycle can form.
 
 #include "doppio/runtime/passes/fuse_groups.h"
+#include "doppio/core/backend/abilities.h"
+#include "doppio/runtime/graph/uses.h"
 
 #include <algorithm>
 #include <optional>
@@ -15,8 +17,8 @@ namespace {
 // Storing and loading an element costs about as much as this many simple instructions.
 constexpr double kRecomputeBudget = 8;
 
-size_t Length(const Program& program) {
-  return std::ranges::count_if(program.code, [](const Instruction& instruction) {
+size_t Length(const Node& node) {
+  return std::ranges::count_if(node.code(), [](const Instruction& instruction) {
     return instruction.primitive != Primitive::kLoad;
   });
 }
@@ -25,26 +27,14 @@ class Chooser {
  public:
   explicit Chooser(Graph& graph)
       : graph_(graph),
-        uses_(graph.values.size()),
-        producer_(graph.values.size(), -1),
-        is_output_(graph.values.size()),
+        uses_(graph),
         group_of_(graph.nodes.size(), -1),
         maps_(graph.nodes.size()),
-        groups_(graph.nodes.size()) {
-    for (int n = 0; n < std::ssize(graph.nodes); ++n) {
-      const Node& node = graph.nodes[n];
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        uses_[graph.root_id(node.inputs[i])].push_back({n, i});
-      }
-      for (const ValueId output : node.outputs) producer_[output] = n;
-    }
-    for (const Graph::Output& output : graph.outputs)
-      is_output_[graph.root_id(output.value)] = true;
-  }
+        groups_(graph.nodes.size()) {}
 
   std::vector<FusionGroup> Choose() && {
     for (int n = static_cast<int>(graph_.nodes.size()); n-- > 0;) Place(n);
-    for (ValueId value = 0; value < std::ssize(uses_); ++value) PairReductions(value);
+    for (ValueId value = 0; value < std::ssize(graph_.values); ++value) PairReductions(value);
     std::vector<FusionGroup> chosen;
     for (int g = 0; g < std::ssize(groups_); ++g) {
       if (groups_[g].nodes.empty()) continue;
@@ -56,10 +46,7 @@ class Chooser {
   }
 
  private:
-  struct Use {
-    int node;
-    size_t input;
-  };
+  using Use = Uses::Read;
   // Its number is its place among the others: that of one of its nodes.
   struct Group {
     Shape domain;
@@ -71,13 +58,13 @@ class Chooser {
   };
 
   const Node& node(int n) const { return graph_.nodes[n]; }
-  bool IsLoop(int n) const { return node(n).kind == Node::Kind::kLoop; }
-  bool Reduces(int n) const { return node(n).loop.reduction != Reduction::kNone; }
+  bool IsLoop(int n) const { return node(n).is<Loop>(); }
+  bool Reduces(int n) const { return node(n).reduces(); }
 
   std::vector<Use> UsesOf(int n) const {
     std::vector<Use> uses;
     for (const ValueId output : node(n).outputs) {
-      uses.insert(uses.end(), uses_[output].begin(), uses_[output].end());
+      uses.insert(uses.end(), uses_.reads(output).begin(), uses_.reads(output).end());
     }
     return uses;
   }
@@ -85,8 +72,9 @@ class Chooser {
   std::vector<ValueId> Stored(int n, int g) const {
     std::vector<ValueId> stored = node(n).outputs;
     std::erase_if(stored, [&](ValueId value) {
-      return !is_output_[value] && !uses_[value].empty() &&
-             std::ranges::all_of(uses_[value], [&](Use use) { return group_of_[use.node] == g; });
+      return !uses_.is_output(value) && !uses_.reads(value).empty() &&
+             std::ranges::all_of(uses_.reads(value),
+                                 [&](Use use) { return group_of_[use.node] == g; });
     });
     return stored;
   }
@@ -96,7 +84,7 @@ class Chooser {
     const Node& user = node(use.node);
     const ValueId input = user.inputs[use.input];
     if (!IsLoop(use.node) || graph_.root_id(input) != input) return std::nullopt;
-    return Compose(user.loop.inputs[use.input], maps_[use.node]);
+    return Compose(user.loop().inputs[use.input], maps_[use.node]);
   }
 
   void Place(int n) {
@@ -109,15 +97,15 @@ class Chooser {
       NoteReadersLeftOut(n, uses, obstacle);
       if (obstacle == nullptr) return;
     }
-    groups_[n].domain = node(n).loop.domain;
-    Add(n, n, IdentityMap(node(n).loop.domain));
+    if (IsLoop(n)) groups_[n].domain = node(n).loop().domain;
+    Add(n, n, IdentityMap(groups_[n].domain));
   }
 
   void NoteReadersLeftOut(int n, const std::vector<Use>& uses, const char* obstacle) {
     for (const Use use : uses) {
       const Node& user = node(use.node);
       if (group_of_[use.node] == group_of_[n] || node(n).operators.empty() ||
-          user.operators.empty() || user.kind == Node::Kind::kConcat ||
+          user.operators.empty() || user.is<Concatenation>() ||
           user.operators == node(n).operators) {
         continue;
       }
@@ -131,7 +119,7 @@ class Chooser {
 
   // Returns what stands in the way, or null once the node has joined.
   const char* TryToJoin(int n, int g, const std::vector<Use>& uses) {
-    const Loop& loop = node(n).loop;
+    const Loop& loop = node(n).loop();
     Group& group = groups_[g];
     if (Reduces(n)) return "a reduction ends its group";
     if (!IsLoop(group.nodes[0])) return "an earlier reader needs it in memory";
@@ -146,7 +134,7 @@ class Chooser {
       map = wanted;
     }
     const size_t stores = Stored(n, g).size();
-    if (group.length + Length(loop.program) > kMaxInstructions ||
+    if (group.length + Length(node(n)) > kMaxInstructions ||
         group.operands.size() + node(n).inputs.size() + stores > kMaxFusedOperands + 1) {
       return "the group is full";
     }
@@ -167,7 +155,7 @@ class Chooser {
     group_of_[n] = g;
     maps_[n] = std::move(map);
     group.nodes.push_back(n);
-    group.length += Length(node(n).loop.program);
+    group.length += Length(node(n));
     if (Reduces(n)) group.reductions.push_back(n);
     for (const ValueId output : node(n).outputs) group.operands.erase(output);
     for (const ValueId stored : Stored(n, g)) group.operands.insert(stored);
@@ -176,7 +164,7 @@ class Chooser {
 
   // Merges groups that each read all of a node's elements once, so that it can join them all.
   void MergeReaders(int n, std::vector<Use> uses) {
-    const int64_t size = NumElements(node(n).loop.domain);
+    const int64_t size = NumElements(node(n).loop().domain);
     std::erase_if(uses, [&](Use use) {
       return !MapOf(use) || size == 0 || NumElements(groups_[group_of_[use.node]].domain) != size;
     });
@@ -186,11 +174,13 @@ class Chooser {
     }
   }
 
-  // Has two reductions of the same tensor share their pass over it. Only the GPU's engine can.
+  // Has two reductions of the same tensor share their pass over it.
   void PairReductions(ValueId value) {
-    if (graph_.values[value].device.is_cpu() || graph_.values[value].spec.size() == 0) return;
+    if (!AbilitiesOf(graph_.values[value].device).pairs_reductions ||
+        graph_.values[value].spec.size() == 0)
+      return;
     std::optional<Use> single;
-    for (const Use use : uses_[value]) {
+    for (const Use use : uses_.reads(value)) {
       const Group& group = groups_[group_of_[use.node]];
       if (group.reductions.size() != 1 || !MapOf(use) ||
           NumElements(group.domain) != graph_.values[value].spec.size()) {
@@ -207,15 +197,16 @@ class Chooser {
     if (first.reductions.empty() || second.reductions.empty()) return true;
     if (first.reductions.size() + second.reductions.size() > 2) return false;
     const auto kind = [&](int n, const AxisMap& map) {
-      const AxisMap kept = Compose(node(n).loop.outputs.back(), map);
+      const AxisMap kept = Compose(node(n).loop().outputs.back(), map);
       std::set<int> axes(kept.begin(), kept.end());
       axes.erase(kNoAxis);
-      return std::tuple(node(n).loop.reduction, graph_.values[node(n).outputs.back()].spec.dtype,
+      return std::tuple(node(n).loop().reduction, graph_.values[node(n).outputs.back()].spec.dtype,
                         axes);
     };
     const int a = first.reductions[0];
     const int b = second.reductions[0];
-    return !node(a).device.is_cpu() && kind(a, maps_[a]) == kind(b, Compose(maps_[b], pairing));
+    return AbilitiesOf(node(a).device).pairs_reductions &&
+           kind(a, maps_[a]) == kind(b, Compose(maps_[b], pairing));
   }
 
   bool TryToMerge(Use a, Use b) {
@@ -261,7 +252,7 @@ class Chooser {
   bool AllInputs(int g, Predicate predicate) const {
     for (const int n : groups_[g].nodes) {
       for (size_t i = 0; i < node(n).inputs.size(); ++i) {
-        const int producer = producer_[graph_.root_id(node(n).inputs[i])];
+        const int producer = uses_.producer(graph_.root_id(node(n).inputs[i]));
         if (producer >= 0 && group_of_[producer] >= 0 && !predicate(Use{n, i}, producer))
           return false;
       }
@@ -290,8 +281,8 @@ class Chooser {
         const auto allows = [&](Use u) {
           return group_of_[u.node] >= place || group_of_[u.node] == g;
         };
-        if (uses_[output].size() > kMostUsesChecked ||
-            !std::ranges::all_of(uses_[output], allows)) {
+        if (uses_.reads(output).size() > kMostUsesChecked ||
+            !std::ranges::all_of(uses_.reads(output), allows)) {
           return false;
         }
       }
@@ -300,9 +291,7 @@ class Chooser {
   }
 
   Graph& graph_;
-  std::vector<std::vector<Use>> uses_;  // Of each root, and of its views.
-  std::vector<int> producer_;
-  std::vector<bool> is_output_;
+  const Uses uses_;
   std::vector<int> group_of_;
   std::vector<AxisMap> maps_;
   std::vector<Group> groups_;

@@ -2,22 +2,23 @@
 #include <set>
 #include <utility>
 
+#include "doppio/runtime/graph/uses.h"
 #include "doppio/runtime/passes/passes.h"
 
 namespace doppio {
 namespace {
 
-// `producer` has, for each root that a hoisted node writes, that node's place in `hoisted`.
+// `hoisted_as` has, for each root that a hoisted node writes, that node's place in `hoisted`.
 Graph::Derivation Trace(const Graph& graph, ValueId value, const std::vector<Node>& hoisted,
-                        const std::vector<int>& producer) {
+                        const std::vector<int>& hoisted_as) {
   std::set<int> nodes;
   std::set<ValueId> blobs;
   for (std::vector<ValueId> open = {value}; !open.empty();) {
     const ValueId root = graph.root_id(open.back());
     open.pop_back();
     if (graph.values[root].source == Value::Source::kBlob) blobs.insert(root);
-    if (producer[root] < 0 || !nodes.insert(producer[root]).second) continue;
-    const std::vector<ValueId>& inputs = hoisted[producer[root]].inputs;
+    if (hoisted_as[root] < 0 || !nodes.insert(hoisted_as[root]).second) continue;
+    const std::vector<ValueId>& inputs = hoisted[hoisted_as[root]].inputs;
     open.insert(open.end(), inputs.begin(), inputs.end());
   }
   Graph::Derivation derivation = {value, {}, {blobs.begin(), blobs.end()}};
@@ -28,13 +29,12 @@ Graph::Derivation Trace(const Graph& graph, ValueId value, const std::vector<Nod
 }  // namespace
 
 void HoistDerivations(Graph& graph) {
-  std::vector<int> producer(graph.values.size(), -1);
-  std::vector<bool> is_output(graph.values.size());
-  for (const Graph::Output& output : graph.outputs) is_output[graph.root_id(output.value)] = true;
+  std::vector<int> hoisted_as(graph.values.size(), -1);
+  const Uses uses(graph);
   const auto is_at_hand = [&](ValueId id) {
     const Value& root = graph.root(id);
     return graph.IsWeight(id) &&
-           (root.source != Value::Source::kComputed || producer[root.root] >= 0);
+           (root.source != Value::Source::kComputed || hoisted_as[root.root] >= 0);
   };
 
   std::vector<Node> hoisted;
@@ -42,9 +42,9 @@ void HoistDerivations(Graph& graph) {
   for (Node& node : graph.nodes) {
     const bool hoists =
         node.is_derived && !node.left_alone && std::ranges::all_of(node.inputs, is_at_hand) &&
-        std::ranges::none_of(node.outputs, [&](ValueId id) { return is_output[id]; });
+        std::ranges::none_of(node.outputs, [&](ValueId id) { return uses.is_output(id); });
     if (hoists) {
-      for (const ValueId id : node.outputs) producer[id] = static_cast<int>(hoisted.size());
+      for (const ValueId id : node.outputs) hoisted_as[id] = static_cast<int>(hoisted.size());
     }
     (hoists ? hoisted : nodes).push_back(std::move(node));
   }
@@ -53,9 +53,9 @@ void HoistDerivations(Graph& graph) {
   for (const Node& node : graph.nodes) {
     for (const ValueId input : node.inputs) {
       Value& root = graph.values[graph.root_id(input)];
-      if (producer[root.root] < 0 || root.source == Value::Source::kDerived) continue;
+      if (hoisted_as[root.root] < 0 || root.source == Value::Source::kDerived) continue;
       root.source = Value::Source::kDerived;
-      graph.derivations.push_back(Trace(graph, root.root, hoisted, producer));
+      graph.derivations.push_back(Trace(graph, root.root, hoisted, hoisted_as));
     }
   }
 }

@@ -1,10 +1,11 @@
-#include "doppio/runtime/passes/hoist_host_work.h"
 
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
+#include "doppio/core/backend/abilities.h"
 #include "doppio/runtime/graph/operator_context.h"
+#include "doppio/runtime/passes/passes.h"
 
 namespace doppio {
 
@@ -16,9 +17,9 @@ void HoistHostWork(Graph& graph) {
   std::vector<Node> early;
   std::vector<Node> late;
   for (Node& node : graph.nodes) {
-    const bool is_upload =
-        node.kind == Node::Kind::kTransfer && graph.values[node.inputs[0]].device.is_cpu();
-    const bool is_early = (node.device.is_cpu() || is_upload) && !node.left_alone &&
+    // An upload counts as the host's work.
+    const Device device = node.is<Transfer>() ? graph.values[node.inputs[0]].device : node.device;
+    const bool is_early = !AbilitiesOf(device).is_queued && !node.left_alone &&
                           std::ranges::all_of(node.inputs, may_come_early) &&
                           std::ranges::all_of(node.outputs, may_come_early);
     for (const ValueId output : node.outputs) is_late[graph.root_id(output)] = !is_early;

@@ -4,9 +4,11 @@
 #include <unordered_map>
 #include <utility>
 
+#include "doppio/core/backend/abilities.h"
 #include "doppio/core/expr/node.h"
 #include "doppio/runtime/graph/expand.h"
 #include "doppio/runtime/graph/expressions.h"
+#include "doppio/runtime/graph/uses.h"
 #include "doppio/runtime/passes/passes.h"
 
 namespace doppio {
@@ -24,6 +26,11 @@ struct Epilogue {
   std::optional<float> ceiling{};
 };
 
+// x itself. If its magnitude passes `limit`, the loop divides by zero, which is how it tells.
+Expr Bounded(const Expr& x, double limit) {
+  return x * Cast(1 / Cast(Abs(x) <= limit, DType::kInt32), x.dtype());
+}
+
 // Reads one loop as more of an epilogue.
 class Matcher {
  public:
@@ -31,7 +38,7 @@ class Matcher {
       : graph_(graph), node_(node), result_(graph.values[result]), epilogue_(std::move(epilogue)) {}
 
   std::optional<Epilogue> Match() && {
-    const Loop& loop = node_.loop;
+    const Loop& loop = node_.loop();
     const Value& output = graph_.values[node_.outputs[0]];
     if (output.spec.dtype != result_.spec.dtype || output.spec.size() != result_.spec.size())
       return {};
@@ -40,13 +47,13 @@ class Matcher {
   }
 
  private:
-  const Instruction& at(int32_t index) const { return node_.loop.program.code[index]; }
+  const Instruction& at(int32_t index) const { return node_.loop().program.code[index]; }
   ValueId Loaded(int32_t index) const {
     return at(index).primitive == Primitive::kLoad ? node_.inputs[at(index).immediate] : -1;
   }
   Strides StepsOf(int32_t load) const {
-    return StepsInDomain(graph_.values[Loaded(load)].strides, node_.loop.inputs[at(load).immediate],
-                         steps_.size());
+    return StepsInDomain(graph_.values[Loaded(load)].strides,
+                         node_.loop().inputs[at(load).immediate], steps_.size());
   }
   bool ReadsResult(int32_t index) const {
     if (index < 0 || Loaded(index) >= 0)
@@ -94,14 +101,14 @@ class Matcher {
     if (id < 0 || !graph_.IsWeight(id)) return {};
     // In a batch of one, a fed residual has one element for each channel too.
     if (graph_.root(id).steadiness == Steadiness::kUnknown &&
-        graph_.values[id].spec.shape == node_.loop.domain)
+        graph_.values[id].spec.shape == node_.loop().domain)
       return {};
     const int64_t channels = result_.spec.shape.back();
     const Strides steps = StepsOf(index);
     int64_t stride = 0;
     for (size_t d = 0; d < steps.size(); ++d) {
       if (steps[d] == 0) continue;
-      if (steps_[d] != 1 || node_.loop.domain[d] != channels) return {};
+      if (steps_[d] != 1 || node_.loop().domain[d] != channels) return {};
       stride = steps[d];
     }
     epilogue_.operands.push_back(graph_.AddView(id, {dtype, {channels}}, {stride}, 0));
@@ -134,21 +141,15 @@ class Matcher {
 
 class Fuser {
  public:
-  Fuser(const CheckedNet& net, Graph& graph)
-      : net_(net), graph_(graph), uses_(graph.values.size()), producer_(graph.values.size(), -1) {
-    for (int n = 0; n < std::ssize(graph.nodes); ++n) {
-      for (const ValueId input : graph.nodes[n].inputs) ++uses_[graph.root_id(input)];
-      for (const ValueId output : graph.nodes[n].outputs) producer_[output] = n;
-    }
-    for (const Graph::Output& output : graph.outputs) ++uses_[graph.root_id(output.value)];
-  }
+  Fuser(const CheckedNet& net, Graph& graph, Folding folding)
+      : net_(net), graph_(graph), folding_(folding), uses_(graph), counts_(uses_.Counts()) {}
 
   void Run() {
     std::vector<bool> absorbed(graph_.nodes.size());
     for (int n = 0; n < std::ssize(graph_.nodes); ++n) {
       const Node& node = graph_.nodes[n];
       for (const ValueId input : node.inputs) graph_.Resolve(input);
-      if (node.kernel != nullptr && node.kernel->schema->linear_layer && IsPlainLayer(node)) {
+      if (node.kernel() != nullptr && node.kernel()->schema->linear_layer && IsPlainLayer(node)) {
         layers_[node.outputs[0]] = {n, n, {.operands = {node.inputs[kBias]}}};
       }
       absorbed[n] = TryToAbsorb(n);
@@ -179,22 +180,22 @@ class Fuser {
 
   bool IsPlainLayer(const Node& node) const {
     const TensorSpec& result = graph_.values[node.outputs[0]].spec;
-    return node.inputs.size() == kResidual && !node.kernel->def->arguments.contains("relu") &&
+    return node.inputs.size() == kResidual && !node.kernel()->def->arguments.contains("relu") &&
            graph_.values[node.inputs[kBias]].spec.dtype == result.dtype && result.size() > 0;
   }
 
   bool TryToAbsorb(int n) {
     const Node& node = graph_.nodes[n];
-    if (node.kind != Node::Kind::kLoop || node.outputs.size() != 1 || node.left_alone ||
-        node.loop.reduction != Reduction::kNone ||
-        node.loop.program.code.size() > kLongestEpilogue) {
+    if (!node.is<Loop>() || node.outputs.size() != 1 || node.left_alone ||
+        node.loop().reduction != Reduction::kNone ||
+        node.loop().program.code.size() > kLongestEpilogue) {
       return false;
     }
     // Of two layers that are summed, the later takes the sum.
     std::vector<ValueId> results;
     for (const ValueId input : node.inputs) {
       const ValueId root = graph_.root_id(input);
-      if (layers_.contains(root) && uses_[root] == 1) results.push_back(root);
+      if (layers_.contains(root) && counts_[root] == 1) results.push_back(root);
     }
     std::ranges::sort(results, std::greater(), [&](ValueId root) { return layers_.at(root).last; });
     for (const ValueId result : results) {
@@ -202,7 +203,10 @@ class Fuser {
       const Node& kernel = graph_.nodes[layer.node];
       std::optional<Epilogue> epilogue = Matcher(graph_, node, result, layer.epilogue).Match();
       if (!epilogue || (epilogue->ceiling && !epilogue->relu)) continue;
-      if (epilogue->scale && !graph_.IsWeight(kernel.inputs[kFilter])) continue;
+      if (epilogue->scale &&
+          (folding_ == Folding::kShifts || !graph_.IsWeight(kernel.inputs[kFilter])))
+        continue;
+      if (layer.operators.size() == kMostLoopsAbsorbed) continue;
       if (epilogue->shift && !graph_.IsWeight(kernel.inputs[kBias])) continue;
       const bool folds = !epilogue->relu && epilogue->residual < 0;
       graph_.notes.push_back(
@@ -212,7 +216,7 @@ class Fuser {
       layer.epilogue = std::move(*epilogue);
       layer.last = n;
       layer.operators.push_back(node.operators[0]);
-      uses_[result] = uses_[node.outputs[0]];
+      counts_[result] = counts_[node.outputs[0]];
       graph_.values[result].blob = graph_.values[node.outputs[0]].blob;
       graph_.Alias(node.outputs[0], result);
       return true;
@@ -225,20 +229,26 @@ class Fuser {
     const Node like = {.device = layer.device, .operators = layer.operators, .is_derived = true};
     const auto inputs = static_cast<int>(operands.size());
     return AddLoops(
-        graph_, nodes, like, Lower({expression}, inputs, nullptr), inputs,
+        graph_, nodes, like, Lower({expression}, inputs, [] { return kUnsafeFold; }), inputs,
         [&](int i) { return operands[i]; }, false)[0];
   }
 
   ValueId ScaleFilter(const Node& layer, const Epilogue& epilogue, std::vector<Node>& nodes) {
-    const int packer = producer_[graph_.root_id(layer.inputs[kFilter])];
-    const bool is_packed = packer >= 0 && graph_.nodes[packer].kind == Node::Kind::kKernel;
+    const int packer = uses_.producer(graph_.root_id(layer.inputs[kFilter]));
+    const bool is_packed = packer >= 0 && graph_.nodes[packer].is<KernelWork>();
     std::vector<ValueId> operands = epilogue.operands;
     operands.push_back(is_packed ? graph_.nodes[packer].inputs[0] : layer.inputs[kFilter]);
     const Expr filter = InputExprs(graph_, operands).back();
     const Expr& scale = *epilogue.scale;
     Shape column(filter.rank(), 1);
     column[0] = scale.spec().size();
-    const Expr scaled = Cast(Cast(filter, scale.dtype()) * Reshape(scale, column), filter.dtype());
+    // With larger weights, products could overflow whose sum does not.
+    const double limit = filter.dtype() == DType::kFloat16 ? 0x1p15 : 0x1p24;
+    const auto wide = [](const Expr& x) {
+      return kHalfTypes.contains(x.dtype()) ? Cast(x, DType::kFloat32) : x;
+    };
+    const Expr scaled =
+        Cast(Bounded(wide(filter) * wide(Reshape(scale, column)), limit), filter.dtype());
     const ValueId folded = Derive(layer, operands, scaled, nodes);
     if (!is_packed) return folded;
     Node pack = graph_.nodes[packer];
@@ -251,53 +261,55 @@ class Fuser {
     const Epilogue& epilogue = layer.epilogue;
     Node node = graph_.nodes[layer.node];
     if (epilogue.scale) node.inputs[kFilter] = ScaleFilter(node, epilogue, nodes);
-    if (epilogue.shift)
-      node.inputs[kBias] = Derive(node, epilogue.operands, *epilogue.shift, nodes);
-    Operator def = *node.kernel->def;
-    if (epilogue.residual >= 0) {
-      node.inputs.push_back(epilogue.residual);
-      node.known_inputs.emplace_back();
-      def.inputs.emplace_back();
+    if (epilogue.shift) {
+      // An infinite shift that was added as such is the same in the bias.
+      const Expr& shift = *epilogue.shift;
+      const double limit = shift.dtype() == DType::kFloat16 ? 0x1p15 : 0x1p127;
+      node.inputs[kBias] =
+          Derive(node, epilogue.operands, epilogue.scale ? Bounded(shift, limit) : shift, nodes);
     }
-    if (epilogue.relu) def.arguments["relu"] = true;
-    if (epilogue.ceiling) def.arguments["ceiling"] = *epilogue.ceiling;
-    node.kernel = MakeOperator(net_, node.kernel->index, std::move(def), node.device);
+    if (epilogue.residual >= 0) node.inputs.push_back(epilogue.residual);
+    Arguments clamp;
+    if (epilogue.relu) clamp["relu"] = true;
+    if (epilogue.ceiling) clamp["ceiling"] = *epilogue.ceiling;
+    Redefine(net_, node, clamp);
     node.operators.insert(node.operators.end(), layer.operators.begin(), layer.operators.end());
     node.operators.erase(std::unique(node.operators.begin(), node.operators.end()),
                          node.operators.end());
     nodes.push_back(std::move(node));
   }
 
+  // These keep the pass linear.
   static constexpr size_t kLongestEpilogue = 12;
+  static constexpr size_t kMostLoopsAbsorbed = 16;
 
   const CheckedNet& net_;
   Graph& graph_;
-  std::vector<int> uses_;                      // By root.
-  std::vector<int> producer_;                  // By root.
+  const Folding folding_;
+  const Uses uses_;
+  std::vector<int> counts_;                    // Of each root's uses, as they change.
   std::unordered_map<ValueId, Layer> layers_;  // By result.
 };
 
 // A library's plain engines are the fastest, and need no pass after them if there is no bias.
 void MarkZeroBias(const CheckedNet& net, const Graph& graph, Node& node) {
-  if (node.kernel == nullptr || node.kernel->schema->FindArg("zero_bias") == nullptr) return;
+  if (node.kernel() == nullptr || node.kernel()->schema->FindArg("zero_bias") == nullptr) return;
   const Tensor bias = graph.Known(node.inputs[kBias]);
   if (!bias.defined() ||
       std::ranges::count(bias.Cast(DType::kFloat64).ToVector<double>(), 0) != bias.size())
     return;
-  Operator def = *node.kernel->def;
-  def.arguments["zero_bias"] = true;
-  node.kernel = MakeOperator(net, node.kernel->index, std::move(def), node.device);
+  Redefine(net, node, {{"zero_bias", true}});
 }
 
 }  // namespace
 
-void FuseLinearLayers(const CheckedNet& net, Graph& graph) {
+void FuseLinearLayers(const CheckedNet& net, Graph& graph, Folding folding) {
   const auto is_layer = [](const Node& node) {
-    return node.kernel != nullptr && node.kernel->schema->linear_layer;
+    return node.kernel() != nullptr && node.kernel()->schema->linear_layer;
   };
-  if (std::ranges::any_of(graph.nodes, is_layer)) Fuser(net, graph).Run();
+  if (std::ranges::any_of(graph.nodes, is_layer)) Fuser(net, graph, folding).Run();
   for (Node& node : graph.nodes) {
-    if (!node.device.is_cpu()) MarkZeroBias(net, graph, node);
+    if (AbilitiesOf(node.device).skips_zero_bias) MarkZeroBias(net, graph, node);
   }
 }
 

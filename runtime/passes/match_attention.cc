@@ -72,17 +72,17 @@ std::optional<Findings> ReadScores(const Term& scores, Findings found, int depth
 
 class Matcher {
  public:
-  Matcher(const Dataflow& flow, const Node& last) : flow_(flow), last_(last) {}
+  Matcher(const Uses& uses, const Node& last) : uses_(uses), last_(last) {}
 
   std::optional<Pattern> Match() {
     const Value& weights = input(last_, 0);
-    const Node* softmax = Softmax(Term(flow_, weights.spec.shape, weights));
+    const Node* softmax = Softmax(Term(uses_, weights.spec.shape, weights));
     if (softmax == nullptr || input(*softmax, 0).spec.shape[1] != weights.spec.shape.back())
       return {};
     // Where the batch and the heads are one dimension, a mask may have been added with them apart.
     const Value& scores = input(*softmax, 0);
     for (const Shape* frame :
-         {&weights.spec.shape, &flow_.graph().values[scores.root].spec.shape}) {
+         {&weights.spec.shape, &uses_.graph().values[scores.root].spec.shape}) {
       if (frame->size() < 2 || NumElements(*frame) != weights.spec.size() ||
           !std::equal(frame->end() - 2, frame->end(), weights.spec.shape.end() - 2)) {
         continue;
@@ -94,7 +94,7 @@ class Matcher {
 
  private:
   const Value& input(const Node& node, int index) const {
-    return flow_.graph().values[node.inputs[index]];
+    return uses_.graph().values[node.inputs[index]];
   }
 
   static std::optional<Value> WithShape(Value view, const Shape& shape) {
@@ -120,9 +120,9 @@ class Matcher {
     std::copy_backward(matrices.spec.shape.end() - 2, matrices.spec.shape.end(), shape.end());
     const std::optional<Value> view = WithShape(matrices, shape);
     if (!view) return {};
-    for (Term term(flow_, shape, *view);;) {
+    for (Term term(uses_, shape, *view);;) {
       double factor = 1;
-      const Term source = flow_.uses(term.stored().root) == 1 ? Unscaled(term, factor) : Term();
+      const Term source = uses_.count(term.stored().root) == 1 ? Unscaled(term, factor) : Term();
       if (!source.is_stored() || (scale == nullptr && factor != 1)) return term.stored();
       if (scale != nullptr) *scale *= factor;
       term = source;
@@ -131,9 +131,9 @@ class Matcher {
 
   std::optional<Pattern> InFrame(const Shape& frame, const Value& rows) const {
     const std::optional<Value> scores = WithShape(rows, frame);
-    std::optional<Findings> found = scores ? ReadScores({flow_, frame, *scores}, {}) : std::nullopt;
+    std::optional<Findings> found = scores ? ReadScores({uses_, frame, *scores}, {}) : std::nullopt;
     if (!found) return {};
-    const Shape& product = flow_.graph().values[found->product->outputs[0]].spec.shape;
+    const Shape& product = uses_.graph().values[found->product->outputs[0]].spec.shape;
     if (!std::equal(frame.end() - 2, frame.end(), product.end() - 2)) return {};
     const std::optional<Value> q = Operand(input(*found->product, 0), frame, &found->scale);
     std::optional<Value> k = Operand(input(*found->product, 1), frame, &found->scale);
@@ -155,16 +155,16 @@ class Matcher {
     return pattern;
   }
 
-  const Dataflow& flow_;
+  const Uses& uses_;
   const Node& last_;
   bool nan_to_zero_ = false;
 };
 
 }  // namespace
 
-std::optional<Pattern> MatchAttention(const Dataflow& flow, const Node& last) {
-  if (last.kernel == nullptr || last.kernel->def->type != "_MatMul") return {};
-  return Matcher(flow, last).Match();
+std::optional<Pattern> MatchAttention(const Uses& uses, const Node& last) {
+  if (last.kernel() == nullptr || last.kernel()->def->type != "_MatMul") return {};
+  return Matcher(uses, last).Match();
 }
 
 }  // namespace doppio

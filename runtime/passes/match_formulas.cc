@@ -16,11 +16,11 @@ using enum Primitive;
 // A node's output as a term, in the frame in which it is row-major.
 class Result {
  public:
-  Result(const Dataflow& flow, const Node& node) {
-    Value view = flow.graph().values[node.outputs[0]];
+  Result(const Uses& uses, const Node& node) {
+    Value view = uses.graph().values[node.outputs[0]];
     frame_ = Walk{view.spec.shape, view.strides}.InMemoryOrder();
     view.strides = ContiguousStrides(frame_);
-    term_ = Term(flow, frame_, view);
+    term_ = Term(uses, frame_, view);
   }
   Result(const Result&) = delete;
   Result& operator=(const Result&) = delete;
@@ -119,7 +119,7 @@ Polynomial Product(const Polynomial& a, const Polynomial& b) {
 // numbers, one result x of a linear layer, and one curve: an erf or a tanh.
 class Expander {
  public:
-  explicit Expander(const Dataflow& flow) : flow_(flow) {}
+  explicit Expander(const Uses& uses) : uses_(uses) {}
 
   const Term& x() const { return x_; }
   const Term& curve() const { return curve_; }
@@ -147,10 +147,10 @@ class Expander {
 
  private:
   bool IsLayerResult(const Term& term) const {
-    const int producer = term.is_stored() ? flow_.producer(term.stored().root) : -1;
+    const int producer = term.is_stored() ? uses_.producer(term.stored().root) : -1;
     if (producer < 0) return false;
-    const Node& node = flow_.graph().nodes[producer];
-    return node.kernel != nullptr && node.kernel->schema->linear_layer;
+    const Node& node = uses_.graph().nodes[producer];
+    return node.kernel() != nullptr && node.kernel()->schema->linear_layer;
   }
 
   static std::optional<Polynomial> AsVariable(const Term& term, Term& variable,
@@ -160,15 +160,15 @@ class Expander {
     return Polynomial{{powers, 1}};
   }
 
-  const Dataflow& flow_;
+  const Uses& uses_;
   Term x_;
   Term curve_;
 };
 
 }  // namespace
 
-std::optional<Pattern> MatchLayerNorm(const Dataflow& flow, const Node& last) {
-  const Result y(flow, last);
+std::optional<Pattern> MatchLayerNorm(const Uses& uses, const Node& last) {
+  const Result y(uses, last);
   for (const auto& [scaled, beta] : y.term().EitherWay(kAdd)) {
     for (const auto& [unit, gamma] : scaled.EitherWay(kMul)) {
       std::optional<Pattern> norm = AsStandardized(unit);
@@ -180,10 +180,10 @@ std::optional<Pattern> MatchLayerNorm(const Dataflow& flow, const Node& last) {
   return AsStandardized(y.term());
 }
 
-std::optional<Pattern> MatchGelu(const Dataflow& flow, const Node& last) {
+std::optional<Pattern> MatchGelu(const Uses& uses, const Node& last) {
   constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Result y(flow, last);
-  Expander expander(flow);
+  const Result y(uses, last);
+  Expander expander(uses);
   if (!IsNear(expander.Expand(y.term()), {{{1, 0}, 0.5}, {{1, 1}, 0.5}})) return {};
   const bool is_fast = expander.curve().Is(kTanh);
   const Polynomial argument = is_fast ? Polynomial{{{1, 0}, kSlope}, {{3, 0}, kSlope * 0.044715}}

@@ -23,7 +23,7 @@ ValueId ContiguousConstant(const CheckedNet& net, Graph& graph, ValueId id) {
 
 bool HasNothingToDo(const Graph& graph, const Node& node) {
   const auto is_empty = [&](ValueId id) { return graph.values[id].spec.size() == 0; };
-  const bool has_effect = node.kind == Node::Kind::kKernel && node.left_alone;
+  const bool has_effect = node.is<KernelWork>() && node.left_alone;
   return !has_effect && std::ranges::all_of(node.outputs, is_empty);
 }
 

@@ -10,6 +10,13 @@
 
 namespace doppio {
 
+// Whether scales may be folded into weights. A derivation that finds the result too large for that
+// ends with kUnsafeFold, and the graph must then be compiled without.
+enum class Folding : uint8_t { kScalesAndShifts, kShifts };
+
+// Runs the passes below. With DOPPIO_VERIFY in the environment, it verifies the graph after each.
+void RunPasses(const CheckedNet& net, Graph& graph, Folding folding);
+
 // Makes constants of fills and of arithmetic on shapes, and writes single constants into the loops
 // that read them.
 void FoldConstants(Graph& graph);
@@ -27,7 +34,7 @@ void AbsorbViews(Graph& graph);
 
 // Folds the channel scales and shifts that follow a convolution or a matrix product into its
 // weights, and moves a residual sum and a Relu into its kernel.
-void FuseLinearLayers(const CheckedNet& net, Graph& graph);
+void FuseLinearLayers(const CheckedNet& net, Graph& graph, Folding folding);
 
 // These put one operator in place of the several as which an exporter wrote it.
 void RecognizeAttentionAndLayerNorm(const CheckedNet& net, Graph& graph);
@@ -42,15 +49,21 @@ void HoistDerivations(Graph& graph);
 // Joins connected loops.
 void Fuse(Graph& graph);
 
-// Has a GPU's loop repeat a little arithmetic of an earlier one, where that saves a pass over
-// memory.
+// Has a loop repeat a little arithmetic of an earlier one, where that saves a pass over memory.
 void Recompute(Graph& graph);
 
-// Has a GPU's maximum pooling tell its gradient where the maxima were.
+// Has a maximum pooling tell its gradient where the maxima were.
 void MarkMaxima(const CheckedNet& net, Graph& graph);
 
 // Moves updates of blobs up to where their operands are ready.
 void AdvanceUpdates(Graph& graph);
+// Moves them down past the last node that may fail, so that they can be made in place.
+void DelayUpdatesPastChecks(Graph& graph);
+// -1 if there is none.
+int LastNodeThatMayFail(const Graph& graph);
+
+// Moves small work on the host, and its uploads, to the start, where it splits no CUDA Graph.
+void HoistHostWork(Graph& graph);
 
 // Adds the copies without which the graph cannot run: kernels read layouts that they take, and
 // each output of the graph is contiguous memory of its own.
@@ -66,9 +79,15 @@ void RemoveEmptyNodes(Graph& graph);
 // and otherwise only repeats it.
 std::optional<AxisMap> MapOfRoot(const Value& view, const AxisMap& map, const Value& root);
 
+// Whether the node only moves one input's elements.
+inline bool IsCopy(const Node& node) {
+  return node.code().size() == 1 && !node.reduces() && !node.left_alone && !node.is_derived &&
+         node.inputs.size() == 1 && node.outputs.size() == 1;
+}
+
 // Prunes a loop node's program, and its inputs with it.
 inline void PruneNode(Node& node) {
-  std::vector<ValueId> inputs = Prune(node.loop);
+  std::vector<ValueId> inputs = Prune(node.loop());
   for (ValueId& input : inputs) input = node.inputs[input];
   node.inputs = std::move(inputs);
 }

@@ -11,7 +11,7 @@
 namespace doppio {
 namespace {
 
-using Matcher = std::optional<Pattern> (*)(const Dataflow&, const Node&);
+using Matcher = std::optional<Pattern> (*)(const Uses&, const Node&);
 
 // Adds operators whose inputs are all on their device, and that need no input's values.
 class LateOperator final : GraphSources, OperatorInputs {
@@ -48,8 +48,8 @@ class LateOperator final : GraphSources, OperatorInputs {
 
 // The nodes between a pattern's inputs and its result. There are none if anything else reads one of
 // them, since that would have to run all the same.
-std::set<int> ReplacedNodes(const Dataflow& flow, const Pattern& pattern, int last) {
-  const Graph& graph = flow.graph();
+std::set<int> ReplacedNodes(const Uses& uses, const Pattern& pattern, int last) {
+  const Graph& graph = uses.graph();
   std::set<int> nodes = {last};
   std::map<ValueId, int> reads;
   for (std::vector<int> open = {last}; !open.empty();) {
@@ -58,14 +58,14 @@ std::set<int> ReplacedNodes(const Dataflow& flow, const Pattern& pattern, int la
     for (const ValueId input : node.inputs) {
       const Value& root = graph.root(input);
       const auto is_root = [&](const Pattern::Input& in) { return in.view.root == root.root; };
-      const int producer = flow.producer(root.root);
+      const int producer = uses.producer(root.root);
       if (producer < 0 || std::ranges::any_of(pattern.inputs, is_root)) continue;
       if (root.known.defined() && root.spec.size() == 1) continue;  // It became an argument.
       ++reads[root.root];
       if (nodes.insert(producer).second) open.push_back(producer);
     }
   }
-  const auto is_private = [&](const auto& read) { return read.second == flow.uses(read.first); };
+  const auto is_private = [&](const auto& read) { return read.second == uses.count(read.first); };
   return std::ranges::all_of(reads, is_private) ? nodes : std::set<int>();
 }
 
@@ -76,7 +76,7 @@ struct Match {
 
 // By their last nodes. Those are tried from the end, so the longest form of a pattern is met first.
 std::map<int, Match> FindMatches(const Graph& graph, const std::vector<Matcher>& matchers) {
-  const Dataflow flow(graph);
+  const Uses uses(graph);
   std::map<int, Match> matches;
   std::vector<bool> is_replaced(graph.nodes.size());
   for (auto n = static_cast<int>(graph.nodes.size()); n-- > 0;) {
@@ -85,10 +85,10 @@ std::map<int, Match> FindMatches(const Graph& graph, const std::vector<Matcher>&
     const TensorSpec& result = graph.values[last.outputs[0]].spec;
     if (result.dtype != DType::kFloat32 || result.size() == 0) continue;
     for (const Matcher matcher : matchers) {
-      std::optional<Pattern> pattern = is_replaced[n] ? std::nullopt : matcher(flow, last);
+      std::optional<Pattern> pattern = is_replaced[n] ? std::nullopt : matcher(uses, last);
       if (!pattern) continue;
       Match match = {std::move(*pattern)};
-      for (const int node : ReplacedNodes(flow, match.pattern, n)) {
+      for (const int node : ReplacedNodes(uses, match.pattern, n)) {
         is_replaced[node] = true;
         match.operators.insert(graph.nodes[node].operators.begin(),
                                graph.nodes[node].operators.end());
@@ -133,9 +133,9 @@ void ReplacePatterns(const CheckedNet& net, Graph& graph, const std::vector<Matc
   RemoveDeadNodes(graph);
 }
 
-bool Uses(const Graph& graph, Primitive primitive) {
+bool HasPrimitive(const Graph& graph, Primitive primitive) {
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return std::ranges::count(node.loop.program.code, primitive, &Instruction::primitive) > 0;
+    return std::ranges::count(node.code(), primitive, &Instruction::primitive) > 0;
   });
 }
 
@@ -143,14 +143,13 @@ bool Uses(const Graph& graph, Primitive primitive) {
 
 void RecognizeAttentionAndLayerNorm(const CheckedNet& net, Graph& graph) {
   std::vector<Matcher> matchers;
-  if (std::ranges::count(graph.nodes, Node::Kind::kKernel, &Node::kind) > 0)
-    matchers.push_back(MatchAttention);
-  if (Uses(graph, Primitive::kSqrt)) matchers.push_back(MatchLayerNorm);
+  if (std::ranges::any_of(graph.nodes, &Node::is<KernelWork>)) matchers.push_back(MatchAttention);
+  if (HasPrimitive(graph, Primitive::kSqrt)) matchers.push_back(MatchLayerNorm);
   ReplacePatterns(net, graph, matchers);
 }
 
 void RecognizeGelu(const CheckedNet& net, Graph& graph) {
-  if (Uses(graph, Primitive::kErf) || Uses(graph, Primitive::kTanh))
+  if (HasPrimitive(graph, Primitive::kErf) || HasPrimitive(graph, Primitive::kTanh))
     ReplacePatterns(net, graph, {MatchGelu});
 }
 

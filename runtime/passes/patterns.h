@@ -24,9 +24,9 @@ struct Pattern {
 };
 
 // Each is given the node that would end the pattern, which has one output that is not empty.
-std::optional<Pattern> MatchAttention(const Dataflow& flow, const Node& last);
-std::optional<Pattern> MatchLayerNorm(const Dataflow& flow, const Node& last);
+std::optional<Pattern> MatchAttention(const Uses& uses, const Node& last);
+std::optional<Pattern> MatchLayerNorm(const Uses& uses, const Node& last);
 // Only of a linear layer's result: pointwise operators by themselves keep their rounding.
-std::optional<Pattern> MatchGelu(const Dataflow& flow, const Node& last);
+std::optional<Pattern> MatchGelu(const Uses& uses, const Node& last);
 
 }  // namespace doppio

@@ -28,15 +28,15 @@ class Placer {
     int64_t begin = 0;
     for (const ValueId part : concat.inputs) {
       const TensorSpec spec = graph_.values[part].spec;
-      const ValueId slice = graph_.AddView(whole, spec, strides, begin * strides[concat.axis]);
+      const ValueId slice = graph_.AddView(whole, spec, strides, begin * strides[concat.axis()]);
       graph_.values[slice].blob = graph_.values[whole].blob;
-      begin += spec.shape[concat.axis];
+      begin += spec.shape[concat.axis()];
       if (in_place && TryToMove(part, slice)) continue;
       copies.push_back({.device = concat.device,
                         .inputs = {part},
                         .outputs = {slice},
                         .operators = concat.operators,
-                        .loop = CopyLoop(spec.dtype, spec.shape)});
+                        .work = CopyLoop(spec.dtype, spec.shape)});
     }
     if (copies.size() < concat.inputs.size()) {
       graph_.notes.push_back({Graph::Note::Topic::kRewritten, concat.operators[0],
@@ -111,17 +111,16 @@ class Placer {
 }  // namespace
 
 void PlaceConcats(Graph& graph, bool in_place) {
-  if (std::ranges::count(graph.nodes, Node::Kind::kConcat, &Node::kind) == 0) return;
+  if (std::ranges::none_of(graph.nodes, &Node::is<Concatenation>)) return;
   // The last comes first, so that a concatenation of concatenations is laid out from the outside.
   Placer placer(graph);
   std::vector<std::vector<Node>> copies(graph.nodes.size());
   for (size_t n = graph.nodes.size(); n-- > 0;) {
-    if (graph.nodes[n].kind == Node::Kind::kConcat)
-      copies[n] = placer.Place(graph.nodes[n], in_place);
+    if (graph.nodes[n].is<Concatenation>()) copies[n] = placer.Place(graph.nodes[n], in_place);
   }
   std::vector<Node> nodes;
   for (size_t n = 0; n < graph.nodes.size(); ++n) {
-    if (graph.nodes[n].kind != Node::Kind::kConcat) nodes.push_back(std::move(graph.nodes[n]));
+    if (!graph.nodes[n].is<Concatenation>()) nodes.push_back(std::move(graph.nodes[n]));
     std::ranges::move(copies[n], std::back_inserter(nodes));
   }
   graph.nodes = std::move(nodes);

@@ -6,29 +6,22 @@
 #include <unordered_map>
 #include <utility>
 
+#include "doppio/core/backend/abilities.h"
+#include "doppio/runtime/graph/uses.h"
 #include "doppio/runtime/passes/fuse_groups.h"
 #include "doppio/runtime/passes/passes.h"
 
 namespace doppio {
 namespace {
 
-// A GPU does this many simple instructions in the shadow of an element's loads.
-constexpr double kBudget = 12;
 // An operand that is this many times smaller than the loop comes from the cache.
 constexpr int64_t kSmallerBy = 32;
 
 class Recomputer {
  public:
-  explicit Recomputer(Graph& graph)
-      : graph_(graph), producer_(graph.values.size(), -1), uses_(graph.values.size()) {
-    for (int n = 0; n < std::ssize(graph.nodes); ++n) {
-      CountUses(graph.nodes[n], 1);
-      for (const ValueId output : graph.nodes[n].outputs) producer_[output] = n;
-    }
-    for (const Graph::Output& output : graph.outputs) {
-      ++uses_[graph.root_id(output.value)];
-      overwritten_at_[output.blob] = producer_[graph.root_id(output.value)];
-    }
+  explicit Recomputer(Graph& graph) : graph_(graph), uses_(graph), counts_(uses_.Counts()) {
+    for (const Graph::Output& output : graph.outputs)
+      overwritten_at_[output.blob] = uses_.producer(graph.root_id(output.value));
   }
 
   void Run() {
@@ -42,19 +35,20 @@ class Recomputer {
 
  private:
   static bool IsPlainLoop(const Node& node) {
-    return node.kind == Node::Kind::kLoop && !node.device.is_cpu() && !node.left_alone &&
+    return node.is<Loop>() && AbilitiesOf(node.device).free_instructions > 0 && !node.left_alone &&
            node.inputs.size() <= kMaxFusedOperands;
   }
 
   void CountUses(const Node& node, int change) {
-    for (const ValueId input : node.inputs) uses_[graph_.root_id(input)] += change;
+    for (const ValueId input : node.inputs) counts_[graph_.root_id(input)] += change;
   }
 
   // The part of a value's producer that computes it, in the domain of a reader with this map.
   std::optional<Node> SliceFor(ValueId value, const AxisMap& map, int64_t size) const {
-    if (producer_[value] < 0 || !IsPlainLoop(graph_.nodes[producer_[value]])) return std::nullopt;
-    Node slice = graph_.nodes[producer_[value]];
-    Loop& loop = slice.loop;
+    if (uses_.producer(value) < 0 || !IsPlainLoop(graph_.nodes[uses_.producer(value)]))
+      return std::nullopt;
+    Node slice = graph_.nodes[uses_.producer(value)];
+    Loop& loop = slice.loop();
     if (graph_.values[value].spec.size() != size || NumElements(loop.domain) != size)
       return std::nullopt;
     const size_t index = std::ranges::find(slice.outputs, value) - slice.outputs.begin();
@@ -64,7 +58,8 @@ class Recomputer {
     }
     loop.program.results = {loop.program.results[index]};
     PruneNode(slice);
-    if (!loop.affines.empty() || Cost(loop.program) > kBudget) return std::nullopt;
+    if (!loop.affines.empty() || Cost(loop.program) > AbilitiesOf(slice.device).free_instructions)
+      return std::nullopt;
     for (AxisMap& input : loop.inputs) input = Compose(input, pairing);
     return slice;
   }
@@ -74,7 +69,7 @@ class Recomputer {
     size_t place = 0;
     while (place < reader.inputs.size() &&
            !(graph_.SameElements(reader.inputs[place], slice.inputs[i]) &&
-             reader.loop.inputs[place] == slice.loop.inputs[i])) {
+             reader.loop().inputs[place] == slice.loop().inputs[i])) {
       ++place;
     }
     return place;
@@ -97,23 +92,23 @@ class Recomputer {
       if (operand.size() * kSmallerBy > spec.size()) added += operand.bytes();
     }
     // For its only reader the value need not be stored either, and no more memory stays alive.
-    return (added == 0 || (uses_[value] == 1 && added <= spec.bytes())) &&
+    return (added == 0 || (counts_[value] == 1 && added <= spec.bytes())) &&
            reader.inputs.size() + reader.outputs.size() + slice.inputs.size() <=
                kMaxFusedOperands &&
-           reader.loop.program.code.size() + slice.loop.program.code.size() <= kMaxInstructions;
+           reader.loop().program.code.size() + slice.loop().program.code.size() <= kMaxInstructions;
   }
 
   void Inline(Node& reader, size_t input, const Node& slice) const {
-    std::vector<Instruction> code = slice.loop.program.code;
+    std::vector<Instruction> code = slice.loop().program.code;
     for (Instruction& instruction : code) {
       if (instruction.primitive != Primitive::kLoad) continue;
       const size_t i = instruction.immediate;
       instruction.immediate = PlaceOf(reader, slice, i);
       if (instruction.immediate < reader.inputs.size()) continue;
       reader.inputs.push_back(slice.inputs[i]);
-      reader.loop.inputs.push_back(slice.loop.inputs[i]);
+      reader.loop().inputs.push_back(slice.loop().inputs[i]);
     }
-    Program& program = reader.loop.program;
+    Program& program = reader.loop().program;
     std::vector<int32_t> renamed;
     for (Instruction instruction : program.code) {
       const bool is_replaced =
@@ -121,7 +116,7 @@ class Recomputer {
       for (int32_t& arg : instruction.args) {
         if (arg >= 0) arg = renamed[arg];
       }
-      renamed.push_back(is_replaced ? slice.loop.program.results[0]
+      renamed.push_back(is_replaced ? slice.loop().program.results[0]
                                     : static_cast<int32_t>(code.size()));
       code.push_back(instruction);
     }
@@ -131,27 +126,27 @@ class Recomputer {
   }
 
   void StopStoring(ValueId value) {
-    Node& producer = graph_.nodes[producer_[value]];
+    Node& producer = graph_.nodes[uses_.producer(value)];
     const auto index = std::ranges::find(producer.outputs, value) - producer.outputs.begin();
     CountUses(producer, -1);
     producer.outputs.erase(producer.outputs.begin() + index);
-    producer.loop.outputs.erase(producer.loop.outputs.begin() + index);
-    producer.loop.program.results.erase(producer.loop.program.results.begin() + index);
+    producer.loop().outputs.erase(producer.loop().outputs.begin() + index);
+    producer.loop().program.results.erase(producer.loop().program.results.begin() + index);
     PruneNode(producer);
     CountUses(producer, 1);
   }
 
   void TryToRecompute(int n, ValueId value) {
     Node& reader = graph_.nodes[n];
-    const int64_t size = NumElements(reader.loop.domain);
+    const int64_t size = NumElements(reader.loop().domain);
     if (size < kSmallerBy || std::ranges::count(reader.inputs, value) != 1) return;
     const size_t input = std::ranges::find(reader.inputs, value) - reader.inputs.begin();
-    const std::optional<Node> slice = SliceFor(value, reader.loop.inputs[input], size);
+    const std::optional<Node> slice = SliceFor(value, reader.loop().inputs[input], size);
     if (!slice || !Pays(n, value, *slice)) return;
     CountUses(reader, -1);
     Inline(reader, input, *slice);
     CountUses(reader, 1);
-    if (uses_[value] == 0) StopStoring(value);
+    if (counts_[value] == 0) StopStoring(value);
     if (const int op = graph_.values[value].op; op >= 0 && !reader.operators.empty()) {
       graph_.notes.push_back({Graph::Note::Topic::kRewritten, op,
                               "computed again, to save a read, for", reader.operators.back()});
@@ -159,8 +154,8 @@ class Recomputer {
   }
 
   Graph& graph_;
-  std::vector<int> producer_;  // Of each root.
-  std::vector<int> uses_;      // Of each root, and of its views.
+  const Uses uses_;
+  std::vector<int> counts_;  // Of each root's uses, as they change.
   std::unordered_map<BlobId, int> overwritten_at_;
 };
 

@@ -27,15 +27,6 @@ Ints Pick(const Ints& values, const std::vector<size_t>& axes) {
 
 }  // namespace
 
-Dataflow::Dataflow(const Graph& graph)
-    : graph_(graph), producers_(graph.values.size(), -1), uses_(graph.values.size()) {
-  for (int n = 0; n < std::ssize(graph.nodes); ++n) {
-    for (const ValueId input : graph.nodes[n].inputs) ++uses_[graph.root_id(input)];
-    for (const ValueId output : graph.nodes[n].outputs) producers_[output] = n;
-  }
-  for (const Graph::Output& output : graph.outputs) ++uses_[graph.root_id(output.value)];
-}
-
 bool Walk::Covers(const Value& root) const {
   const std::vector<size_t> axes = AxesInMemoryOrder(*this, false);
   const Shape sizes = Pick(shape, axes);
@@ -59,8 +50,8 @@ std::optional<Strides> Translate(const Strides& steps, const Walk& from, const W
   return translated;
 }
 
-Term::Term(const Dataflow& flow, const Shape& frame, const Value& view)
-    : flow_(&flow),
+Term::Term(const Uses& uses, const Shape& frame, const Value& view)
+    : uses_(&uses),
       frame_(&frame),
       stored_{{view.spec.dtype, frame}, view.device, view.strides, view.root, view.offset} {
   for (size_t d = 0; d < frame.size(); ++d) {
@@ -72,21 +63,21 @@ Term::Term(const Dataflow& flow, const Shape& frame, const Value& view)
 void Term::Enter(Reduction reduction) {
   node_ = nullptr;
   const Value& root = graph().values[stored_.root];
-  const int producer = flow_->producer(stored_.root);
+  const int producer = uses_->producer(stored_.root);
   if (producer < 0 || root.spec.dtype != stored_.spec.dtype) return;
   const Node& node = graph().nodes[producer];
-  if (node.kind != Node::Kind::kLoop || node.left_alone || node.outputs.size() != 1 ||
-      node.loop.reduction != reduction || !Walk{*frame_, stored_.strides}.Covers(root)) {
+  if (!node.is<Loop>() || node.left_alone || node.outputs.size() != 1 ||
+      node.loop().reduction != reduction || !Walk{*frame_, stored_.strides}.Covers(root)) {
     return;
   }
   node_ = &node;
-  instruction_ = node.loop.program.results[0];
-  in_domain_ = StepsInDomain(root.strides, node.loop.outputs[0], node.loop.domain.size());
+  instruction_ = node.loop().program.results[0];
+  in_domain_ = StepsInDomain(root.strides, node.loop().outputs[0], node.loop().domain.size());
   in_frame_ = stored_.strides;
 }
 
 Term Term::OfInstruction(int32_t index) const {
-  const Loop& loop = node_->loop;
+  const Loop& loop = node_->loop();
   const Instruction& code = loop.program.code[index];
   if (code.primitive != Primitive::kLoad) {
     Term term = *this;
@@ -100,7 +91,7 @@ Term Term::OfInstruction(int32_t index) const {
                 {loop.domain, in_domain_}, {*frame_, in_frame_});
   if (!strides || view.spec.dtype != code.dtype) return {};
   view.strides = *strides;
-  return {*flow_, *frame_, view};
+  return {*uses_, *frame_, view};
 }
 
 bool Term::Is(Primitive primitive) const {
@@ -136,18 +127,18 @@ Term Term::Summand() const {
   if (!is_stored()) return {};
   Term sum = *this;
   sum.Enter(Reduction::kSum);
-  if (sum.node_ == nullptr || NumElements(sum.node_->loop.domain) != NumElements(*frame_))
+  if (sum.node_ == nullptr || NumElements(sum.node_->loop().domain) != NumElements(*frame_))
     return {};
   return sum.OfInstruction(sum.instruction_);
 }
 
 const Node* Term::Kernel(std::string_view type) const {
-  if (!is_stored() || flow_->producer(stored_.root) < 0) return nullptr;
-  const Node& node = graph().nodes[flow_->producer(stored_.root)];
+  if (!is_stored() || uses_->producer(stored_.root) < 0) return nullptr;
+  const Node& node = graph().nodes[uses_->producer(stored_.root)];
   const TensorSpec& whole = graph().values[stored_.root].spec;
   const bool is_whole = stored_.is_contiguous() && stored_.spec.size() == whole.size() &&
                         stored_.spec.dtype == whole.dtype;
-  return is_whole && node.kernel != nullptr && node.kernel->def->type == type ? &node : nullptr;
+  return is_whole && node.kernel() != nullptr && node.kernel()->def->type == type ? &node : nullptr;
 }
 
 bool Term::operator==(const Term& other) const {

@@ -8,26 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/runtime/graph/graph.h"
+#include "doppio/runtime/graph/uses.h"
 
 namespace doppio {
-
-// Who writes each root, and how often it is read.
-class Dataflow {
- public:
-  explicit Dataflow(const Graph& graph);
-
-  const Graph& graph() const { return graph_; }
-  // The node's number, or -1.
-  int producer(ValueId root) const { return producers_[root]; }
-  // Being an output of the graph counts as one.
-  int uses(ValueId root) const { return uses_[root]; }
-
- private:
-  const Graph& graph_;
-  std::vector<int> producers_;
-  std::vector<int> uses_;
-};
 
 // A way through all the elements of a dense root. Along an axis whose step is 0 it stands still.
 struct Walk {
@@ -51,7 +34,7 @@ class Term {
  public:
   Term() = default;
   // The elements of a view whose shape is the frame.
-  Term(const Dataflow& flow, const Shape& frame, const Value& view);
+  Term(const Uses& uses, const Shape& frame, const Value& view);
 
   bool Is(Primitive primitive) const;
   // An operand of the instruction. That of a plain copy is what it loads.
@@ -65,7 +48,7 @@ class Term {
   // The kernel of this type that wrote it, if it is all of that kernel's output in row-major order.
   const Node* Kernel(std::string_view type) const;
 
-  bool defined() const { return flow_ != nullptr; }
+  bool defined() const { return uses_ != nullptr; }
   bool is_stored() const { return stored_.root >= 0; }
   // The view, if it is stored.
   const Value& stored() const { return stored_; }
@@ -73,13 +56,13 @@ class Term {
   bool operator==(const Term& other) const;
 
  private:
-  const Graph& graph() const { return flow_->graph(); }
-  const Instruction& instruction() const { return node_->loop.program.code[instruction_]; }
+  const Graph& graph() const { return uses_->graph(); }
+  const Instruction& instruction() const { return node_->loop().program.code[instruction_]; }
   // Looks into the loop that wrote the stored elements, if it has this kind of reduction.
   void Enter(Reduction reduction);
   Term OfInstruction(int32_t index) const;
 
-  const Dataflow* flow_ = nullptr;
+  const Uses* uses_ = nullptr;
   const Shape* frame_ = nullptr;
   Value stored_;
   const Node* node_ = nullptr;

@@ -4,30 +4,24 @@
 namespace doppio {
 namespace {
 
-bool IsCopy(const Node& node) {
-  return node.kind == Node::Kind::kLoop && !node.left_alone && !node.is_derived &&
-         node.loop.reduction == Reduction::kNone && node.loop.program.code.size() == 1 &&
-         node.inputs.size() == 1 && node.outputs.size() == 1;
-}
-
 // The strides with which a kernel would write its output as this copy of it lies, if it can.
-std::optional<Strides> LayoutOfCopy(const Dataflow& flow, const Node& copy) {
-  const Graph& graph = flow.graph();
+std::optional<Strides> LayoutOfCopy(const Uses& uses, const Node& copy) {
+  const Graph& graph = uses.graph();
   const Value& source = graph.root(copy.inputs[0]);
   const Value& target = graph.values[copy.outputs[0]];
-  if (flow.producer(source.root) < 0 || flow.uses(source.root) != 1) return {};
-  const Node& kernel = graph.nodes[flow.producer(source.root)];
-  if (kernel.kind != Node::Kind::kKernel || kernel.outputs.size() != 1 ||
+  if (uses.producer(source.root) < 0 || uses.count(source.root) != 1) return {};
+  const Node& kernel = graph.nodes[uses.producer(source.root)];
+  if (!kernel.is<KernelWork>() || kernel.outputs.size() != 1 ||
       source.spec.dtype != target.spec.dtype || source.spec.size() != target.spec.size()) {
     return {};
   }
   const auto steps = [&](ValueId id, const AxisMap& map) {
-    return StepsInDomain(graph.values[id].strides, map, copy.loop.domain.size());
+    return StepsInDomain(graph.values[id].strides, map, copy.loop().domain.size());
   };
-  const Walk reading = {copy.loop.domain, steps(copy.inputs[0], copy.loop.inputs[0])};
+  const Walk reading = {copy.loop().domain, steps(copy.inputs[0], copy.loop().inputs[0])};
   if (!reading.Covers(source)) return {};
-  std::optional<Strides> strides = Translate(steps(copy.outputs[0], copy.loop.outputs[0]), reading,
-                                             {source.spec.shape, source.strides});
+  std::optional<Strides> strides = Translate(steps(copy.outputs[0], copy.loop().outputs[0]),
+                                             reading, {source.spec.shape, source.strides});
   const bool is_new = strides && !IsContiguous(source.spec.shape, *strides);
   return is_new && AcceptsLayout(kernel, true, 0, source.spec, *strides) ? strides : std::nullopt;
 }
@@ -35,11 +29,11 @@ std::optional<Strides> LayoutOfCopy(const Dataflow& flow, const Node& copy) {
 }  // namespace
 
 void WriteThroughTransposes(Graph& graph) {
-  const Dataflow flow(graph);
+  const Uses uses(graph);
   std::vector<std::optional<Strides>> layouts;
   layouts.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes)
-    layouts.push_back(IsCopy(node) ? LayoutOfCopy(flow, node) : std::nullopt);
+    layouts.push_back(IsCopy(node) ? LayoutOfCopy(uses, node) : std::nullopt);
   RemoveNodesIf(graph, [&, next = layouts.begin()](const Node& copy) mutable -> const char* {
     const std::optional<Strides>& strides = *next++;
     if (!strides) return nullptr;

@@ -1,7 +1,7 @@
 target_sources(doppio_objects PRIVATE
   checkpoint_pattern.cc
   checkpoints.cc
-  exchange.cc
+  lender.cc
   execution.cc
   export.cc
   file_operators.cc
@@ -10,5 +10,8 @@ target_sources(doppio_objects PRIVATE
   progress.cc
   reader_operators.cc
   rehearsal.cc
+  resume.cc
+  runtime_operators.cc
   step_tree.cc
+  votes.cc
 )

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <iomanip>
+#include <set>
 #include <system_error>
 
 #include "doppio/core/base/text.h"
@@ -52,13 +53,14 @@ fs::path CheckpointPattern::Format(int64_t count) const {
                 std::setw(width_), count, after_);
 }
 
-std::optional<fs::path> CheckpointPattern::Newest() const {
+std::vector<fs::path> CheckpointPattern::Files() const {
   std::error_code error;
-  if (!has_number_) return fs::exists(before_, error) ? std::optional(Format(0)) : std::nullopt;
+  if (!has_number_)
+    return fs::is_regular_file(before_, error) ? std::vector{Format(0)} : std::vector<fs::path>();
   const fs::path start = before_;
   const std::string prefix = start.filename();
   const std::string suffix = after_.substr(0, after_.find('/'));
-  std::optional<int64_t> highest;
+  std::set<int64_t, std::greater<>> counts;
   for (fs::directory_iterator entry(start.has_parent_path() ? start.parent_path() : ".", error);
        !error && entry != fs::directory_iterator(); entry.increment(error)) {
     const std::string name = entry->path().filename();
@@ -69,9 +71,12 @@ std::optional<fs::path> CheckpointPattern::Newest() const {
     int64_t count = 0;
     std::from_chars(number.data(), number.data() + number.size(), count);
     std::error_code absent;
-    if (count > highest && fs::exists(Format(count), absent)) highest = count;
+    if (fs::exists(Format(count), absent)) counts.insert(count);
   }
-  return highest ? std::optional(Format(*highest)) : std::nullopt;
+  std::vector<fs::path> files;
+  files.reserve(counts.size());
+  for (const int64_t count : counts) files.push_back(Format(count));
+  return files;
 }
 
 }  // namespace doppio

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace doppio {
 
@@ -15,8 +15,8 @@ class CheckpointPattern {
   explicit CheckpointPattern(std::string_view text);
 
   std::filesystem::path Format(int64_t count) const;
-  // Of the files that there are, the one with the highest count.
-  std::optional<std::filesystem::path> Newest() const;
+  // The files that there are, from the highest count down.
+  std::vector<std::filesystem::path> Files() const;
 
  private:
   std::string before_;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Checkpoints from which a plan can resume. While these are called, no net is running.
+// Writes checkpoints from which a plan can resume. While these are called, no net is running.
 
 #include <cstdint>
 #include <filesystem>
@@ -18,14 +18,7 @@ void WriteInputsOnly(const DueCheckpoint& due);
 // Of the Checkpoint operators whose inputs are there, the one whose net ran last, due or not.
 std::optional<DueCheckpoint> CheckpointForAStop(StepTree& tree);
 
-// The file of the plan's Checkpoint operators that has come furthest. Fails if it has none of
-// those.
-std::optional<std::filesystem::path> NewestCheckpoint(StepTree& tree);
-// Warns of files that a later resumption could mistake for this run's.
-void WarnOfOlderCheckpoints(StepTree& tree);
-
-// Puts steps, blobs, readers and random numbers as they were, and returns how many nets had run.
-// A file that is refused changes nothing.
-int64_t Resume(const std::filesystem::path& file, StepTree& tree);
+// Fails if the plan has checkpoints, and an operator whose state they could not hold.
+void RequireSavableOperators(StepTree& tree);
 
 }  // namespace doppio

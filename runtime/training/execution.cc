@@ -12,7 +12,7 @@
 #include "doppio/runtime/training/checkpoints.h"
 #include "doppio/runtime/training/gate.h"
 #include "doppio/runtime/training/progress.h"
-#include "doppio/runtime/transforms/data_parallel/votes.h"
+#include "doppio/runtime/training/votes.h"
 
 namespace doppio {
 namespace {
@@ -27,7 +27,7 @@ struct Shared {
   std::atomic<int64_t> nets_run;
   std::atomic<int64_t> iterations = 0;
   std::atomic<bool> is_stopping = false;
-  Exchange exchange{};
+  Lender lender{};
   Gate gate{};
   std::exception_ptr failure{};
   std::filesystem::path checkpoint{};
@@ -45,7 +45,7 @@ class Strand {
       : shared_(shared), is_callers_(is_callers), meets_ranks_(meets_ranks) {}
 
   // Returns false if it was stopped first. Afterwards no GPU is busy with its work.
-  bool RunToEnd(Step& step) noexcept {
+  bool RunToEnd(RunningStep& step) noexcept {
     const std::lock_guard inside(shared_.gate);
     bool has_ended = false;
     Guarded([&] { has_ended = Run(step); });
@@ -56,11 +56,11 @@ class Strand {
 
  private:
   struct Report {
-    Step* step;
+    RunningStep* step;
     Clock::time_point due;
   };
   struct Helper {
-    Step* step;
+    RunningStep* step;
     std::unique_ptr<Strand> strand;
     WorkerThread thread{};
     bool has_ended = false;
@@ -75,15 +75,16 @@ class Strand {
     }
   }
 
-  bool Run(Step& step) {
-    for (Step* report : step.reports) reports_.push_back({report, Clock::now() + report->interval});
+  bool Run(RunningStep& step) {
+    for (RunningStep* report : step.reports)
+      reports_.push_back({report, Clock::now() + report->interval});
     const bool has_ended = Iterate(step);
     reports_.erase(std::prev(reports_.end(), std::ssize(step.reports)), reports_.end());
-    for (Step* report : step.reports) RunReport(*report);
+    for (RunningStep* report : step.reports) RunReport(*report);
     return has_ended;
   }
 
-  bool Iterate(Step& step) {
+  bool Iterate(RunningStep& step) {
     const bool is_root = &step == &shared_.tree.root();
     while (!step.is_done()) {
       const int part = step.next_part.load(kRelaxed);
@@ -106,12 +107,12 @@ class Strand {
     return true;
   }
 
-  static PlanNet* NetOf(const Step& step, int part) {
+  static PlanNet* NetOf(const RunningStep& step, int part) {
     if (part < step.first_body_part()) return step.criteria;
     return step.nets.empty() ? nullptr : step.nets[part - step.first_body_part()];
   }
 
-  void Advance(Step& step, int part) {
+  void Advance(RunningStep& step, int part) {
     const bool is_criteria = part < step.first_body_part();
     if (is_criteria
             ? AnyRank(step, !ReadFlag(step, step.criteria->checked().net().external_outputs[0]))
@@ -127,8 +128,8 @@ class Strand {
   }
 
   // As in Caffe2, a blob that has not been written yet is false.
-  bool ReadFlag(const Step& step, const std::string& name) {
-    const Blob blob = shared_.exchange.Read(*step.scope, name);
+  bool ReadFlag(const RunningStep& step, const std::string& name) {
+    const Blob blob = shared_.lender.Read(*step.scope, name);
     if (blob.empty()) return false;
     RequireFlag(step, name, blob);
     if (!blob.tensor().device().is_cpu()) Settle();
@@ -136,7 +137,7 @@ class Strand {
   }
 
   // Reports come at other moments on each rank, and so decide alone.
-  bool AnyRank(const Step& step, bool yes) const {
+  bool AnyRank(const RunningStep& step, bool yes) const {
     return meets_ranks_ && !is_reporting_ ? distributed::AnyRank(step, yes) : yes;
   }
 
@@ -148,20 +149,20 @@ class Strand {
     return shared_.is_stopping.load(kRelaxed);
   }
 
-  bool RunSubsteps(Step& step, int index) {
+  bool RunSubsteps(RunningStep& step, int index) {
     if (step.is_concurrent) return Fork(step);
-    Step& substep = *step.substeps[index];
+    RunningStep& substep = *step.substeps[index];
     if (!Run(substep)) return false;
     if (&step == &shared_.tree.root()) ShowProgress();
     substep.Rewind();
     return true;
   }
 
-  bool Fork(Step& step) {
+  bool Fork(RunningStep& step) {
     Settle();
     std::deque<Helper>& helpers = helpers_[&step];
     while (helpers.size() < step.substeps.size()) {
-      Step* substep = step.substeps[helpers.size()];
+      RunningStep* substep = step.substeps[helpers.size()];
       helpers.emplace_back(substep, std::make_unique<Strand>(
                                         shared_, false, distributed::NeedsOtherRanks(*substep)));
     }
@@ -173,11 +174,11 @@ class Strand {
     --forks_;
     if (shared_.tree.has_failed) throw Cancelled();
     if (AnyRank(step, !std::ranges::all_of(helpers, &Helper::has_ended))) return false;
-    for (Step* substep : step.substeps) substep->Rewind();
+    for (RunningStep* substep : step.substeps) substep->Rewind();
     return true;
   }
 
-  static void Start(std::deque<Helper>& helpers, const Step& step) {
+  static void Start(std::deque<Helper>& helpers, const RunningStep& step) {
     try {
       for (Helper& helper : helpers) {
         helper.thread.Start(
@@ -203,10 +204,16 @@ class Strand {
     }
   }
 
-  void RunNet(PlanNet& net, const Step& step) {
-    if (net.saves()) Settle();  // An earlier net's fault must not reach a file.
+  void RunNet(PlanNet& net, const RunningStep& step) {
+    // An earlier net's fault must reach neither a file nor this one's state.
+    const auto may_spoil = [&](const auto& earlier) {
+      return earlier.first != &net && earlier.first->checked().can_fault();
+    };
+    if (net.saves() ||
+        (net.checked().state_end() > 0 && std::ranges::any_of(unsettled_, may_spoil)))
+      Settle();
     if (!unsettled_.empty() && unsettled_.back().first != &net) {
-      net.session().lanes().Follow(unsettled_.back().first->session().lanes());
+      net.session().queues().Follow(unsettled_.back().first->session().queues());
       std::erase_if(unsettled_, [&](const auto& entry) { return entry.first == &net; });
     }
     const bool is_concurrent = !is_callers_ || forks_ > 0;
@@ -221,19 +228,19 @@ class Strand {
   }
 
   void RunOnLoan(PlanNet& net, Scope& scope, bool is_concurrent) {
-    shared_.exchange.Lend(scope, net.loan(), is_concurrent);
+    shared_.lender.Lend(scope, net.loan(), is_concurrent);
     try {
       net.Launch(net.loan().workspace.store());
       if (is_concurrent) net.session().Wait();  // Other threads use other streams.
     } catch (...) {
-      shared_.exchange.TakeBack(scope, net.loan());
+      shared_.lender.TakeBack(scope, net.loan());
       throw;
     }
-    shared_.exchange.TakeBack(scope, net.loan());
+    shared_.lender.TakeBack(scope, net.loan());
   }
 
   template <class Work>
-  static void InStep(const PlanNet& net, const Step& step, const Work& work) {
+  static void InStep(const PlanNet& net, const RunningStep& step, const Work& work) {
     try {
       work();
     } catch (const Error& error) {
@@ -245,7 +252,7 @@ class Strand {
   // Waits for the GPUs, and reports their faults.
   void Settle() {
     while (!unsettled_.empty()) {
-      const std::pair<PlanNet*, const Step*> oldest = unsettled_.front();
+      const std::pair<PlanNet*, const RunningStep*> oldest = unsettled_.front();
       unsettled_.erase(unsettled_.begin());
       InStep(*oldest.first, *oldest.second, [&] { oldest.first->session().Wait(); });
     }
@@ -275,18 +282,18 @@ class Strand {
     }
     // The end of the step is shown once, after its last reports.
     if (!shows_progress || now < progress_due_) return;
-    const Step& root = shared_.tree.root();
+    const RunningStep& root = shared_.tree.root();
     if (!root.substeps[root.next_part]->is_done()) ShowProgress();
   }
 
-  void RunReport(Step& report) {
+  void RunReport(RunningStep& report) {
     const bool was_reporting = std::exchange(is_reporting_, true);
     Run(report);
     report.Rewind();
     is_reporting_ = was_reporting;
   }
 
-  void StartMeter(const Step& step) {
+  void StartMeter(const RunningStep& step) {
     meter_.Start(step, shared_.iterations);
     progress_due_ = Clock::now() + shared_.control.progress_interval;
   }
@@ -296,7 +303,7 @@ class Strand {
     NamedTensors blobs;
     for (const std::string& name : shared_.control.watch) {
       Settle();
-      const Blob blob = shared_.exchange.Read(meter_.scope(), name);
+      const Blob blob = shared_.lender.Read(meter_.scope(), name);
       if (blob.is_tensor()) blobs[name] = blob.tensor().To(kCpu);
     }
     PlanProgress progress = meter_.Measure(shared_.iterations);
@@ -309,12 +316,12 @@ class Strand {
   const bool is_callers_;
   const bool meets_ranks_;  // Of the strands that run at one time, at most one does.
   // The nets whose work may still be queued, in order of their last runs.
-  std::vector<std::pair<PlanNet*, const Step*>> unsettled_;
+  std::vector<std::pair<PlanNet*, const RunningStep*>> unsettled_;
   // Of the steps that it is in. A list, since a report may add its own while it runs.
   std::list<Report> reports_;
   bool is_reporting_ = false;
   int forks_ = 0;
-  std::map<const Step*, std::deque<Helper>> helpers_;
+  std::map<const RunningStep*, std::deque<Helper>> helpers_;
   ProgressMeter meter_;
   Clock::time_point progress_due_;
 };

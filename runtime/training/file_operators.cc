@@ -27,25 +27,20 @@ void RequireDistinct(const Strings& names, std::string_view what) {
   }
 }
 
-void RequireFileName(const std::string& name) {
-  Require(!name.empty() && name.find('\0') == std::string::npos, Quoted(name),
-          " cannot name a file");
-}
-
 void RequireMinidb(const Operator& op) {
-  const auto type = ArgumentOr<std::string>(op, "db_type", "minidb");
+  const auto type = op.ArgumentOr<std::string>("db_type", "minidb");
   Require(type == "minidb", "`db_type` is ", Quoted(type), ", and only \"minidb\" is supported");
 }
 
 void CheckSave(const Operator& op) {
   RequireMinidb(op);
-  RequireFileName(ArgumentOr<std::string>(op, "db"));
-  const auto overrides = ArgumentOr<Strings>(op, "blob_name_overrides");
+  RequireFileName(op.ArgumentOr<std::string>("db"));
+  const auto overrides = op.ArgumentOr<Strings>("blob_name_overrides");
   Require(overrides.empty() || overrides.size() == op.inputs.size(), "`blob_name_overrides` has ",
           Counted(std::ssize(overrides), "name"), " for ", Counted(std::ssize(op.inputs), "input"));
-  Require(overrides.empty() || ArgumentOr<std::string>(op, "strip_prefix").empty(),
+  Require(overrides.empty() || op.ArgumentOr<std::string>("strip_prefix").empty(),
           "give `blob_name_overrides` or `strip_prefix`, not both");
-  Require(ArgumentOr<int64_t>(op, "chunk_size") >= -1, "`chunk_size` must be -1 or more");
+  Require(op.ArgumentOr<int64_t>("chunk_size") >= -1, "`chunk_size` must be -1 or more");
   const Strings names = SavedNames(op);
   RequireDistinct(names, "blob");
   for (const std::string& name : names) {
@@ -56,9 +51,10 @@ void CheckSave(const Operator& op) {
   }
 }
 
-Strings FilesOf(const Operator& load) {
-  const auto files = ArgumentOr<Strings>(load, "dbs");
-  return files.empty() ? Strings{ArgumentOr<std::string>(load, "db")} : files;
+void CheckCheckpoint(const Operator& op) {
+  CheckSave(op);
+  const CheckpointPattern well_formed(op.ArgumentOr<std::string>("db"));
+  Require(op.ArgumentOr<int64_t>("every", 1) >= 1, "`every` must be 1 or more");
 }
 
 void CheckLoad(const Operator& op) {
@@ -69,11 +65,11 @@ void CheckLoad(const Operator& op) {
     for (const std::string& file : FilesOf(op)) RequireFileName(file);
     RequireDistinct(FilesOf(op), "file");
   }
-  const auto sources = ArgumentOr<Strings>(op, "source_blob_names");
+  const auto sources = op.ArgumentOr<Strings>("source_blob_names");
   if (sources.empty()) return;
   Require(sources.size() == op.outputs.size(), "`source_blob_names` has ",
           Counted(std::ssize(sources), "name"), " for ", Counted(std::ssize(op.outputs), "output"));
-  Require(!ArgumentOr<bool>(op, "load_all") && ArgumentOr<std::string>(op, "strip_prefix").empty(),
+  Require(!op.ArgumentOr<bool>("load_all") && op.ArgumentOr<std::string>("strip_prefix").empty(),
           "`source_blob_names` goes with neither `load_all` nor `strip_prefix`");
   RequireDistinct(sources, "source");
 }
@@ -102,19 +98,32 @@ std::map<std::string, Blob> ReadFiles(const RuntimeCall& call, const Strings& fi
     return call.arg<std::string>("add_prefix") +
            Stripped(name, call.arg<std::string>("strip_prefix"));
   };
-  const auto is_wanted = [&](const std::string& name) {
-    if (name.starts_with(io::kReservedPrefix)) return false;
-    if (call.arg<bool>("load_all") || listed.contains(renamed(name))) return true;
-    others.push_back(renamed(name));
-    return false;
-  };
   std::map<std::string, Blob> blobs;
+  std::map<std::string, Blob> unlisted;
   for (const std::string& file : files) {
-    for (auto& [name, blob] : io::LoadBlobs(file, is_wanted)) {
-      Require(blobs.emplace(renamed(name), std::move(blob)).second, file, ": the blob ",
-              Quoted(renamed(name)), " has already been loaded from this file or another");
+    // What a plan saved beside its Checkpoint's inputs has a key of its own.
+    std::map<std::string, std::string> names;
+    for (const auto& saved : io::LoadPlanState(file).value_or(io::SavedState()).blobs) {
+      if (saved.scope == 0 && saved.key.starts_with(io::kReservedPrefix))
+        names[saved.key] = saved.name;
+    }
+    const auto is_wanted = [&](const std::string& key) {
+      if (key.starts_with(io::kReservedPrefix) && !names.contains(key)) return false;
+      const std::string name = renamed(names.contains(key) ? names[key] : key);
+      if (call.arg<bool>("load_all") || listed.contains(name)) return true;
+      others.push_back(name);
+      return false;
+    };
+    for (auto& [key, blob] : io::LoadBlobs(file, is_wanted)) {
+      if (names.contains(key)) {
+        unlisted.emplace(renamed(names[key]), std::move(blob));
+        continue;
+      }
+      Require(blobs.emplace(renamed(key), std::move(blob)).second, file, ": the blob ",
+              Quoted(renamed(key)), " has already been loaded from this file or another");
     }
   }
+  blobs.merge(unlisted);
   return blobs;
 }
 
@@ -150,6 +159,7 @@ Schema FileSchema(std::string type, std::string doc) {
 
 Schema SaveSchema(std::string type, std::string doc, std::string db_doc, std::string inputs_doc) {
   return FileSchema(std::move(type), std::move(doc))
+      .Validate(CheckSave)
       .InputList("blobs", kAllTypes, std::move(inputs_doc))
       .RequiredArg("db", {ArgumentKind::kString}, std::move(db_doc))
       .Arg("strip_prefix", "", "Each name loses this, and all that stands before it.")
@@ -170,7 +180,9 @@ void RegisterFileOperators(Registry& registry) {
                           "also holds all that is needed to resume.",
                           "The file, with %d or the like for the count: `ck_%05d.db`.",
                           "The count of iterations, one int64, and then the others.")
-                   .Arg("every", 1, "How many iterations lie between two files."));
+                   .Arg("every", 1, "How many iterations lie between two files.")
+                   .Periodic("every")
+                   .Validate(CheckCheckpoint));
   AddRuntimeKernel(registry, "Checkpoint", Checkpoint);
 
   registry.Add(
@@ -186,7 +198,14 @@ void RegisterFileOperators(Registry& registry) {
           .Arg("add_prefix", "", "Then it gets this in front.")
           .Arg("load_all", 0, "Load every blob, whether it is an output or not.")
           .Arg("allow_incomplete", 0, "Leave as they are the outputs that the files lack.")
-          .IgnoredArgs({"keep_device", "shape"}));
+          .IgnoredArgs({"keep_device", "shape"})
+          .Validate(CheckLoad)
+          .WritesAnyBlob([](const Operator& op) {
+            const auto is_set = [&](const char* name) {
+              return op.arguments.contains(name) && op.arguments.at(name) != ArgumentValue(0);
+            };
+            return is_set("load_all") || is_set("allow_incomplete");
+          }));
   AddRuntimeKernel(registry, "Load", Load);
 
   registry.Add(FileSchema("DBExists", "Whether there is such a file.")
@@ -199,34 +218,26 @@ void RegisterFileOperators(Registry& registry) {
   });
 }
 
-void CheckFileArguments(const Operator& op) {
-  if (op.type == "Save" || op.type == "Checkpoint") CheckSave(op);
-  if (op.type == "Load") CheckLoad(op);
-  if (op.type == "CreateDB") {
-    RequireFileName(ArgumentOr<std::string>(op, "db"));
-    RowSourceOf(op).Validate();
-  }
-  if (op.type == "Checkpoint") {
-    const CheckpointPattern well_formed(ArgumentOr<std::string>(op, "db"));
-    Require(ArgumentOr<int64_t>(op, "every", 1) >= 1, "`every` must be 1 or more");
-  }
+void RequireFileName(const std::string& name) {
+  Require(!name.empty() && name.find('\0') == std::string::npos, Quoted(name),
+          " cannot name a file");
 }
 
-bool LoadsAnyBlob(const Operator& op) {
-  return op.type == "Load" &&
-         (ArgumentOr<bool>(op, "load_all") || ArgumentOr<bool>(op, "allow_incomplete"));
+Strings FilesOf(const Operator& load) {
+  const auto files = load.ArgumentOr<Strings>("dbs");
+  return files.empty() ? Strings{load.ArgumentOr<std::string>("db")} : files;
 }
 
 Strings SavedNames(const Operator& op) {
-  auto names = ArgumentOr<Strings>(op, "blob_name_overrides");
+  auto names = op.ArgumentOr<Strings>("blob_name_overrides");
   if (!names.empty()) return names;
-  const auto prefix = ArgumentOr<std::string>(op, "strip_prefix");
+  const auto prefix = op.ArgumentOr<std::string>("strip_prefix");
   for (const std::string& input : op.inputs) names.push_back(Stripped(input, prefix));
   return names;
 }
 
 int64_t ChunkSizeOf(const Operator& op) {
-  const auto size = ArgumentOr<int64_t>(op, "chunk_size", -1);
+  const auto size = op.ArgumentOr<int64_t>("chunk_size", -1);
   return size < 0 ? io::kDefaultChunkSize : size;
 }
 

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "doppio/core/net.h"
@@ -18,17 +17,9 @@ void RegisterFileOperators(Registry& registry);
 // CreateDB and TensorProtosDBInput.
 void RegisterReaderOperators(Registry& registry);
 
-// For any operator that fits its schema. It looks at no file.
-void CheckFileArguments(const Operator& op);
-
-template <class T>
-T ArgumentOr(const Operator& op, std::string_view name, const T& absent = {}) {
-  const auto found = op.arguments.find(name);
-  return found != op.arguments.end() ? found->second.as<T>() : absent;
-}
-
-// Whether it is a Load whose file, and not its list of outputs, says which blobs it writes.
-bool LoadsAnyBlob(const Operator& op);
+void RequireFileName(const std::string& name);
+// Of a Load that has no readers.
+Strings FilesOf(const Operator& load);
 
 // Of Save and Checkpoint: the inputs' names in the file.
 Strings SavedNames(const Operator& op);

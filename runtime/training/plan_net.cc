@@ -39,10 +39,10 @@ NetFootprint::NetFootprint(const Net& net) {
 }
 
 PlanNet::PlanNet(Net net, Options options, const NetFootprint& footprint)
-    : plans_(std::move(net), std::move(options), kAlignment),
-      session_(plans_),
+    : executables_(std::move(net), std::move(options), kAlignment),
+      session_(executables_),
       loan_{.reads = footprint.reads,
-            .loads_any_blob = std::ranges::any_of(checked().net().operators, LoadsAnyBlob)},
+            .loads_any_blob = std::ranges::any_of(checked().net().operators, WritesAnyBlob)},
       loads_(Has(checked().net(), "Load")) {
   saves_ = Has(checked().net(), "Save") || (loads_ && Has(checked().net(), "Checkpoint"));
   const auto increments = Increments(checked(), 0, checked().size());
@@ -54,7 +54,7 @@ PlanNet::PlanNet(Net net, Options options, const NetFootprint& footprint)
                            .is_written = checked().is_written(blob),
                            .increment = increments.contains(blob) ? increments.at(blob) : 0});
   }
-  session_.HandleCheckpoints([this](const CheckedOperator& op, std::vector<Blob> inputs) {
+  session_.WhenDue([this](const CheckedOperator& op, std::vector<Blob> inputs) {
     Defer(op, std::move(inputs));
   });
 }
@@ -64,7 +64,7 @@ void PlanNet::Launch(BlobStore& store) {
   session_.blobs().Attach(store);
   session_.blobs().Rewind();
   session_.OnStream(std::nullopt, [&] { session_.Queue(nullptr); });
-  session_.lanes().LimitBacklog();
+  session_.queues().LimitBacklog();
 }
 
 // A file cannot wait if the net may load it, or if a While brings its operator round again.

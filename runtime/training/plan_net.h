@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "doppio/runtime/executor/session.h"
-#include "doppio/runtime/training/exchange.h"
+#include "doppio/runtime/training/lender.h"
 
 namespace doppio {
 
@@ -31,7 +31,7 @@ class PlanNet {
  public:
   PlanNet(Net net, Options options, const NetFootprint& footprint);
 
-  const CheckedNet& checked() const { return plans_.net(); }
+  const CheckedNet& checked() const { return executables_.net(); }
   const std::string& name() const { return checked().net().name; }
   // Whether it writes a file while it runs.
   bool saves() const { return saves_; }
@@ -48,7 +48,7 @@ class PlanNet {
  private:
   void Defer(const CheckedOperator& op, std::vector<Blob> inputs);
 
-  ExecutableCache plans_;
+  ExecutableCache executables_;
   Session session_;
   Loan loan_;
   std::vector<DueCheckpoint> due_;

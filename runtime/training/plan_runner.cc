@@ -10,6 +10,7 @@
 #include "doppio/runtime/training/checkpoints.h"
 #include "doppio/runtime/training/execution.h"
 #include "doppio/runtime/training/rehearsal.h"
+#include "doppio/runtime/training/resume.h"
 
 namespace doppio {
 namespace {
@@ -34,14 +35,9 @@ struct PlanRunner::Impl {
     tree.has_failed = false;
     tree.root().Rewind();
     tree.root().scope->store = &workspace.store();
-    return Rehearse(tree, control.watch, explain);
-  }
-
-  std::filesystem::path FileToResume() {
-    if (!control.resume_from.empty()) return control.resume_from;
-    if (control.resume) return NewestCheckpoint(tree).value_or("");
-    WarnOfOlderCheckpoints(tree);
-    return "";
+    Rehearsal rehearsal = Rehearse(tree, control.watch, explain);
+    RequireSavableOperators(tree);
+    return rehearsal;
   }
 
   const PlanControl control;
@@ -56,14 +52,19 @@ PlanRunner::~PlanRunner() = default;
 
 PlanResult PlanRunner::Run(Workspace& workspace) {
   const Rehearsal open_files = impl_->Begin(workspace, false);
-  const std::filesystem::path file = impl_->FileToResume();
+  const std::filesystem::path file = ChooseStart(impl_->tree, impl_->control);
   PlanResult result =
       Execute(impl_->tree, impl_->control, file.empty() ? 0 : Resume(file, impl_->tree));
   result.resumed_from = file;
   return result;
 }
 
-bool PlanRunner::Check(Workspace& workspace) { return impl_->Begin(workspace, false).is_whole; }
+bool PlanRunner::Check(Workspace& workspace) {
+  const Rehearsal rehearsal = impl_->Begin(workspace, false);
+  const std::filesystem::path file = ChooseStart(impl_->tree, impl_->control);
+  if (!file.empty()) Resume(file, impl_->tree, /*only_check=*/true);
+  return rehearsal.is_whole;
+}
 
 std::string PlanRunner::Explain(Workspace& workspace) {
   return impl_->Begin(workspace, true).explanation;

@@ -13,14 +13,14 @@ class ProgressMeter {
   using Clock = std::chrono::steady_clock;
 
   // `iterations` counts those of all steps that run nets.
-  void Start(const Step& step, int64_t iterations);
+  void Start(const RunningStep& step, int64_t iterations);
   // Leaves out the blobs. Other threads may be running the step.
   PlanProgress Measure(int64_t iterations) const;
   // That of the step which is running nets.
   Scope& scope() const;
 
  private:
-  const Step* step_ = nullptr;
+  const RunningStep* step_ = nullptr;
   Clock::time_point start_;
   int64_t iterations_at_start_ = 0;
   double work_at_start_ = 0;

@@ -18,20 +18,20 @@ void TakeBatch(RuntimeCall& call) {
 }  // namespace
 
 io::RowReader::Share ShareOf(const Operator& op) {
-  if (!ArgumentOr<bool>(op, "shard")) return {0, 1};
+  if (!op.ArgumentOr<bool>("shard")) return {0, 1};
   return {World::Join().rank(), World::Join().size()};
 }
 
 io::RowSource RowSourceOf(const Operator& op) {
-  const auto db = ArgumentOr<std::string>(op, "db");
+  const auto db = op.ArgumentOr<std::string>("db");
   io::RowSource source = {
       .db = db,
-      .db_type = ArgumentOr<std::string>(op, "db_type", db.ends_with(".npz") ? "npz" : "minidb"),
-      .num_shards = ArgumentOr<int64_t>(op, "num_shards", 1),
-      .shard_id = ArgumentOr<int64_t>(op, "shard_id"),
-      .arrays = ArgumentOr<Strings>(op, "arrays")};
+      .db_type = op.ArgumentOr<std::string>("db_type", db.ends_with(".npz") ? "npz" : "minidb"),
+      .num_shards = op.ArgumentOr<int64_t>("num_shards", 1),
+      .shard_id = op.ArgumentOr<int64_t>("shard_id"),
+      .arrays = op.ArgumentOr<Strings>("arrays")};
   if (op.arguments.contains("shuffle_seed")) {
-    source.shuffle_seed = ArgumentOr<int64_t>(op, "shuffle_seed");
+    source.shuffle_seed = op.ArgumentOr<int64_t>("shuffle_seed");
   }
   return source;
 }
@@ -50,6 +50,10 @@ void RegisterReaderOperators(Registry& registry) {
           .OptionalArg("shuffle_seed", {kInt}, "Gives each epoch a random order of its own.")
           .Arg("arrays", Strings{},
                "Of an npz, one for each output. If absent, those with the outputs' names.")
+          .Validate([](const Operator& op) {
+            RequireFileName(op.ArgumentOr<std::string>("db"));
+            RowSourceOf(op).Validate();
+          })
           .Dynamic()
           .RunsOn(DeviceType::kCpu));
   AddRuntimeKernel(registry, "CreateDB", [](RuntimeCall& call) {

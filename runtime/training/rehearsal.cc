@@ -56,7 +56,7 @@ class NetRehearsal final : BlobReader {
   std::string Explanation() const {
     std::vector<const Executable*> executables(executables_.size());
     std::ranges::transform(executables_, executables.begin(),
-                           [](const auto& plan) { return plan.get(); });
+                           [](const auto& executable) { return executable.get(); });
     return is_whole() && executables.empty()
                ? Counted(net_.size(), "operator") + ", run one by one\n"
                : Explain(net_, executables);
@@ -103,7 +103,7 @@ class NetRehearsal final : BlobReader {
         if (!TryToOpen(op)) return false;
       } else if (type == "TensorProtosDBInput" && blobs_[op.inputs[0]].holds<io::RowReader>()) {
         const io::RowReader::Batch batch = blobs_[op.inputs[0]].object<io::RowReader>()->Peek(
-            ArgumentOr<int64_t>(*op.def, "batch_size"), op.def->outputs, ShareOf(*op.def));
+            op.def->ArgumentOr<int64_t>("batch_size"), op.def->outputs, ShareOf(*op.def));
         for (size_t i = 0; i < batch.size(); ++i) blobs_[op.outputs[i]] = batch[i];
       } else if (type != "Save" && type != "Checkpoint") {
         return false;
@@ -138,9 +138,9 @@ void RequireWritableFiles(const CheckedNet& net) {
   if (!IsFirstRank()) return;
   for (const CheckedOperator& op : net.operators()) {
     try {
-      if (op.def->type == "Save") RequireWritable(ArgumentOr<std::string>(*op.def, "db"));
+      if (op.def->type == "Save") RequireWritable(op.def->ArgumentOr<std::string>("db"));
       if (op.def->type != "Checkpoint") continue;
-      const CheckpointPattern pattern(ArgumentOr<std::string>(*op.def, "db"));
+      const CheckpointPattern pattern(op.def->ArgumentOr<std::string>("db"));
       if (pattern.Format(0).parent_path() == pattern.Format(1).parent_path()) {
         RequireWritable(pattern.Format(0));
       }
@@ -153,15 +153,16 @@ void RequireWritableFiles(const CheckedNet& net) {
 class PlanRehearsal {
  public:
   PlanRehearsal(StepTree& tree, bool explain) : tree_(tree), explain_(explain) {
+    tree.first_specs.clear();
     BlobStore& store = *tree.root().scope->store;
     for (const std::string& name : store.Names()) {
-      blobs_[tree.root().scope][name] = store.Find(name)->blob;
+      NoteSpec(tree.root().scope, name, blobs_[tree.root().scope][name] = store.Find(name)->blob);
     }
   }
 
   Rehearsal Run(const Strings& watched) && {
-    for (const ExecutableNet& net : tree_.nets()) RequireWritableFiles(net.checked());
-    for (const Step* step : tree_.root().substeps) Visit(*step, false, "");
+    for (const PlanNet& net : tree_.nets()) RequireWritableFiles(net.checked());
+    for (const RunningStep* step : tree_.root().substeps) Visit(*step, false, "");
     for (const std::string& name : tree_.options().outputs) {
       RequireBlob(tree_.file().empty() ? "the plan" : tree_.file(), *tree_.root().scope,
                   "the output", name);
@@ -171,13 +172,14 @@ class PlanRehearsal {
       RequireBlob("--watch", *tree_.root().scope, "the blob", name);
     }
     result_.explanation += net_explanations_;
+    tree_.reshapes_blobs = reshapes_ > 0 || !result_.is_whole;
     return std::move(result_);
   }
 
  private:
   // `may_be_skipped`: whether the step runs at all depends on data, so a wrong shape may be
   // harmless.
-  void Visit(const Step& step, bool may_be_skipped, const std::string& indent) {
+  void Visit(const RunningStep& step, bool may_be_skipped, const std::string& indent) {
     if (explain_) result_.explanation += indent + Describe(step) + '\n';
     const size_t first_write = writes_.size();
     const int reshapes = reshapes_;
@@ -186,11 +188,11 @@ class PlanRehearsal {
       Visit(*step.criteria, step, is_optional);
       is_optional = true;
     }
-    for (const ExecutableNet* net : step.nets) {
+    for (const PlanNet* net : step.nets) {
       Visit(*net, step, is_optional);
       is_optional |= !step.stop_blob.empty();
     }
-    for (const Step* substep : step.substeps) {
+    for (const RunningStep* substep : step.substeps) {
       if (!substep->is_copy) Visit(*substep, is_optional, indent + "  ");
       is_optional |= !step.stop_blob.empty() && !step.is_concurrent;
     }
@@ -199,11 +201,12 @@ class PlanRehearsal {
       for (Blob* blob : std::span(writes_).subspan(first_write)) *blob = {};
       result_.is_whole = false;
     }
-    for (const Step* report : step.reports) Visit(*report, may_be_skipped, indent + "  report: ");
+    for (const RunningStep* report : step.reports)
+      Visit(*report, may_be_skipped, indent + "  report: ");
     CheckFlags(step);
   }
 
-  void CheckFlags(const Step& step) {
+  void CheckFlags(const RunningStep& step) {
     const std::string& name = step.criteria != nullptr
                                   ? step.criteria->checked().net().external_outputs[0]
                                   : step.stop_blob;
@@ -214,7 +217,7 @@ class PlanRehearsal {
     }
   }
 
-  void Visit(const ExecutableNet& plan_net, const Step& step, bool may_be_skipped) {
+  void Visit(const PlanNet& plan_net, const RunningStep& step, bool may_be_skipped) {
     const CheckedNet& net = plan_net.checked();
     const bool explains = explain_ && explained_.insert(plan_net.name()).second;
     std::vector<Blob> inputs(net.num_blobs());
@@ -245,10 +248,18 @@ class PlanRehearsal {
     if (value.holds<io::RowReader>()) result_.readers.push_back(value);
     Blob* blob = Find(scope, name);
     const bool is_reshaped = blob != nullptr && !AreAlike(*blob, value) && tree_.IsNeeded(name);
-    if (blob == nullptr) blob = &blobs_[scope][name];
+    if (blob == nullptr) {
+      blob = &blobs_[scope][name];
+      NoteSpec(scope, name, value);
+    }
     *blob = is_reshaped && may_be_skipped ? Blob() : value;
     reshapes_ += is_reshaped ? 1 : 0;
     writes_.push_back(blob);
+  }
+
+  void NoteSpec(const Scope* scope, const std::string& name, const Blob& blob) {
+    if (scope == tree_.root().scope && blob.is_tensor())
+      tree_.first_specs[name] = StrCat(blob.tensor().spec());
   }
 
   void ForgetAll() {

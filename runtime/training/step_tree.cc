@@ -46,6 +46,7 @@ const char* FaultOf(const PlanStep& def) {
   if (def.report_interval.value_or(0) < 0 || def.run_every_ms.value_or(0) < 0) {
     return "`report_interval` and `run_every_ms` must be 0 or more";
   }
+  if (def.num_iter.value_or(0) < 0) return "`num_iter` must be 0 or more";
   if (def.num_concurrent_instances < 1) return "`num_concurrent_instances` must be 1 or more";
   if (has_stop_blob && !def.only_once && def.networks.empty() &&
       std::ranges::all_of(def.substeps, IsReport)) {
@@ -64,18 +65,18 @@ void RequireNone(Strings faults) {
 
 }  // namespace
 
-void Step::Rewind() {
+void RunningStep::Rewind() {
   iteration.store(0, std::memory_order_relaxed);
   next_part.store(0, std::memory_order_relaxed);
   stopped.store(false, std::memory_order_relaxed);
-  for (Step* substep : substeps) substep->Rewind();
-  for (Step* report : reports) report->Rewind();
+  for (RunningStep* substep : substeps) substep->Rewind();
+  for (RunningStep* report : reports) report->Rewind();
   if (!owns_scope) return;
   scope->own = {};
   scope->store = &scope->own.store();
 }
 
-std::string Describe(const Step& step) {
+std::string Describe(const RunningStep& step) {
   Strings facts;
   if (step.iterations) facts.push_back(Counted(*step.iterations, "iteration"));
   if (!step.stop_blob.empty()) facts.push_back("until " + Quoted(step.stop_blob));
@@ -86,7 +87,7 @@ std::string Describe(const Step& step) {
   return "step " + Quoted(step.name) + ": " + Join(facts, ", ");
 }
 
-void RequireFlag(const Step& step, const std::string& name, const Blob& blob) {
+void RequireFlag(const RunningStep& step, const std::string& name, const Blob& blob) {
   if (blob.is_tensor() && blob.tensor().dtype() == DType::kBool && blob.tensor().size() == 1)
     return;
   Fail(step.place, ": ", Quoted(name), " decides when it ends, so it must be one bool, and is ",
@@ -104,12 +105,13 @@ StepTree::StepTree(ExecutionPlan plan, Options options, const Strings& watched)
   for (const PlanStep& def : plan_.steps) CheckStep(def, 1, faults);
   RequireNone(faults);
   distributed::RequireOneOrder(plan_);
-  if (plan_.steps.empty()) Warn(place + "the plan has no execution_step, so nothing runs");
+  Require(!plan_.steps.empty(), place,
+          "the plan has no execution_step; it may be empty, or cut short");
 
   needed_.insert(options_.outputs.begin(), options_.outputs.end());
   kept_ = needed_;
   kept_.insert(watched.begin(), watched.end());
-  Step& top = steps_.emplace_back();
+  RunningStep& top = steps_.emplace_back();
   top.scope = &scopes_.front();
   for (const PlanStep& def : plan_.steps) top.substeps.push_back(&Add(def, {top.scope, 0}));
   for (const std::string& fault : std::views::values(net_faults_)) faults.push_back(fault);
@@ -179,14 +181,14 @@ Options StepTree::OptionsFor(const std::string& net, int thread) const {
   return options;
 }
 
-Step& StepTree::Add(const PlanStep& def, Context context) {
+RunningStep& StepTree::Add(const PlanStep& def, Context context) {
   Require(steps_.size() <= kMaxSteps, PlaceOf(def), ": the plan has more than ", kMaxSteps,
           " steps, counting each concurrent instance, which is the limit");
-  Step& step = steps_.emplace_back();
+  RunningStep& step = steps_.emplace_back();
   step.name = def.name;
   step.place = PlaceOf(def);
   step.stop_blob = def.should_stop_blob;
-  step.iterations = std::max<int64_t>(def.num_iter.value_or(1), 0);
+  step.iterations = def.num_iter.value_or(1);
   if ((!step.stop_blob.empty() && !def.only_once) || !def.criteria_network.empty()) {
     step.iterations.reset();
   }
@@ -208,7 +210,7 @@ Step& StepTree::Add(const PlanStep& def, Context context) {
   return step;
 }
 
-void StepTree::AddSubsteps(const PlanStep& def, Step& step, Context context) {
+void StepTree::AddSubsteps(const PlanStep& def, RunningStep& step, Context context) {
   const int64_t recurring =
       std::ssize(def.substeps) - std::ranges::count_if(def.substeps, IsReport);
   step.is_concurrent = recurring > 0 && (def.num_concurrent_instances > 1 ||
@@ -221,7 +223,8 @@ void StepTree::AddSubsteps(const PlanStep& def, Step& step, Context context) {
     for (int instance = 0; instance < def.num_concurrent_instances; ++instance) {
       Require(!step.is_concurrent || threads_ <= kMaxThreads, step.place,
               ": the plan has more than ", kMaxThreads, " concurrent substeps, which is the limit");
-      Step& added = Add(substep, {context.scope, step.is_concurrent ? threads_++ : context.thread});
+      RunningStep& added =
+          Add(substep, {context.scope, step.is_concurrent ? threads_++ : context.thread});
       added.is_copy = instance > 0;
       step.substeps.push_back(&added);
     }

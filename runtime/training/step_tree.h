@@ -17,7 +17,7 @@ namespace doppio {
 
 // A PlanStep with its nets looked up, and how far it has come. Each concurrent instance has its
 // own.
-struct Step {
+struct RunningStep {
   std::string name;
   std::string place;  // For messages: the file, the line and the name.
   std::optional<int64_t> iterations = 1;
@@ -31,8 +31,8 @@ struct Step {
   // The parts of an iteration: the criteria net, and then the nets or the substeps.
   PlanNet* criteria = nullptr;
   std::vector<PlanNet*> nets;
-  std::vector<Step*> substeps;
-  std::vector<Step*> reports;
+  std::vector<RunningStep*> substeps;
+  std::vector<RunningStep*> reports;
 
   // Only the step's own thread writes these.
   std::atomic<int64_t> iteration = 0;
@@ -52,9 +52,9 @@ struct Step {
 };
 
 // One line: the name, how often it runs, and its nets.
-std::string Describe(const Step& step);
+std::string Describe(const RunningStep& step);
 // Fails unless the blob is one bool.
-void RequireFlag(const Step& step, const std::string& name, const Blob& blob);
+void RequireFlag(const RunningStep& step, const std::string& name, const Blob& blob);
 
 // Thrown through the nets of other threads once one has failed.
 struct Cancelled {};
@@ -73,9 +73,9 @@ class StepTree {
   const std::string& file() const { return plan_.file; }
   const Options& options() const { return options_; }
   // Holds the plan's own list of steps.
-  Step& root() { return steps_.front(); }
+  RunningStep& root() { return steps_.front(); }
   // Each of these is in an order that depends on the plan alone. Steps and scopes are depth first.
-  std::deque<Step>& steps() { return steps_; }
+  std::deque<RunningStep>& steps() { return steps_; }
   std::deque<Scope>& scopes() { return scopes_; }
   std::deque<PlanNet>& nets() { return nets_; }
   const std::vector<NetInScope>& uses() const { return uses_; }
@@ -93,6 +93,11 @@ class StepTree {
   }
 
   std::atomic<bool> has_failed = false;
+  // For the checkpoints of the present run; see PlanState.
+  int64_t run_start = 0;
+  int64_t last_start = 0;
+  std::map<std::string, std::string> first_specs;  // Of the workspace's blobs, where known.
+  bool reshapes_blobs = false;                     // Or only a run can tell.
 
  private:
   struct Context {
@@ -105,8 +110,8 @@ class StepTree {
   std::string PlaceOf(const PlanStep& def) const;
   Options OptionsFor(const std::string& net, int thread) const;
 
-  Step& Add(const PlanStep& def, Context context);
-  void AddSubsteps(const PlanStep& def, Step& step, Context context);
+  RunningStep& Add(const PlanStep& def, Context context);
+  void AddSubsteps(const PlanStep& def, RunningStep& step, Context context);
   PlanNet* NetFor(const std::string& name, Context context);
 
   const ExecutionPlan plan_;
@@ -119,7 +124,7 @@ class StepTree {
   NameSet operator_types_;
   bool loads_any_blob_ = false;
 
-  std::deque<Step> steps_;
+  std::deque<RunningStep> steps_;
   std::deque<Scope> scopes_;
   std::deque<PlanNet> nets_;
   std::vector<NetInScope> uses_;

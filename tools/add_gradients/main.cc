@@ -12,7 +12,7 @@
 // kHelp describes them.
 DEFINE_string(net, "", "");
 DEFINE_string(loss, "loss", "");
-DEFINE_string(parameters, "", "");
+DEFINE_string(parameters, "", doppio::tools::kList);
 DEFINE_string(output_net, "", "");
 DEFINE_string(init_net, "", "");
 DEFINE_string(optimizer, "", "");
@@ -20,12 +20,12 @@ DEFINE_double(learning_rate, doppio::Optimizer().learning_rate, "");
 DEFINE_double(momentum, 0, "");
 DEFINE_double(weight_decay, 0, "");
 DEFINE_string(output_init_net, "", "");
-DEFINE_string(plugins, "", "");
+DEFINE_string(plugins, "", doppio::tools::kList);
 
 namespace doppio {
 namespace {
 
-using net_runner::Items;
+using tools::ListOf;
 
 constexpr std::string_view kHelp =
     R"(Adds to a net the operators that compute the gradients of its loss. For example:
@@ -50,10 +50,12 @@ To update the parameters too:
 void CheckFlags() {
   Require(!FLAGS_net.empty(), "no net is given; use --net=FILE, or see --help");
   Require(!FLAGS_output_net.empty(), "say where the new net goes, with --output_net=FILE");
+  for (const double number : {FLAGS_learning_rate, FLAGS_momentum, FLAGS_weight_decay})
+    Require(number == 0 || static_cast<float>(number) != 0, "float32 cannot hold ", number);
   Strings outputs = {FLAGS_output_net};
   if (FLAGS_optimizer.empty()) {
     for (const char* flag : {"learning_rate", "momentum", "weight_decay", "output_init_net"}) {
-      Require(!net_runner::IsGiven(flag), "--", flag, " needs --optimizer");
+      Require(!tools::IsGiven(flag), "--", flag, " needs --optimizer");
     }
   } else {
     Require(!FLAGS_output_init_net.empty(), "an optimizer has state; give --output_init_net=FILE");
@@ -61,7 +63,7 @@ void CheckFlags() {
             "say what to update, with --init_net or --parameters");
     outputs.push_back(FLAGS_output_init_net);
   }
-  net_runner::CheckDestinations(outputs, {FLAGS_net, FLAGS_init_net});
+  tools::CheckNetDestinations(outputs, {FLAGS_net, FLAGS_init_net});
 }
 
 // The float tensors that the init net makes.
@@ -83,10 +85,10 @@ Strings Weights(const Net& init_net) {
 
 void Serve() {
   CheckFlags();
-  for (const std::string& plugin : Items(FLAGS_plugins)) LoadPlugin(plugin);
-  Net net = LoadNet(FLAGS_net);
-  Net init_net = FLAGS_init_net.empty() ? Net() : LoadNet(FLAGS_init_net);
-  GradientOptions options = {Items(FLAGS_parameters)};
+  for (const std::string& plugin : ListOf("plugins")) LoadPlugin(plugin);
+  Net net = tools::LoadFilledNet(FLAGS_net);
+  Net init_net = FLAGS_init_net.empty() ? Net() : tools::LoadFilledNet(FLAGS_init_net);
+  GradientOptions options = {ListOf("parameters")};
   if (options.parameters.empty() && !FLAGS_init_net.empty()) options.candidates = Weights(init_net);
   const Gradients gradients = AddGradients(net, FLAGS_loss, options);
   if (!FLAGS_optimizer.empty()) {
@@ -98,8 +100,9 @@ void Serve() {
   if (!FLAGS_optimizer.empty()) SaveNet(init_net, FLAGS_output_init_net);
   SaveNet(net, FLAGS_output_net);
   for (const auto& [parameter, gradient] : gradients) {
-    std::cout << parameter << ": " << gradient.values
-              << (gradient.indices.empty() ? "" : ", in the rows " + gradient.indices) << '\n';
+    std::cout << Escaped(parameter + ": " + gradient.values +
+                         (gradient.indices.empty() ? "" : ", in the rows " + gradient.indices))
+              << '\n';
   }
 }
 
@@ -107,5 +110,5 @@ void Serve() {
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::net_runner::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
+  return doppio::tools::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
 }

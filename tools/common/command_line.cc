@@ -18,16 +18,20 @@
 
 #include "doppio/core/error.h"
 #include "doppio/runtime/files.h"
+#include "doppio/runtime/io/output_file.h"
+#include "doppio/runtime/io/place.h"
 
 DECLARE_bool(help);
 DECLARE_bool(version);
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 namespace {
 
 namespace fs = std::filesystem;
 
 using FlagTypes = std::map<std::string, std::string>;
+
+std::map<std::string, std::vector<std::string>> given_values;
 
 FlagTypes FlagsOf(std::string_view source_file) {
   std::vector<gflags::CommandLineFlagInfo> all;
@@ -59,7 +63,7 @@ std::string NearestFlag(const std::string& name, const FlagTypes& flags) {
       hint = StrCat(" (did you mean --net=", word, "?)");
     }
   }
-  Fail("unexpected argument '", word, "'", hint, "; see --help");
+  Fail("unexpected argument '", Escaped(word), "'", hint, "; see --help");
 }
 
 struct Assignment {
@@ -110,15 +114,44 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in) {
               name, " needs a value: --", name, "=VALUE");
       value = arguments[i];
     }
+    const gflags::CommandLineFlagInfo before = gflags::GetCommandLineFlagInfoOrDie(name.c_str());
     if (gflags::SetCommandLineOption(name.c_str(), value->c_str()).empty()) {
       Fail("--", name, " takes ",
-           flags.at(name) == "bool" ? "true or false" : "a whole number (" + flags.at(name) + ")",
-           ", not '", *value, "'");
+           flags.at(name) == "bool"     ? "true or false"
+           : flags.at(name) == "double" ? "a number"
+                                        : "a whole number (" + flags.at(name) + ")",
+           ", not '", Escaped(*value), "'");
     }
+    const std::string after = gflags::GetCommandLineFlagInfoOrDie(name.c_str()).current_value;
+    Require(before.is_default || before.description == kList || before.current_value == after, "--",
+            name, " is given twice, as '", Escaped(before.current_value), "' and '",
+            Escaped(*value), "'; keep one");
+    given_values[name].push_back(*value);
   }
 }
 
 bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
+
+const std::vector<std::string>& ValuesOf(const std::string& flag) { return given_values[flag]; }
+
+std::vector<std::string> ListOf(const std::string& flag) {
+  const bool names_files = flag == "input_file" || flag == "plugins";
+  std::vector<std::string> items;
+  for (const std::string& value : ValuesOf(flag)) {
+    std::error_code absent;
+    for (std::string& item :
+         names_files&& fs::exists(value, absent) ? std::vector{value} : Items(value))
+      items.push_back(std::move(item));
+  }
+  return items;
+}
+
+Net LoadFilledNet(const std::string& file) {
+  Net net = LoadNet(file);
+  Require(!net.operators.empty() || !net.name.empty(), file,
+          " has no operators; it may be empty, or cut short");
+  return net;
+}
 
 std::vector<std::string> Split(std::string_view text, char separator) {
   std::vector<std::string> parts;
@@ -148,6 +181,13 @@ void CheckDestinations(const std::vector<std::string>& outputs, std::vector<std:
   }
 }
 
+void CheckNetDestinations(const std::vector<std::string>& outputs,
+                          std::vector<std::string> inputs) {
+  for (const std::string& file : outputs)
+    io::At(file, [&] { io::RefuseOtherExtensions(file, io::kNetExtensions); });
+  CheckDestinations(outputs, std::move(inputs));
+}
+
 void FlushStandardOutput() {
   if (!std::cout.flush()) Fail("cannot write to standard output: ", std::strerror(errno));
 }
@@ -165,7 +205,7 @@ int RunCommand(const std::function<void()>& work) {
   } catch (const std::bad_alloc&) {
     std::cerr << "error: out of memory\n";
   } catch (const std::exception& error) {
-    std::cerr << "error: " << error.what() << '\n';
+    std::cerr << "error: " << Escaped(error.what(), "\n") << '\n';
   } catch (...) {
     std::cerr << "error: a plug-in threw something that is not a std::exception\n";
   }
@@ -186,4 +226,4 @@ int RunTool(std::span<char* const> command, std::string_view flags_defined_in,
   });
 }
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

@@ -6,7 +6,13 @@
 #include <string_view>
 #include <vector>
 
-namespace doppio::net_runner {
+#include "doppio/core/base/text.h"
+#include "doppio/core/net.h"
+
+namespace doppio::tools {
+
+// The description of a flag that may be repeated. Any other may be so only with the same value.
+inline constexpr const char* kList = "list";
 
 // Sets the gflags that the source file `defined_in` defines. It takes the syntax that gflags does,
 // but fails with an Error that has the likely fix, where gflags would exit.
@@ -14,13 +20,24 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in);
 
 bool IsGiven(const char* flag);
 
+// What a flag was set to each time.
+const std::vector<std::string>& ValuesOf(const std::string& flag);
+// The items of all of those, with commas between them. A path that has a comma stays whole.
+std::vector<std::string> ListOf(const std::string& flag);
+
 // The parts of `text`, empty ones too, without the spaces around them.
 std::vector<std::string> Split(std::string_view text, char separator);
 // The items of a list with commas between them.
 std::vector<std::string> Items(std::string_view list);
 
+// Unlike LoadNet, it refuses a file that holds nothing.
+Net LoadFilledNet(const std::string& file);
+
 // Fails unless each output can be written, and is neither an input nor another output.
 void CheckDestinations(const std::vector<std::string>& outputs, std::vector<std::string> inputs);
+
+// The same for files of nets or plans, whose names must also suit that format.
+void CheckNetDestinations(const std::vector<std::string>& outputs, std::vector<std::string> inputs);
 
 // Fails if anything that was printed was lost.
 void FlushStandardOutput();
@@ -31,4 +48,4 @@ int RunCommand(const std::function<void()>& work);
 int RunTool(std::span<char* const> command, std::string_view flags_defined_in,
             std::string_view help, const std::function<void()>& work);
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

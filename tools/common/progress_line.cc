@@ -9,7 +9,9 @@
 #include <iostream>
 #include <utility>
 
-namespace doppio::net_runner {
+#include "doppio/core/base/text.h"
+
+namespace doppio::tools {
 namespace {
 
 constexpr const char* kEraseToEnd = "\x1b[K";
@@ -85,7 +87,7 @@ void ProgressLine::End() {
 std::string ProgressLine::Text(const PlanProgress& progress) const {
   std::string text;
   for (const PlanProgress::Step& step : progress.steps) {
-    text += StrCat(text.empty() ? "" : " > ", step.name.empty() ? "step" : step.name, ' ',
+    text += StrCat(text.empty() ? "" : " > ", step.name.empty() ? "step" : Escaped(step.name), ' ',
                    step.iteration, step.iterations ? StrCat('/', *step.iterations) : "");
   }
   const double rate = progress.iterations_per_second;
@@ -93,10 +95,10 @@ std::string ProgressLine::Text(const PlanProgress& progress) const {
   if (progress.seconds_left > 0.0) text += "  " + Duration(*progress.seconds_left) + " left";
   for (const std::string& name : watched_) {
     const auto found = progress.blobs.find(name);
-    if (found != progress.blobs.end()) text += "  " + name + ' ' + ValuesOf(found->second);
+    if (found != progress.blobs.end()) text += "  " + Escaped(name) + ' ' + ValuesOf(found->second);
   }
   std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
   return text;
 }
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

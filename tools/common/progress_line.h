@@ -6,7 +6,7 @@
 
 #include "doppio/runtime/plan_runner.h"
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 
 // A plan's progress on stderr: one line that is rewritten on a terminal, and elsewhere a plain line
 // now and then.
@@ -30,4 +30,4 @@ class ProgressLine {
   bool is_open_ = false;
 };
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

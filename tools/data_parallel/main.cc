@@ -15,18 +15,18 @@ DEFINE_string(net, "", "");
 DEFINE_string(init_net, "", "");
 DEFINE_string(output_net, "", "");
 DEFINE_string(output_init_net, "", "");
-DEFINE_string(batch, "", "");
+DEFINE_string(batch, "", doppio::tools::kList);
 DEFINE_bool(is_sharded, false, "");
-DEFINE_string(gradients, "", "");
-DEFINE_string(metrics, "", "");
+DEFINE_string(gradients, "", doppio::tools::kList);
+DEFINE_string(metrics, "", doppio::tools::kList);
 DEFINE_bool(loss_is_sum, false, "");
 DEFINE_int64(bucket_bytes, 0, "");
-DEFINE_string(plugins, "", "");
+DEFINE_string(plugins, "", doppio::tools::kList);
 
 namespace doppio {
 namespace {
 
-using net_runner::Items;
+using tools::ListOf;
 
 constexpr std::string_view kHelp =
     R"(Rewrites training so that any number of ranks can share each batch. For example:
@@ -53,7 +53,7 @@ DataParallelReport RewritePlan(const DataParallelOptions& options) {
   Require(FLAGS_init_net.empty() && FLAGS_output_init_net.empty(),
           "a plan's init net stays as it is; give --init_net to net_runner alone");
   Require(!FLAGS_output_plan.empty(), "say where the new plan goes, with --output_plan=FILE");
-  net_runner::CheckDestinations({FLAGS_output_plan}, {FLAGS_plan});
+  tools::CheckNetDestinations({FLAGS_output_plan}, {FLAGS_plan});
   ExecutionPlan plan = LoadPlan(FLAGS_plan);
   DataParallelReport report = MakeDataParallel(plan, options);
   SavePlan(plan, FLAGS_output_plan);
@@ -67,9 +67,9 @@ DataParallelReport RewriteNet(const DataParallelOptions& options) {
           "give both --init_net and --output_init_net, or neither");
   Strings outputs = {FLAGS_output_net};
   if (!FLAGS_init_net.empty()) outputs.push_back(FLAGS_output_init_net);
-  net_runner::CheckDestinations(outputs, {FLAGS_net, FLAGS_init_net});
-  Net net = LoadNet(FLAGS_net);
-  Net init_net = FLAGS_init_net.empty() ? Net() : LoadNet(FLAGS_init_net);
+  tools::CheckNetDestinations(outputs, {FLAGS_net, FLAGS_init_net});
+  Net net = tools::LoadFilledNet(FLAGS_net);
+  Net init_net = FLAGS_init_net.empty() ? Net() : tools::LoadFilledNet(FLAGS_init_net);
   DataParallelReport report = MakeDataParallel(init_net, net, options);
   if (!FLAGS_init_net.empty()) SaveNet(init_net, FLAGS_output_init_net);
   SaveNet(net, FLAGS_output_net);
@@ -79,16 +79,16 @@ DataParallelReport RewriteNet(const DataParallelOptions& options) {
 void PrintList(const char* title, const Strings& blobs) {
   if (blobs.empty()) return;
   std::cout << title << ':';
-  for (const std::string& blob : blobs) std::cout << ' ' << blob;
+  for (const std::string& blob : blobs) std::cout << ' ' << Escaped(blob);
   std::cout << '\n';
 }
 
 void Serve() {
-  for (const std::string& plugin : Items(FLAGS_plugins)) LoadPlugin(plugin);
-  const DataParallelOptions options = {.batch = Items(FLAGS_batch),
+  for (const std::string& plugin : ListOf("plugins")) LoadPlugin(plugin);
+  const DataParallelOptions options = {.batch = ListOf("batch"),
                                        .is_sharded = FLAGS_is_sharded,
-                                       .gradients = Items(FLAGS_gradients),
-                                       .metrics = Items(FLAGS_metrics),
+                                       .gradients = ListOf("gradients"),
+                                       .metrics = ListOf("metrics"),
                                        .loss_is_sum = FLAGS_loss_is_sum,
                                        .bucket_bytes = FLAGS_bucket_bytes};
   const DataParallelReport report = FLAGS_plan.empty() ? RewriteNet(options) : RewritePlan(options);
@@ -103,5 +103,5 @@ void Serve() {
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::net_runner::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
+  return doppio::tools::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "doppio/runtime/catalog.h"
+#include "doppio/runtime/executor/weight_names.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/plan_runner.h"
 #include "doppio/runtime/runner.h"
@@ -17,16 +18,16 @@ DEFINE_string(network, "", "");
 DEFINE_string(checkpoint, "", "");
 DEFINE_string(weights, "", "");
 DEFINE_string(init_net, "", "");
-DEFINE_string(input, "", "");
-DEFINE_string(output, "", "");
+DEFINE_string(input, "", doppio::tools::kList);
+DEFINE_string(output, "", doppio::tools::kList);
 DEFINE_string(output_net, "", "");
 DEFINE_string(output_init_net, "", "");
-DEFINE_string(plugins, "", "");
+DEFINE_string(plugins, "", doppio::tools::kList);
 
 namespace doppio {
 namespace {
 
-using net_runner::Items;
+using tools::ListOf;
 
 constexpr std::string_view kHelp =
     R"(Writes trained weights as an init net, and the net's forward part as a predict net. For example:
@@ -54,33 +55,46 @@ void CheckFlags() {
           "name the model's blobs, with --input=BLOB and --output=BLOB");
   Require(!FLAGS_output_net.empty() && !FLAGS_output_init_net.empty(),
           "say where the model goes, with --output_net=FILE and --output_init_net=FILE");
-  net_runner::CheckDestinations(
+  tools::CheckNetDestinations(
       {FLAGS_output_net, FLAGS_output_init_net},
       {FLAGS_net, FLAGS_plan, FLAGS_checkpoint, FLAGS_weights, FLAGS_init_net});
 }
 
 Net ChosenNet() {
-  if (FLAGS_plan.empty()) return LoadNet(FLAGS_net);
+  if (FLAGS_plan.empty()) return tools::LoadFilledNet(FLAGS_net);
   ExecutionPlan plan = LoadPlan(FLAGS_plan);
   std::string names;
   for (Net& net : plan.nets) {
     if (FLAGS_network.empty() ? plan.nets.size() == 1 : net.name == FLAGS_network) {
       return std::move(net);
     }
-    names += StrCat(names.empty() ? "" : ", ", '\'', net.name, '\'');
+    names += StrCat(names.empty() ? "" : ", ", '\'', Escaped(net.name), '\'');
   }
   Fail("--network must name one of the plan's nets: ", names);
 }
 
 void Serve() {
   CheckFlags();
-  for (const std::string& plugin : Items(FLAGS_plugins)) LoadPlugin(plugin);
+  for (const std::string& plugin : ListOf("plugins")) LoadPlugin(plugin);
   const Net net = ChosenNet();
   Workspace weights;
   if (!FLAGS_checkpoint.empty()) LoadCheckpoint(FLAGS_checkpoint, weights);
-  if (!FLAGS_weights.empty()) weights.Feed(LoadTensors(FLAGS_weights));
-  if (!FLAGS_init_net.empty()) RunInitNet(LoadNet(FLAGS_init_net), weights, {.device = kCpu});
-  const Model model = ExportModel(net, weights, Items(FLAGS_input), Items(FLAGS_output));
+  const NamedTensors saved = TensorsIn(weights);
+  const NamedTensors arrays = FLAGS_weights.empty() ? NamedTensors() : LoadTensors(FLAGS_weights);
+  weights.Feed(arrays);
+  WeightNames names;
+  names.AddGiven(weights);
+  names.AddOther(net);
+  if (!FLAGS_init_net.empty()) {
+    Net init_net = tools::LoadFilledNet(FLAGS_init_net);
+    names.AddOther(init_net);
+    RunInitNet(std::move(init_net), weights, {.device = kCpu});
+  }
+  const Model model = ExportModel(net, weights, ListOf("input"), ListOf("output"));
+  for (const std::string& input : ListOf("input")) weights.Remove(input);
+  names.AddReader(model.net);
+  names.Check(saved, FLAGS_checkpoint, false, weights);
+  names.Check(arrays, FLAGS_weights, true, weights);
   const Runner checked(model.net, {.device = kCpu});
   SaveNet(model.init_net, FLAGS_output_init_net);
   SaveNet(model.net, FLAGS_output_net);
@@ -90,5 +104,5 @@ void Serve() {
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::net_runner::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
+  return doppio::tools::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
 }

@@ -1,7 +1,5 @@
 #include <gflags/gflags.h>
 
-#include <filesystem>
-#include <set>
 #include <string_view>
 
 #include "doppio/runtime/files.h"
@@ -26,14 +24,9 @@ constexpr std::string_view kHelp =
 )";
 
 void Import() {
-  std::set<std::filesystem::path> files;
-  for (const std::string& file : {FLAGS_net, FLAGS_output_net, FLAGS_output_init_net}) {
-    Require(!file.empty(), "give --net, --output_net and --output_init_net, or see --help");
-    Require(files.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(file))).second,
-            file, " is named twice; give each output a new name");
-  }
-  RequireWritable(FLAGS_output_net);
-  RequireWritable(FLAGS_output_init_net);
+  Require(!FLAGS_net.empty() && !FLAGS_output_net.empty() && !FLAGS_output_init_net.empty(),
+          "give --net, --output_net and --output_init_net, or see --help");
+  tools::CheckNetDestinations({FLAGS_output_net, FLAGS_output_init_net}, {FLAGS_net});
   const Model model = LoadOnnx(FLAGS_net);
   SaveNet(model.init_net, FLAGS_output_init_net);
   SaveNet(model.net, FLAGS_output_net);
@@ -43,5 +36,5 @@ void Import() {
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::net_runner::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Import);
+  return doppio::tools::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Import);
 }

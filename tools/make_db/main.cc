@@ -6,12 +6,11 @@
 #include <vector>
 
 #include "doppio/runtime/files.h"
-#include "doppio/runtime/training_files.h"
 #include "doppio/tools/common/command_line.h"
 
 // kHelp describes them.
 DEFINE_string(input_file, "", "");
-DEFINE_string(arrays, "", "");
+DEFINE_string(arrays, "", doppio::tools::kList);
 DEFINE_string(output_file, "", "");
 
 namespace doppio {
@@ -30,14 +29,15 @@ constexpr std::string_view kHelp =
 void Serve() {
   Require(!FLAGS_input_file.empty() && !FLAGS_output_file.empty(),
           "give --input_file=FILE.npz and --output_file=FILE, or see --help");
-  net_runner::CheckDestinations({FLAGS_output_file}, {FLAGS_input_file});
+  tools::CheckDestinations({FLAGS_output_file}, {FLAGS_input_file});
   const NamedTensors arrays = LoadTensors(FLAGS_input_file);
   std::string names;
   for (const std::string& name : std::views::keys(arrays))
-    names += (names.empty() ? "" : ",") + name;
+    names += (names.empty() ? "" : ",") + Escaped(name);
   std::vector<Tensor> columns;
-  for (const std::string& name : net_runner::Items(FLAGS_arrays)) {
-    Require(arrays.contains(name), FLAGS_input_file, " has no array '", name, "', only ", names);
+  for (const std::string& name : tools::ListOf("arrays")) {
+    Require(arrays.contains(name), FLAGS_input_file, " has no array '", Escaped(name), "', only ",
+            names);
     columns.push_back(arrays.at(name));
   }
   Require(!columns.empty(), "say which arrays go in, and in what order: --arrays=", names);
@@ -49,5 +49,5 @@ void Serve() {
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::net_runner::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
+  return doppio::tools::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
 }

@@ -1,8 +1,8 @@
 #include "doppio/tools/net_runner/flags.h"
 
 #include <gflags/gflags.h>
-#include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <map>
 #include <set>
@@ -12,15 +12,16 @@
 // kHelp describes them.
 DEFINE_string(net, "", "");
 DEFINE_string(plan, "", "");
-DEFINE_string(watch, "", "");
+DEFINE_string(watch, "", doppio::tools::kList);
 DEFINE_bool(resume, false, "");
 DEFINE_string(resume_from, "", "");
+DEFINE_bool(overwrite, false, "");
 DEFINE_string(init_net, "", "");
-DEFINE_string(input, "", "");
-DEFINE_string(input_file, "", "");
-DEFINE_string(input_dims, "", "");
-DEFINE_string(input_type, "float", "");
-DEFINE_string(output, "", "");
+DEFINE_string(input, "", doppio::tools::kList);
+DEFINE_string(input_file, "", doppio::tools::kList);
+DEFINE_string(input_dims, "", doppio::tools::kList);
+DEFINE_string(input_type, "", doppio::tools::kList);
+DEFINE_string(output, "", doppio::tools::kList);
 DEFINE_string(output_file, "", "");
 DEFINE_string(output_folder, "", "");
 DEFINE_string(device, "", "");
@@ -29,7 +30,7 @@ DEFINE_string(cpu_isa, "", "");
 DEFINE_uint64(seed, 0, "");
 DEFINE_string(precision, "fp32", "");
 DEFINE_bool(optimize, true, "");
-DEFINE_string(plugins, "", "");
+DEFINE_string(plugins, "", doppio::tools::kList);
 DEFINE_int32(warmup, 0, "");
 DEFINE_int32(iter, 10, "");
 DEFINE_bool(run_individual, false, "");
@@ -48,7 +49,7 @@ DEFINE_string(algo, "", "");
 DEFINE_bool(force_algo, false, "");
 DEFINE_int32(opt, 0, "");
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 namespace {
 
 constexpr std::string_view kHelp =
@@ -58,6 +59,7 @@ constexpr std::string_view kHelp =
   --net=FILE  --init_net=FILE       A NetDef or an ONNX model; the init net runs first
   --plan=FILE  --watch=loss,lr      A PlanDef, in place of --net; blobs to show as it runs
   --resume  --resume_from=FILE      Go on from the plan's newest checkpoint, or from this one
+  --overwrite                       Start the plan over, and replace its earlier checkpoints
   --input_file=in.npz               Feed every array under its name
   --input=a,b --input_file=a.npy,b.pb                   Feed one file a blob
   --input=a,b --input_dims="1,3;3" --input_type=float   Feed seeded random values
@@ -70,7 +72,7 @@ constexpr std::string_view kHelp =
   --seed=N  --optimize=false        Random seed; one kernel an operator, in file order
   --warmup=N  --iter=N  --run_individual   Time the net, and each step (default: one run)
   --report=FILE  --trace=FILE       Write the timing as JSON; write a Chrome trace
-  --check  --explain  --dot=FILE    Check the net; print its compiled plan; draw it
+  --check  --explain  --dot=FILE    Check the net; print its compiled steps; draw it
   --plugins=a.so,b.so               Load custom operators
   --list_ops  --describe_op=NAME    List the operators; print one's reference
   --help  --version
@@ -92,7 +94,7 @@ Shape ParseDims(const std::string& text) {
 DType ParseInputType(std::string_view name) {
   // Caffe2 spells one of them "uint8_t".
   const std::optional<DType> dtype = ParseDType(name.substr(0, name.rfind("_t")));
-  Require(dtype.has_value(), "--input_type: '", name, "' is not one of ", kAllTypes,
+  Require(dtype.has_value(), "--input_type: '", Escaped(name), "' is not one of ", kAllTypes,
           "; separate types with ';'");
   return *dtype;
 }
@@ -104,8 +106,9 @@ void RequireOneForEach(const std::vector<Input>& inputs, size_t count, std::stri
 }
 
 void AddRandomSpecs(std::vector<Input>& inputs) {
-  const std::vector<std::string> dims = Split(FLAGS_input_dims, ';');
-  std::vector<std::string> types = Split(FLAGS_input_type, ';');
+  const std::vector<std::string> dims = Split(Join(ValuesOf("input_dims"), ";"), ';');
+  std::vector<std::string> types =
+      Split(IsGiven("input_type") ? Join(ValuesOf("input_type"), ";") : "float", ';');
   if (types.size() == 1) types.resize(inputs.size(), std::string(types.front()));
   constexpr std::string_view kAdvice = "separate them with ';', and quote the value";
   RequireOneForEach(inputs, dims.size(), "--input_dims", kAdvice);
@@ -116,18 +119,13 @@ void AddRandomSpecs(std::vector<Input>& inputs) {
   }
 }
 
-// A path with a comma in it stays whole if it names a file.
-std::vector<std::string> Paths(const std::string& text) {
-  return access(text.c_str(), F_OK) == 0 ? std::vector{text} : Items(text);
-}
-
 void AddFeeds(Request& request) {
   std::set<std::string> names;
-  for (const std::string& name : Items(FLAGS_input)) {
-    Require(names.insert(name).second, "--input names '", name, "' twice");
+  for (const std::string& name : ListOf("input")) {
+    Require(names.insert(name).second, "--input names '", Escaped(name), "' twice");
     request.inputs.push_back({name});
   }
-  const std::vector<std::string> files = Paths(FLAGS_input_file);
+  const std::vector<std::string> files = ListOf("input_file");
   const bool random = IsGiven("input_dims");
   Require(random || !IsGiven("input_type"), "--input_type needs --input_dims");
   if (random) AddRandomSpecs(request.inputs);
@@ -150,23 +148,24 @@ Precision ParsePrecision(const std::string& name) {
                                                        {"tf32", Precision::kTf32},
                                                        {"fp16", Precision::kFp16},
                                                        {"bf16", Precision::kBf16}};
-  Require(precisions.contains(name), "--precision takes fp32, tf32, fp16 or bf16, not '", name,
-          "'");
+  Require(precisions.contains(name), "--precision takes fp32, tf32, fp16 or bf16, not '",
+          Escaped(name), "'");
   return precisions.at(name);
 }
 
 Options ParseOptions() {
   Require(FLAGS_threads >= 0 && FLAGS_threads <= kMaxThreads, "--threads takes 1 to ", kMaxThreads,
           ", or 0 for one a core, not ", FLAGS_threads);
-  Options options = {.keep_all = FLAGS_output == "*",
+  const std::vector<std::string> outputs = ListOf("output");
+  Options options = {.keep_all = std::ranges::count(outputs, "*") > 0,
                      .threads = FLAGS_threads,
                      .seed = FLAGS_seed,
                      .precision = ParsePrecision(FLAGS_precision),
                      .optimize = FLAGS_optimize};
   if (IsGiven("device")) options.device = ParseDevice(FLAGS_device);
   std::set<std::string> seen;
-  for (const std::string& name : Items(options.keep_all ? "" : FLAGS_output)) {
-    if (seen.insert(name).second) options.outputs.push_back(name);
+  for (const std::string& name : outputs) {
+    if (name != "*" && seen.insert(name).second) options.outputs.push_back(name);
   }
   return options;
 }
@@ -182,10 +181,11 @@ void AddTiming(Request& request) {
 
 void AddPlan(Request& request) {
   request.plan = FLAGS_plan;
-  request.watch = Items(FLAGS_watch);
+  request.watch = ListOf("watch");
   request.resume = FLAGS_resume;
   request.resume_from = FLAGS_resume_from;
-  for (const char* flag : {"watch", "resume", "resume_from"}) {
+  request.overwrite = FLAGS_overwrite;
+  for (const char* flag : {"watch", "resume", "resume_from", "overwrite"}) {
     Require(!IsGiven(flag) || !request.plan.empty(), "--", flag, " needs --plan");
   }
   for (const char* flag : {"net", "warmup", "iter", "run_individual", "report", "trace", "dot"}) {
@@ -217,7 +217,7 @@ Request ParseFlags(std::span<char* const> arguments) {
                      .describe_op = FLAGS_describe_op,
                      .net = FLAGS_net,
                      .init_net = FLAGS_init_net,
-                     .plugins = Paths(FLAGS_plugins),
+                     .plugins = ListOf("plugins"),
                      .cpu_isa = FLAGS_cpu_isa,
                      .options = ParseOptions(),
                      .output_file = FLAGS_output_file,
@@ -236,4 +236,4 @@ Request ParseFlags(std::span<char* const> arguments) {
 
 std::string_view Help() { return kHelp; }
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

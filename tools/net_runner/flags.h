@@ -8,7 +8,7 @@
 #include "doppio/core/tensor.h"
 #include "doppio/runtime/options.h"
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 
 // A blob to feed: from `file` or, if that is empty, at random.
 struct Input {
@@ -46,6 +46,7 @@ struct Request {
 
   std::vector<std::string> watch{};
   bool resume = false;
+  bool overwrite = false;
   std::string resume_from{};
 
   bool check = false;
@@ -66,4 +67,4 @@ Request ParseFlags(std::span<char* const> arguments);
 
 std::string_view Help();
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

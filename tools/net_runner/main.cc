@@ -6,7 +6,7 @@
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/runner.h"
 #include "doppio/tools/common/command_line.h"
-#include "doppio/tools/common/feeds.h"
+#include "doppio/tools/net_runner/feeds.h"
 #include "doppio/tools/net_runner/flags.h"
 #include "doppio/tools/net_runner/outputs.h"
 #include "doppio/tools/net_runner/plans.h"
@@ -14,7 +14,7 @@
 #include "doppio/tools/net_runner/reports.h"
 #include "doppio/tools/net_runner/timing.h"
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 namespace {
 
 void ListOperators() {
@@ -41,19 +41,20 @@ void ServeNet(const Request& request, Clock::time_point program_start) {
   Require(!request.net.empty(), "no net is given; use --net=FILE or --plan=FILE, or see --help");
   if (!request.cpu_isa.empty()) CapCpuInstructionSet(request.cpu_isa);
   Model model = LoadModel(request.net);
-  Net net = WarnIfEmpty(std::move(model.net));
+  Net net = std::move(model.net);
   const Net broadcast = ShareTraining(net);
   const Device device = request.options.device.value_or(MainDevice(net));
   Options options = request.options;
   if (!request.names_outputs()) options.outputs = DefaultOutputs(net);
 
-  BlobNames used(options.outputs.begin(), options.outputs.end());
-  AddBlobNames(net, used);
+  WeightNames names;
+  names.AddReader(net);
+  for (const std::string& output : options.outputs) names.AddOther(output);
 
   // The quick refusals come before the feeds and the init net, which may take long.
   Runner runner(std::move(net), options);
   if (IsRankZero()) PrepareDestinations(request, options.outputs);
-  Workspace workspace = MakeWorkspace(request, std::move(used), std::move(model.init_net));
+  Workspace workspace = MakeWorkspace(request, std::move(names), std::move(model.init_net));
   if (!broadcast.operators.empty()) Runner(broadcast, {.device = options.device}).Run(workspace);
 
   // After a run there is more to explain, if shapes depend on data.
@@ -98,10 +99,10 @@ void Serve(const Request& request, Clock::time_point program_start) {
 }
 
 }  // namespace
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools
 
 int main(int argc, char** argv) {
-  using namespace doppio::net_runner;
+  using namespace doppio::tools;
   const Clock::time_point start = Clock::now();
   return RunCommand([&] { Serve(ParseFlags({argv + 1, argv + argc}), start); });
 }

@@ -1,21 +1,32 @@
 #include "doppio/tools/net_runner/outputs.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <iostream>
 #include <system_error>
 
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/files.h"
+#include "doppio/runtime/io/output_file.h"
+#include "doppio/runtime/io/place.h"
 #include "doppio/tools/common/command_line.h"
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 namespace {
 
 namespace fs = std::filesystem;
 
 bool HoldsOneTensor(const std::string& file) {
-  return file.ends_with(".npy") || file.ends_with(".pb");
+  return io::ExtensionOf(file) == ".npy" || io::ExtensionOf(file) == ".pb";
+}
+
+void RequireFormats(const Request& request) {
+  const std::string& file = request.output_file;
+  const std::string extension = io::ExtensionOf(file);
+  Require(extension.empty() || extension == ".npz" || HoldsOneTensor(file), file,
+          ": Doppio writes no ", extension, " files; end the name in .npz, .npy or .pb");
+  io::At(request.dot, [&] { io::RefuseOtherExtensions(request.dot, {".dot", ".txt"}); });
+  for (const std::string& json : {request.report, request.trace})
+    io::At(json, [&] { io::RefuseOtherExtensions(json, {".json", ".txt"}); });
 }
 
 void RequireFits(const std::string& file, size_t outputs) {
@@ -49,8 +60,7 @@ std::vector<std::string> TensorNames(const Workspace& workspace) {
 }
 
 void PrintTensor(const std::string& name, const Tensor& tensor) {
-  const bool is_plain = std::ranges::none_of(name, [](unsigned char c) { return c < ' '; });
-  std::cout << (is_plain ? name : Quoted(name)) << ": " << tensor.spec();
+  std::cout << (Escaped(name) == name ? name : Quoted(name)) << ": " << tensor.spec();
   const Quantization& quantization = tensor.quantization();
   if (quantization.axis >= 0) {
     const Shape slices = {std::ssize(quantization.scales)};
@@ -84,6 +94,7 @@ void PrepareFolder(const fs::path& folder, const std::vector<std::string>& outpu
 }  // namespace
 
 void PrepareDestinations(const Request& request, const std::vector<std::string>& outputs) {
+  RequireFormats(request);
   std::vector<std::string> files = {request.dot};
   if (request.runs_net()) {
     if (!request.options.keep_all) RequireFits(request.output_file, outputs.size());
@@ -107,8 +118,9 @@ void DeliverOutputs(const Request& request, const std::vector<std::string>& outp
     if (blob.is_tensor()) {
       tensors[name] = blob.tensor();
     } else {
-      Require(!request.names_outputs(), "--output: the blob '", name, "' does not hold a tensor");
-      Warn(StrCat("the output '", name, "' does not hold a tensor, and is left out"));
+      Require(!request.names_outputs(), "--output: the blob '", Escaped(name),
+              "' does not hold a tensor");
+      Warn(StrCat("the output '", Escaped(name), "' does not hold a tensor, and is left out"));
     }
   }
   for (size_t i = 0; i < names.size(); ++i) {
@@ -124,4 +136,4 @@ void DeliverOutputs(const Request& request, const std::vector<std::string>& outp
   if (!request.output_file.empty()) SaveToFile(tensors, request.output_file);
 }
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

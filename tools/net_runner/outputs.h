@@ -6,7 +6,7 @@
 #include "doppio/runtime/workspace.h"
 #include "doppio/tools/net_runner/flags.h"
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 
 // Refuses now, before a long run, every file that could not be written after it. `outputs` is
 // empty for --output=*.
@@ -16,4 +16,4 @@ void PrepareDestinations(const Request& request, const std::vector<std::string>&
 void DeliverOutputs(const Request& request, const std::vector<std::string>& outputs,
                     const Workspace& workspace);
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

@@ -11,13 +11,14 @@
 #include <tuple>
 #include <utility>
 
+#include "doppio/core/base/text.h"
 #include "doppio/runtime/plan_runner.h"
-#include "doppio/tools/common/feeds.h"
 #include "doppio/tools/common/progress_line.h"
+#include "doppio/tools/net_runner/feeds.h"
 #include "doppio/tools/net_runner/outputs.h"
 #include "doppio/tools/net_runner/ranks.h"
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 namespace {
 
 // Seconds on the monotonic clock, or -1.
@@ -43,16 +44,17 @@ void StopOnSignals() {
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
 }
 
-void AddStopBlobs(const std::vector<PlanStep>& steps, BlobNames& names) {
+void AddStopBlobs(const std::vector<PlanStep>& steps, WeightNames& names) {
   for (const PlanStep& step : steps) {
-    names.insert(step.should_stop_blob);
+    names.AddOther(step.should_stop_blob);
     AddStopBlobs(step.substeps, names);
   }
 }
 
-BlobNames BlobsOf(const ExecutionPlan& plan, const Strings& outputs) {
-  BlobNames names(outputs.begin(), outputs.end());
-  for (const Net& net : plan.nets) AddBlobNames(net, names);
+WeightNames NamesOf(const ExecutionPlan& plan, const Strings& outputs) {
+  WeightNames names;
+  for (const std::string& output : outputs) names.AddOther(output);
+  for (const Net& net : plan.nets) names.AddReader(net);
   AddStopBlobs(plan.steps, names);
   return names;
 }
@@ -63,11 +65,6 @@ void Announce(const Request& request, const PlanResult& result) {
   } else if (request.resume) {
     std::cerr << "there was no checkpoint to resume from, so the plan ran from its start\n";
   }
-  if (!result.stopped) return;
-  std::cerr << "stopped before the end of the plan"
-            << (result.checkpoint.empty()
-                    ? "\n"
-                    : "; add --resume to go on from " + result.checkpoint.native() + '\n');
 }
 
 }  // namespace
@@ -79,7 +76,7 @@ void ServePlan(const Request& request) {
   ShareTraining(plan);
   Options options = request.options;
   if (!request.names_outputs()) options.outputs = DefaultOutputs(plan);
-  BlobNames used = BlobsOf(plan, options.outputs);
+  WeightNames names = NamesOf(plan, options.outputs);
 
   ProgressLine line(request.watch);
   PlanRunner runner(std::move(plan), options,
@@ -91,9 +88,10 @@ void ServePlan(const Request& request) {
                      .watch = request.watch,
                      .should_stop = [] { return first_signal >= 0; },
                      .resume = request.resume,
-                     .resume_from = request.resume_from});
+                     .resume_from = request.resume_from,
+                     .overwrite = request.overwrite});
   if (IsRankZero()) PrepareDestinations(request, options.outputs);
-  Workspace workspace = MakeWorkspace(request, std::move(used));
+  Workspace workspace = MakeWorkspace(request, std::move(names));
 
   if (request.explain) std::cout << runner.Explain(workspace) << std::flush;
   if (request.check) {
@@ -112,12 +110,15 @@ void ServePlan(const Request& request) {
   std::erase_if(options.outputs, [&](const std::string& name) {
     if (!request.names_outputs()) return !workspace.Has(name) || !workspace.Get(name).is_tensor();
     if (!result.stopped || workspace.Has(name)) return false;
-    Warn("the output '" + name + "' has not been written yet, and is left out");
+    Warn("the output '" + Escaped(name) + "' has not been written yet, and is left out");
     return true;
   });
   // A file from an earlier run is worth more than an empty one.
-  if (result.stopped && options.outputs.empty() && !options.keep_all) return;
-  DeliverOutputs(request, options.outputs, workspace);
+  if (!result.stopped || !options.outputs.empty() || options.keep_all)
+    DeliverOutputs(request, options.outputs, workspace);
+  Require(!result.stopped, "stopped before the end of the plan",
+          result.checkpoint.empty() ? ""
+                                    : "; add --resume to go on from " + result.checkpoint.native());
 }
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

@@ -2,9 +2,9 @@
 
 #include "doppio/tools/net_runner/flags.h"
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 
 // Checks, explains or runs the request's plan.
 void ServePlan(const Request& request);
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

@@ -3,7 +3,9 @@
 #include <iostream>
 #include <streambuf>
 
-namespace doppio::net_runner {
+#include "doppio/core/base/text.h"
+
+namespace doppio::tools {
 namespace {
 
 class Sink final : public std::streambuf {
@@ -13,7 +15,7 @@ class Sink final : public std::streambuf {
 void Announce(const DataParallelReport& report) {
   if (!IsRankZero()) return;
   std::string text = StrCat("training on ", JoinWorld().count, " ranks, which share the rows of");
-  for (const std::string& blob : report.batch) text += ' ' + blob;
+  for (const std::string& blob : report.batch) text += ' ' + Escaped(blob);
   std::cerr << text + '\n';
 }
 
@@ -48,4 +50,4 @@ Net ShareTraining(Net& net) {
   return broadcast;
 }
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

@@ -6,7 +6,7 @@
 
 #include "doppio/runtime/distributed.h"
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 
 // Joins the world. Only rank 0 prints and warns, and an error says which rank it is from.
 void AsRank(const std::function<void()>& work);
@@ -18,4 +18,4 @@ inline bool IsRankZero() { return JoinWorld().index == 0; }
 void ShareTraining(ExecutionPlan& plan);
 Net ShareTraining(Net& net);
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

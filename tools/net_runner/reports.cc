@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 namespace {
 
 using Json = nlohmann::json;
@@ -69,4 +69,4 @@ std::string Trace(const std::vector<StepTime>& steps) {
   return Dump({{"displayTimeUnit", "ns"}, {"traceEvents", events}});
 }
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 namespace {
 
 double MillisecondsSince(Clock::time_point start) {
@@ -118,4 +118,4 @@ void PrintTiming(const Request& request, const Timing& timing, std::ostream& out
   out << text.view() << std::flush;
 }
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

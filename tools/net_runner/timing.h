@@ -7,7 +7,7 @@
 #include "doppio/runtime/runner.h"
 #include "doppio/tools/net_runner/flags.h"
 
-namespace doppio::net_runner {
+namespace doppio::tools {
 
 using Clock = std::chrono::steady_clock;
 
@@ -25,4 +25,4 @@ Timing RunNet(const Request& request, Runner& runner, Workspace& workspace,
 
 void PrintTiming(const Request& request, const Timing& timing, std::ostream& out);
 
-}  // namespace doppio::net_runner
+}  // namespace doppio::tools

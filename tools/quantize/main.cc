@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "doppio/runtime/catalog.h"
+#include "doppio/runtime/executor/weight_names.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/quantize.h"
 #include "doppio/runtime/runner.h"
@@ -22,15 +23,15 @@ DEFINE_string(calibration, "", "");
 DEFINE_string(output_net, "", "");
 DEFINE_string(output_init_net, "", "");
 DEFINE_string(observer, "histogram", "");
-DEFINE_string(exclude, "", "");
-DEFINE_string(plugins, "", "");
+DEFINE_string(exclude, "", doppio::tools::kList);
+DEFINE_string(plugins, "", doppio::tools::kList);
 DEFINE_int32(threads, 0, "");
 
 namespace doppio {
 namespace {
 
 namespace fs = std::filesystem;
-using net_runner::Items;
+using tools::ListOf;
 
 constexpr std::string_view kHelp =
     R"(Rewrites a float net for 8-bit weights and activations. For example:
@@ -80,9 +81,9 @@ void DrawProgress(size_t done, size_t total) {
 
 QuantizeOptions ReadOptions() {
   Require(FLAGS_observer == "histogram" || FLAGS_observer == "minmax",
-          "--observer takes histogram or minmax, not '", FLAGS_observer, "'");
+          "--observer takes histogram or minmax, not '", Escaped(FLAGS_observer), "'");
   return {.observer = FLAGS_observer == "minmax" ? ObserverKind::kMinMax : ObserverKind::kHistogram,
-          .exclude = Items(FLAGS_exclude),
+          .exclude = ListOf("exclude"),
           .threads = FLAGS_threads,
           .progress = isatty(STDERR_FILENO) != 0 ? DrawProgress : nullptr};
 }
@@ -93,14 +94,15 @@ void PrintReport(const Net& net, const QuantizedModel& model) {
   for (const QuantizedModel::Layer& layer : model.layers) {
     std::cout << StrCat(std::fixed, std::setprecision(2), std::setw(7), 100 * layer.error, '%',
                         std::scientific, std::setw(11), layer.quantization.scales[0], std::setw(6),
-                        layer.quantization.zero_points[0], "  ", layer.type, " -> ", layer.blob,
-                        '\n');
+                        layer.quantization.zero_points[0], "  ", layer.type, " -> ",
+                        Escaped(layer.blob), '\n');
   }
   std::cout << "Left as they were: " << model.float_operators.size() << '\n';
   for (const auto& [index, reason] : model.float_operators) {
     const Operator& op = net.operators[index];
     std::cout << "  #" << index << ' ' << op.type
-              << (op.outputs.empty() ? "" : " -> " + op.outputs[0]) << ": " << reason << '\n';
+              << (op.outputs.empty() ? "" : " -> " + Escaped(op.outputs[0])) << ": " << reason
+              << '\n';
   }
 }
 
@@ -110,16 +112,25 @@ void Serve() {
   const std::vector<CalibrationBatch> batches = FindBatches();
   Require(!FLAGS_output_net.empty() && !FLAGS_output_init_net.empty(),
           "give both --output_net=FILE and --output_init_net=FILE");
-  net_runner::CheckDestinations({FLAGS_output_net, FLAGS_output_init_net},
-                                {FLAGS_net, FLAGS_init_net, FLAGS_weights, FLAGS_calibration});
-  for (const std::string& plugin : Items(FLAGS_plugins)) LoadPlugin(plugin);
+  tools::CheckNetDestinations({FLAGS_output_net, FLAGS_output_init_net},
+                              {FLAGS_net, FLAGS_init_net, FLAGS_weights, FLAGS_calibration});
+  for (const std::string& plugin : ListOf("plugins")) LoadPlugin(plugin);
   Model loaded = LoadModel(FLAGS_net);
   const Net& net = loaded.net;
   Workspace weights;
-  if (!FLAGS_weights.empty()) weights.Feed(LoadTensors(FLAGS_weights));
-  if (!FLAGS_init_net.empty())
-    RunInitNet(LoadNet(FLAGS_init_net), weights, {.device = kCpu, .threads = options.threads});
-  RunInitNet(std::move(loaded.init_net), weights, {.device = kCpu, .threads = options.threads});
+  const NamedTensors arrays = FLAGS_weights.empty() ? NamedTensors() : LoadTensors(FLAGS_weights);
+  weights.Feed(arrays);
+  WeightNames names;
+  names.AddGiven(weights);
+  names.AddReader(net);
+  Net init_net = FLAGS_init_net.empty() ? Net() : tools::LoadFilledNet(FLAGS_init_net);
+  names.AddOther(init_net);
+  for (Net* maker : {&init_net, &loaded.init_net})
+    RunInitNet(std::move(*maker), weights, {.device = kCpu, .threads = options.threads});
+  Workspace inputs;
+  inputs.Feed(batches[0].load());
+  names.AddGiven(inputs);
+  names.Check(arrays, FLAGS_weights, true, weights);
 
   const QuantizedModel model = QuantizeNet(net, weights, batches, options);
   if (model.layers.empty()) Warn("nothing in " + FLAGS_net + " could be quantized");
@@ -132,5 +143,5 @@ void Serve() {
 }  // namespace doppio
 
 int main(int argc, char** argv) {
-  return doppio::net_runner::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
+  return doppio::tools::RunTool({argv, argv + argc}, __FILE__, doppio::kHelp, doppio::Serve);
 }

@@ -17,7 +17,7 @@
 #define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/attention_kernel.cc"
 #include <hwy/foreach_target.h>
 
-#include "doppio/operators/partial_vectors-inl.h"
+#include "doppio/operators/common/partial_vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::cpu::HWY_NAMESPACE {

@@ -82,14 +82,14 @@ struct Phase {
   std::vector<Tap> taps{};
 };
 
-std::vector<Phase> ForwardPhases(const Axis& axis) {
+std::vector<Phase> ForwardPhases(const WindowAxis& axis) {
   Phase phase = {.count = axis.output, .input_stride = axis.stride};
   for (int64_t t = 0; t < axis.kernel; ++t)
     phase.taps.push_back({t, t * axis.dilation - axis.pad_before});
   return {phase};
 }
 
-std::vector<Phase> TransposedPhases(const Axis& axis) {
+std::vector<Phase> TransposedPhases(const WindowAxis& axis) {
   std::vector<Phase> phases;
   for (int64_t first = 0; first < std::min(axis.stride, axis.output); ++first) {
     Phase phase = {first, DivideUp(axis.output - first, axis.stride), axis.stride};
@@ -151,7 +151,7 @@ std::pair<ProductShape, int64_t> ShapeOf(const Geometry& g, const PaddedInput& i
 }
 
 Kernel Prepare(KernelSetup& setup, const Geometry& g, int64_t groups, Clamp clamp,
-               std::vector<Phase> (*phases_of)(const Axis&)) {
+               std::vector<Phase> (*phases_of)(const WindowAxis&)) {
   const std::array phases = {phases_of(g.axes[0]), phases_of(g.axes[1]), phases_of(g.axes[2])};
   const PaddedInput input(g, {ReachOf(phases[0]), ReachOf(phases[1]), ReachOf(phases[2])});
   setup.ReserveScratch(input.scratch_bytes());

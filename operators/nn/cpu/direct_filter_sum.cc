@@ -99,7 +99,7 @@ class DirectSum {
     for (Origin& origin : origins) {
       origin.is_inside = true;
       for (size_t d = 0; d < 3; ++d) {
-        const Axis& axis = g_.axes[d];
+        const WindowAxis& axis = g_.axes[d];
         const int64_t first = origin.position[d] = output[d] * axis.stride - axis.pad_before;
         origin.is_inside &= first >= 0 && first + (axis.kernel - 1) * axis.dilation < axis.input;
       }

@@ -63,19 +63,11 @@ void PanelProduct::Multiply(const std::byte* a, const std::byte* b, int64_t term
   }
 }
 
-Kernel PrepareFilterGradient(KernelSetup& setup) {
-  const Geometry g(setup.input(0), setup.input(1), Window::Of(setup));
+namespace {
+
+Kernel PrepareSum(KernelSetup& setup, const Geometry& g, const FilterSum& sum, int threads) {
   const int64_t elements = setup.output(0).size();
-  const int threads =
-      ThreadsFor(static_cast<double>(g.output_pixels()) * static_cast<double>(elements), setup);
-  FilterSum sum;
-  Split split;
-  for (FilterSum& method : Methods(g, setup.arg<int64_t>("group"))) {
-    if (const Split own = ChooseSplit(method, elements, threads); own.cost < split.cost) {
-      split = own;
-      sum = std::move(method);
-    }
-  }
+  const Split split = ChooseSplit(sum, elements, threads);
   const int64_t tasks = split.parts * split.shares;
   const int64_t task_bytes =
       RoundUp(sum.scratch_bytes + DivideUp(sum.strips, split.shares) * sum.strip_bytes, kLineBytes);
@@ -100,6 +92,33 @@ Kernel PrepareFilterGradient(KernelSetup& setup) {
       for (int64_t p = 1; p < split.parts; ++p)
         add(part(p) + begin * g.element, end - begin, part(0) + begin * g.element);
     });
+  };
+}
+
+bool AreFinite(const float* numbers, int64_t count) {
+  float zero = 0;
+#pragma omp simd reduction(+ : zero)
+  for (int64_t i = 0; i < count; ++i) zero += numbers[i] * 0;
+  return zero == 0;
+}
+
+}  // namespace
+
+Kernel PrepareFilterGradient(KernelSetup& setup) {
+  const Geometry g(setup.input(0), setup.input(1), Window::Of(setup));
+  const int64_t elements = setup.output(0).size();
+  const int threads =
+      ThreadsFor(static_cast<double>(g.output_pixels()) * static_cast<double>(elements), setup);
+  const std::vector<FilterSum> methods = Methods(g, setup.arg<int64_t>("group"));
+  const auto best = std::ranges::min_element(methods, {}, [&](const FilterSum& method) {
+    return ChooseSplit(method, elements, threads).cost;
+  });
+  Kernel direct = PrepareSum(setup, g, methods.front(), threads);
+  if (best == methods.begin()) return direct;
+  // Winograd's transforms spread an infinity, and turn it into NaN.
+  return [=, winograd = PrepareSum(setup, g, *best, threads)](const KernelCall& call) {
+    winograd(call);
+    if (!AreFinite(call.output<float>(0), elements)) direct(call);
   };
 }
 

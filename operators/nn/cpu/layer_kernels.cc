@@ -7,6 +7,7 @@
 #include "doppio/operators/nn/cpu/direct.h"
 #include "doppio/operators/nn/cpu/filter_gradient.h"
 #include "doppio/operators/nn/cpu/product.h"
+#include "doppio/operators/nn/cpu/row_kernels.h"
 #include "doppio/operators/nn/cpu/scatter.h"
 #include "doppio/operators/nn/cpu/window_gradients.h"
 #include "doppio/operators/nn/cpu/windows.h"
@@ -124,6 +125,8 @@ DOPPIO_OPERATORS(layer_kernels, registry) {
   registry.AddKernel("_FC", DeviceType::kCpu, cpu::PrepareFC);
   registry.AddKernel("_ConvTranspose", DeviceType::kCpu, cpu::PrepareConvTranspose);
   registry.AddKernel("_MatMul", DeviceType::kCpu, cpu::PrepareMatMul);
+  registry.AddKernel("_SoftmaxRows", DeviceType::kCpu, cpu::PrepareSoftmax);
+  registry.AddKernel("_LayerNormRows", DeviceType::kCpu, cpu::PrepareLayerNorm);
   registry.AddKernel("_Pool", DeviceType::kCpu, cpu::PreparePool);
   registry.AddKernel("_ConvFilterGradient", DeviceType::kCpu, cpu::PrepareFilterGradient);
   registry.AddKernel("_PoolGradient", DeviceType::kCpu, cpu::PreparePoolGradient);

@@ -11,22 +11,22 @@
 #include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/instruction_sets.h"
 #include "doppio/core/cpu/moves.h"
-#include "doppio/operators/cpu_kernel.h"
+#include "doppio/operators/common/cpu_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/row_kernels.cc"
 #include <hwy/foreach_target.h>
 
 #include "doppio/core/cpu/float_math-inl.h"
-#include "doppio/operators/partial_vectors-inl.h"
+#include "doppio/operators/common/partial_vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::cpu::HWY_NAMESPACE {
 namespace {
 
-using Lanes = hn::ScalableTag<float>;
-using Vector = hn::Vec<Lanes>;
-constexpr Lanes kFloats;
+using FloatTag = hn::ScalableTag<float>;
+using Vector = hn::Vec<FloatTag>;
+constexpr FloatTag kFloats;
 constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(kFloats));
 
 using VectorPerRow = std::array<Vector, kLanes>;

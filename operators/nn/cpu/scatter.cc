@@ -14,8 +14,8 @@ namespace {
 constexpr int64_t kChunkPixels = 48;
 
 // The window slides over the output.
-std::array<Axis, 3> Exchanged(std::array<Axis, 3> axes) {
-  for (Axis& axis : axes) std::swap(axis.input, axis.output);
+std::array<WindowAxis, 3> Exchanged(std::array<WindowAxis, 3> axes) {
+  for (WindowAxis& axis : axes) std::swap(axis.input, axis.output);
   return axes;
 }
 
@@ -115,7 +115,7 @@ class Scatter {
   }
 
   Geometry g_;
-  std::array<Axis, 3> axes_;
+  std::array<WindowAxis, 3> axes_;
   StripKernel kernel_;
   int64_t pixel_bytes_;
   int64_t window_bytes_;

@@ -129,12 +129,47 @@ constexpr std::array kSpreaders = {
     &Spreader<T, WindowFold::kMaximum>::Run, &Spreader<T, WindowFold::kMean>::Run,
     &Spreader<T, WindowFold::kMean>::Run, &Spreader<T, WindowFold::kFilter>::Run};
 
+// For some lines of windows: dY over the number of their inputs that equal the maximum.
+template <class T>
+HWY_FLATTEN void ShareTies(const Geometry& g, const KernelCall& call, int64_t begin, int64_t end) {
+  using C = Channels<T>;
+  const auto& [depth, height, width] = g.axes;
+  const auto* const images = call.input<std::byte>(0);
+  const auto* const maxima = call.input<std::byte>(1);
+  const auto* const dy = call.input<std::byte>(2);
+  auto* const shares = static_cast<std::byte*>(call.scratch);
+  for (int64_t window = begin * width.output; window < end * width.output; ++window) {
+    const int64_t plane = window / width.output / height.output;
+    const Taps planes = TapsAt(depth, plane % depth.output);
+    const Taps lines = TapsAt(height, window / width.output % height.output);
+    const Taps pixels = TapsAt(width, window % width.output);
+    for (int64_t c = 0; c < g.channels; c += C::kLanes) {
+      const int64_t count = g.channels - c;
+      const int64_t at = window * g.y_pitch + c * g.element;
+      const auto maximum = C::Load(maxima + at, count);
+      auto ties = C::Splat(0);
+      for (int64_t d = 0; d < planes.count; ++d) {
+        const int64_t x_plane =
+            plane / depth.output * depth.input + planes.position + d * depth.dilation;
+        for (int64_t h = 0; h < lines.count; ++h) {
+          const int64_t x_line = x_plane * height.input + lines.position + h * height.dilation;
+          const std::byte* x =
+              images + (x_line * width.input + pixels.position) * g.x_pitch + c * g.element;
+          for (int64_t w = 0; w < pixels.count; ++w, x += width.dilation * g.x_pitch)
+            ties += hn::IfThenElseZero(hn::Eq(C::Load(x, count), maximum), C::Splat(1));
+        }
+      }
+      C::Store(C::Load(dy + at, count) / hn::Max(ties, C::Splat(1)), shares + at, count);
+    }
+  }
+}
+
 // Adds the products of a line of X and a line of dY to the sums of that line's taps.
 template <class T>
 HWY_FLATTEN void AddLineProducts(const Geometry& g, const std::byte* x, const std::byte* dy,
                                  std::byte* sums) {
   using C = Channels<T>;
-  const Axis width = g.axes[2];
+  const WindowAxis width = g.axes[2];
   const int64_t pitch = g.x_pitch;
   for (int64_t tap = 0; tap < width.kernel; ++tap, sums += pitch) {
     const int64_t start = tap * width.dilation - width.pad_before;
@@ -167,6 +202,10 @@ auto* TargetSpreader(DType dtype, WindowFold fold) {
                                    : kSpreaders<double>)[static_cast<int>(fold)];
 }
 
+auto* TargetShareTies(DType dtype) {
+  return dtype == DType::kFloat32 ? ShareTies<float> : ShareTies<double>;
+}
+
 auto* TargetLineProducts(DType dtype) {
   return dtype == DType::kFloat32 ? AddLineProducts<float> : AddLineProducts<double>;
 }
@@ -178,7 +217,7 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::cpu {
 namespace {
 
-Spread::Along ListCovers(const Axis& axis, bool counts_padding) {
+Spread::Along ListCovers(const WindowAxis& axis, bool counts_padding) {
   const int64_t common = std::gcd(axis.stride, axis.dilation);
   Spread::Along along = {.window_step = axis.dilation / common,
                          .tap_step = axis.stride / common,
@@ -213,8 +252,18 @@ Kernel PrepareSpread(KernelSetup& setup, WindowFold fold) {
   const int64_t lines = g.images * g.axes[0].input * g.axes[1].input;
   const int threads = ThreadsFor(
       static_cast<double>(g.output_pixels() * g.channels) * static_cast<double>(g.taps()), setup);
-  return [=, run = DOPPIO_DISPATCH(TargetSpreader)(g.dtype, fold)](const KernelCall& call) {
+  Kernel kernel = [=,
+                   run = DOPPIO_DISPATCH(TargetSpreader)(g.dtype, fold)](const KernelCall& call) {
     Share(threads, lines, [&](int, int64_t begin, int64_t end) { run(spread, call, begin, end); });
+  };
+  if (fold != WindowFold::kMaximum || !setup.arg<bool>("share_ties")) return kernel;
+  setup.ReserveScratch(setup.input(2).bytes());
+  return [=, share = DOPPIO_DISPATCH(TargetShareTies)(g.dtype)](KernelCall call) {
+    Share(threads, g.images * g.axes[0].output * g.axes[1].output,
+          [&](int, int64_t begin, int64_t end) { share(g, call, begin, end); });
+    const std::array inputs = {call.inputs[0], call.inputs[1], call.scratch};
+    call.inputs = inputs.data();
+    kernel(call);
   };
 }
 

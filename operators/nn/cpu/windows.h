@@ -23,7 +23,7 @@ struct Taps {
   int64_t position;  // Of the first, in the image.
 };
 
-[[gnu::always_inline]] inline Taps TapsAt(const Axis& axis, int64_t output) {
+[[gnu::always_inline]] inline Taps TapsAt(const WindowAxis& axis, int64_t output) {
   const int64_t start = output * axis.stride - axis.pad_before;
   if (start >= 0 && start + (axis.kernel - 1) * axis.dilation < axis.input)
     return {0, axis.kernel, start};

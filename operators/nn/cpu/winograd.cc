@@ -181,10 +181,10 @@ class Winograd {
 }  // namespace
 
 bool FitsWinograd(const Geometry& g) {
-  const auto is_plain = [](const Axis& a) {
+  const auto is_plain = [](const WindowAxis& a) {
     return a.kernel == 3 && a.stride == 1 && a.dilation == 1;
   };
-  const Axis& depth = g.axes[0];
+  const WindowAxis& depth = g.axes[0];
   return g.dtype == DType::kFloat32 && depth.input == 1 && depth.output == 1 && depth.kernel == 1 &&
          depth.pad_before == 0 && is_plain(g.axes[1]) && is_plain(g.axes[2]);
 }

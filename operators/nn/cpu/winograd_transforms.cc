@@ -1,6 +1,7 @@
 #include "doppio/operators/nn/cpu/winograd_transforms.h"
 
 #include <array>
+#include <cmath>
 #include <numbers>
 
 #include "doppio/core/cpu/instruction_sets.h"
@@ -206,6 +207,25 @@ struct Tiles {
     }
   }
 
+  // The sum for one pixel, of the output channels `at` bytes in.
+  static HWY_NOINLINE Vector DirectSum(const Geometry& g, const Operands& operands,
+                                       TileCorner pixel, int64_t at) {
+    const int64_t tap_step = g.channels * kLineBytes;
+    Vector sum = C::Splat(0);
+    for (int64_t tap = 0; tap < 9; ++tap) {
+      const int64_t row = g.axes[1].Source(pixel.row, tap / 3);
+      const int64_t column = g.axes[2].Source(pixel.column, tap % 3);
+      if (row < 0 || row >= g.axes[1].input || column < 0 || column >= g.axes[2].input) continue;
+      const auto* x = reinterpret_cast<const float*>(
+          operands.x +
+          ((pixel.image * g.axes[1].input + row) * g.axes[2].input + column) * g.x_pitch);
+      const std::byte* filter = operands.filter + InPanels(at, 9 * tap_step) + tap * tap_step;
+      for (int64_t c = 0; c < g.channels; ++c)
+        sum = PlusTimes(sum, x[c], C::Load(filter + c * kLineBytes));
+    }
+    return sum;
+  }
+
   static HWY_FLATTEN void Output(const Geometry& g, Clamp clamp, const Operands& operands,
                                  TileCorner corner, int64_t first, int64_t columns, Points from) {
     const Operands own = operands;  // The stores may alias anything else.
@@ -219,18 +239,29 @@ struct Tiles {
     int64_t at = first * g.element;
     for (int64_t count = columns; count > 0; count -= C::kLanes) {
       const Vector bias = C::Load(own.bias + at, count);
-      Transform(
-          F::Output,
-          [&](int64_t i, int64_t j)
-              HWY_ATTR { return C::Load(from.data + (i * kSide + j) * from.step); },
-          [&](int64_t i, int64_t j, Vector v) HWY_ATTR {
-            if (i >= rows_left || j >= columns_left) return;
-            const int64_t pixel = origin + i * width + j;
-            v += bias;
-            if (own.residual != nullptr)
-              v += C::Load(own.residual + pixel * residual_pitch + at, count);
-            C::Store(clamp.is_on ? C::Clamped(v, ceiling) : v, own.y + pixel * y_pitch + at, count);
-          });
+      const auto point = [&](int64_t n) HWY_ATTR { return C::Load(from.data + n * from.step); };
+      const auto store = [&](int64_t i, int64_t j, Vector v) HWY_ATTR {
+        if (i >= rows_left || j >= columns_left) return;
+        const int64_t pixel = origin + i * width + j;
+        v += bias;
+        if (own.residual != nullptr)
+          v += C::Load(own.residual + pixel * residual_pitch + at, count);
+        C::Store(clamp.is_on ? C::Clamped(v, ceiling) : v, own.y + pixel * y_pitch + at, count);
+      };
+      std::array<Vector, 4> squares = {C::Splat(0), C::Splat(0), C::Splat(0), C::Splat(0)};
+#pragma GCC unroll 36
+      for (int64_t n = 0; n < kSide * kSide; ++n)
+        squares[n % 4] = hn::MulAdd(point(n), point(n), squares[n % 4]);
+      const Vector total = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+      if (HWY_LIKELY(hn::AllTrue(hn::DFromV<Vector>(), hn::Lt(total, C::Splat(HUGE_VALF))))) {
+        Transform(
+            F::Output, [&](int64_t i, int64_t j) HWY_ATTR { return point(i * kSide + j); }, store);
+      } else {
+        for (int64_t i = 0; i < std::min<int64_t>(F::kOutputs, rows_left); ++i) {
+          for (int64_t j = 0; j < std::min<int64_t>(F::kOutputs, columns_left); ++j)
+            store(i, j, DirectSum(g, own, {corner.image, corner.row + i, corner.column + j}, at));
+        }
+      }
       at += C::kBytes;
       from.data += C::kBytes;
     }

@@ -38,7 +38,8 @@ struct WinogradTransforms {
   void (*input)(const Geometry&, const std::byte* x, TileCorner, Points to);
   // `depth` rows of a panel, whose nine taps are `tap_step` apart.
   void (*filter)(const std::byte* panel, int64_t tap_step, int64_t depth, Points to);
-  // `columns` channels from `first` on, with the bias, the residual and the clamp.
+  // `columns` channels from `first` on, with the bias, the residual and the clamp. Where
+  // a sum is not finite, or nearly so, the transforms have spread that, and it sums directly.
   void (*output)(const Geometry&, Clamp, const Operands&, TileCorner, int64_t first,
                  int64_t columns, Points from);
 

@@ -9,8 +9,8 @@
 #include <cstdint>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/core/cpu/step.h"
 #include "doppio/core/cpu/threads.h"
+#include "doppio/core/cpu/vector_op.h"
 #include "doppio/core/kernel.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"
@@ -75,7 +75,7 @@ struct Geometry {
   int64_t x_pitch;
   int64_t y_pitch;
   int64_t residual_pitch = 0;
-  std::array<Axis, 3> axes{};
+  std::array<WindowAxis, 3> axes{};
 
   // Takes every dimension but the last for a count of images.
   explicit Geometry(const KernelSetup& setup);

@@ -39,7 +39,7 @@ std::string Describe(const Layer& layer) {
              ", batch ", layer.batch, ", channels ", Shape{layer.x_channels, layer.y_channels},
              ", groups ", layer.groups, ", pitches ",
              Shape{layer.x_pitch, layer.y_pitch, epilogue.residual_pitch}, ", axes ");
-  for (const Axis& a : layer.axes) {
+  for (const WindowAxis& a : layer.axes) {
     text +=
         StrCat(Shape{a.input, a.output, a.kernel, a.stride, a.dilation, a.pad_before, a.pad_after});
   }

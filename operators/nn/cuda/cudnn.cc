@@ -125,7 +125,7 @@ bool SuitsWidening(const Layer& layer) {
 
 // The taps along the last axis become channels, which leaves the filter as it lies.
 Families WidenedFamilies(const Layer& layer) {
-  const Axis& last = layer.axes[2];
+  const WindowAxis& last = layer.axes[2];
   Layer copy = layer;
   for (const int d : {0, 1}) copy.axes[d] = {layer.axes[d].input, layer.axes[d].input};
   Layer wide = layer;

@@ -89,9 +89,9 @@ class GraphBuilder {
         .Finalize();
   }
 
-  Shape Each(int64_t Axis::* field) const {
+  Shape Each(int64_t WindowAxis::* field) const {
     Shape values;
-    for (const Axis& axis : axes_) values.push_back(axis.*field);
+    for (const WindowAxis& axis : axes_) values.push_back(axis.*field);
     return values;
   }
 
@@ -114,7 +114,7 @@ class GraphBuilder {
   }
 
   Descriptor Result(int64_t id, int64_t pitch) const {
-    return Tensor(id, layer_.batch, layer_.y_channels, Each(&Axis::output), pitch);
+    return Tensor(id, layer_.batch, layer_.y_channels, Each(&WindowAxis::output), pitch);
   }
   Descriptor NextResult(bool is_last) {
     return Result(is_last ? int64_t{kY} : next_id_++, layer_.y_pitch);
@@ -130,24 +130,24 @@ class GraphBuilder {
         .Set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, sum_type_)
         .Set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
         .Set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, std::ssize(axes_))
-        .Set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, Each(&Axis::pad_before))
-        .Set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, Each(&Axis::pad_after))
-        .Set(CUDNN_ATTR_CONVOLUTION_DILATIONS, Each(&Axis::dilation))
-        .Set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, Each(&Axis::stride))
+        .Set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, Each(&WindowAxis::pad_before))
+        .Set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, Each(&WindowAxis::pad_after))
+        .Set(CUDNN_ATTR_CONVOLUTION_DILATIONS, Each(&WindowAxis::dilation))
+        .Set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, Each(&WindowAxis::stride))
         .Finalize();
   }
 
   Descriptor Filter(int64_t id) const {
     const int64_t filters = layer_.transposed ? layer_.x_channels : layer_.y_channels;
     const int64_t channels = layer_.transposed ? layer_.y_per_group() : layer_.x_per_group();
-    return Tensor(id, filters, channels, Each(&Axis::kernel), channels);
+    return Tensor(id, filters, channels, Each(&WindowAxis::kernel), channels);
   }
 
   void Convolve(const ConvolutionNames& names, const Descriptor& factor, const Descriptor& result) {
     Descriptor operation(names.operation);
     operation
         .Set(names.x,
-             Tensor(kX, layer_.batch, layer_.x_channels, Each(&Axis::input), layer_.x_pitch))
+             Tensor(kX, layer_.batch, layer_.x_channels, Each(&WindowAxis::input), layer_.x_pitch))
         .Set(names.w, factor)
         .Set(names.y, result)
         .Set(names.window, Window());
@@ -192,7 +192,7 @@ class GraphBuilder {
   const Layer& layer_;
   bool is_double_;
   cudnnDataType_t sum_type_;
-  std::span<const Axis> axes_;
+  std::span<const WindowAxis> axes_;
   std::vector<Descriptor> operations_;
   int64_t next_id_ = kFirstVirtual;
 };

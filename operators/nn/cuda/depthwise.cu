@@ -39,7 +39,7 @@ void ComputeDepthwise(const Layer& layer, const Operands& operands) {
         static_cast<T*>(operands.scratch));
     const int64_t packs = layer.y_channels / P::kSize;
     DepthwisePass<P><<<BlocksFor(layer.y_rows() * packs), kBlockThreads, 0, operands.stream>>>(
-        layer, packs, RadicesOf(layer, &Axis::output), operands);
+        layer, packs, RadicesOf(layer, &WindowAxis::output), operands);
   };
   VisitPack(layer.arithmetic,
             {layer.y_channels, layer.x_pitch, layer.y_pitch, layer.epilogue.residual_pitch},

@@ -106,7 +106,7 @@ using Radix = BasicRadix<int64_t>;
 
 // One field of each axis, as divisors.
 using Radices = std::array<Radix, 3>;
-inline Radices RadicesOf(const Sweep& sweep, int64_t Axis::* field) {
+inline Radices RadicesOf(const Sweep& sweep, int64_t WindowAxis::* field) {
   return {sweep.axes[0].*field, sweep.axes[1].*field, sweep.axes[2].*field};
 }
 
@@ -133,12 +133,12 @@ struct Pixel {
   int64_t at[3];
 };
 
-__device__ inline bool IsInside(const Axis& axis, int64_t source) {
+__device__ inline bool IsInside(const WindowAxis& axis, int64_t source) {
   return static_cast<uint64_t>(source) < static_cast<uint64_t>(axis.input);
 }
 
 // In a transposed convolution the window slides over the output.
-__device__ inline int64_t SourceOf(const Axis& axis, bool transposed, int64_t position,
+__device__ inline int64_t SourceOf(const WindowAxis& axis, bool transposed, int64_t position,
                                    int64_t tap) {
   if (!transposed) return axis.Source(position, tap);
   const int64_t distance = position + axis.pad_before - tap * axis.dilation;

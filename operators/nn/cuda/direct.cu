@@ -104,7 +104,7 @@ __global__ void DirectProduct(Product product, Radix columns, Radix rows, Share 
 void ComputeDirectly(const Layer& layer, const Operands& operands, int64_t step) {
   const Share share(layer.y_rows() * layer.y_channels, step, layer.x_per_group());
   const OutputRadices radices = {layer.y_per_group(), layer.groups,
-                                 RadicesOf(layer, &Axis::output)};
+                                 RadicesOf(layer, &WindowAxis::output)};
   VisitFloat(layer.arithmetic.dtype, [&](auto element) {
     DirectLayer<decltype(element)><<<share.blocks(), kBlockThreads, 0, operands.stream>>>(
         layer, radices, layer.y_per_group(), share, operands);

@@ -26,7 +26,7 @@ struct Division {
         outputs(layer.y_channels * layer.depth()),
         members(x_per_group),
         groups(layer.groups),
-        kernels(RadicesOf(layer, &Axis::kernel)),
+        kernels(RadicesOf(layer, &WindowAxis::kernel)),
         run_sizes{layer.axes[0].output, layer.axes[1].output,
                   DivideUp(layer.axes[2].output, kRun)} {}
 

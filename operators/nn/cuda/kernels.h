@@ -44,6 +44,7 @@ struct Pooling : Sweep {
   Arithmetic arithmetic{};
   Kind kind = kMaximum;
   bool count_padding = false;
+  bool shares_ties = false;
 };
 struct PoolOperands {
   const void* x = nullptr;

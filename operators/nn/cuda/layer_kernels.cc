@@ -114,7 +114,8 @@ Kernel PreparePool(KernelSetup& op) {
 }
 
 Kernel PreparePoolGradient(KernelSetup& op) {
-  const Pooling pooling = PoolingOf(op, ForwardSweepOf(op), op.input(1).dtype == DType::kUInt16);
+  Pooling pooling = PoolingOf(op, ForwardSweepOf(op), op.input(1).dtype == DType::kUInt16);
+  pooling.shares_ties = op.arg<bool>("share_ties");
   return [pooling](const KernelCall& call) {
     PoolGradient(pooling,
                  {call.inputs[0], call.inputs[1], call.inputs[1], call.inputs[2], call.outputs[0]},

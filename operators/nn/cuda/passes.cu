@@ -50,8 +50,8 @@ void UnfoldIn(Layer layer, int64_t first, int64_t rows, const void* x, void* pat
   const int64_t unit = sizeof(Unit) / SizeOf(layer.arithmetic.dtype);
   layer.x_channels /= unit;
   layer.x_pitch /= unit;
-  const PatchRadices radices = {layer.x_per_group(), RadicesOf(layer, &Axis::kernel), layer.groups,
-                                RadicesOf(layer, &Axis::output)};
+  const PatchRadices radices = {layer.x_per_group(), RadicesOf(layer, &WindowAxis::kernel),
+                                layer.groups, RadicesOf(layer, &WindowAxis::output)};
   UnfoldPass<<<BlocksFor(rows * layer.groups * layer.depth()), kBlockThreads, 0, stream>>>(
       layer, radices, layer.x_per_group(), first, rows, static_cast<const Unit*>(x),
       static_cast<Unit*>(patches));
@@ -130,7 +130,7 @@ void Fold(const Layer& layer, int64_t images, const Operands& operands) {
     using P = decltype(pack);
     const int64_t threads = part.y_rows() * layer.y_channels / P::kSize;
     FoldPass<P><<<BlocksFor(threads), kBlockThreads, 0, operands.stream>>>(
-        part, per_group / P::kSize, layer.groups, RadicesOf(layer, &Axis::output), per_group,
+        part, per_group / P::kSize, layer.groups, RadicesOf(layer, &WindowAxis::output), per_group,
         operands);
   });
 }

@@ -11,7 +11,7 @@ namespace doppio::cuda {
 
 template <class Index>
 struct PoolAxis {
-  PoolAxis(const Axis& axis)
+  PoolAxis(const WindowAxis& axis)
       : input(axis.input),
         output(axis.output),
         stride(axis.stride),
@@ -50,7 +50,8 @@ struct PoolGeometry {
         channels(pooling.x_channels),
         x_pitch(pooling.x_pitch),
         y_pitch(pooling.y_pitch),
-        fixed_divisor(pooling.count_padding ? pooling.taps() : 0) {}
+        fixed_divisor(pooling.count_padding ? pooling.taps() : 0),
+        shares_ties(pooling.shares_ties) {}
 
   // Returns the image.
   __device__ Index Unflatten(Size size, Index row, Index* at) const {
@@ -79,6 +80,7 @@ struct PoolGeometry {
   Index x_pitch;
   Index y_pitch;
   int64_t fixed_divisor;
+  bool shares_ties;
 };
 
 template <Pooling::Kind kKind>
@@ -90,7 +92,7 @@ template <class Function>
 void VisitPooling(const Pooling& pooling, Function function) {
   bool is_small =
       std::max(pooling.x_rows() * pooling.x_pitch, pooling.y_rows() * pooling.y_pitch) < INT32_MAX;
-  for (const Axis& axis : pooling.axes) {
+  for (const WindowAxis& axis : pooling.axes) {
     is_small &=
         axis.Source(axis.output, axis.kernel + 8) + axis.pad_before + axis.input < INT32_MAX;
   }

@@ -46,10 +46,33 @@ __device__ void ForEachWindow(const PoolGeometry<Index>& geometry, const Index* 
   }
 }
 
-// Adds what a pack of inputs gets from the pack of outputs at `offset`.
-template <Pooling::Kind kKind, class P, class Value>
+// How many of a window's inputs in one channel equal `maximum`.
+template <class T, class Index>
+__device__ __noinline__ int CountTies(const PoolGeometry<Index>& geometry, const T* channel,
+                                      Index image, Index i, Index j, Index k, Wide<T> maximum) {
+  const auto& axes = geometry.axes;
+  const Index window[3] = {i, j, k};
+  int ties = 0;
+  for (Index tap = 0; tap < axes[0].kernel * axes[1].kernel * axes[2].kernel; ++tap) {
+    Index at[3];
+    bool is_inside = true;
+    Index rest = tap;
+    for (int d = 2; d >= 0; rest /= axes[d--].kernel) {
+      at[d] = axes[d].Origin(window[d]) + rest % axes[d].kernel * axes[d].dilation.value();
+      is_inside &= at[d] >= 0 && at[d] < axes[d].input.value();
+    }
+    if (!is_inside) continue;
+    const Index row = geometry.Row(&PoolAxis<Index>::input, image, at[0], at[1], at[2]);
+    ties += Wide<T>(channel[row * geometry.x_pitch]) == maximum;
+  }
+  return ties;
+}
+
+// Adds what a pack of inputs gets from the pack of outputs at `offset`. `count_ties(element)` is
+// for a window that has no marks.
+template <Pooling::Kind kKind, class P, class Value, class Count>
 __device__ void AddShare(const PoolOperands& operands, int64_t offset, const P& inputs, int tap,
-                         Value divisor, Value* totals) {
+                         Value divisor, bool shares_ties, Count count_ties, Value* totals) {
   using Marks = Pack<uint16_t, P::kSize>;
   const P gradients = P::Load(operands.dy, offset);
   const P maxima = kKind == Pooling::kMaximum ? P::Load(operands.y, offset) : P{};
@@ -62,7 +85,10 @@ __device__ void AddShare(const PoolOperands& operands, int64_t offset, const P& 
       totals[e] += gradient / divisor;
     } else if (kKind == Pooling::kMaximum ? Value(inputs.elements[e]) == Value(maxima.elements[e])
                                           : (marks.elements[e] & 1U << tap) != 0) {
-      totals[e] += gradient;
+      const int ties = !shares_ties                 ? 1
+                       : kKind == Pooling::kMaximum ? count_ties(e)
+                                                    : __popc(marks.elements[e]);
+      totals[e] += ties == 1 ? gradient : gradient / ties;
     }
   }
 }
@@ -91,8 +117,15 @@ __global__ void PoolGradientPass(PoolGeometry<Index> geometry, PoolOperands oper
     const Index window = geometry.Row(&PoolAxis<Index>::output, image, i, j, k) * geometry.y_pitch;
     const Value divisor = geometry.Divisor(i, j, k);
 #pragma unroll
-    for (int p = 0; p < kPacks; ++p)
-      AddShare<kKind>(operands, window + channels[p], inputs[p], tap, divisor, totals[p]);
+    for (int p = 0; p < kPacks; ++p) {
+      const auto count_ties = [&](int e) {
+        return CountTies(geometry,
+                         static_cast<const typename P::Element*>(operands.x) + channels[p] + e,
+                         image, i, j, k, Value(inputs[p].elements[e]));
+      };
+      AddShare<kKind>(operands, window + channels[p], inputs[p], tap, divisor, geometry.shares_ties,
+                      count_ties, totals[p]);
+    }
   });
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) {

@@ -9,15 +9,15 @@
 #include "doppio/core/base/integers.h"
 #include "doppio/core/device.h"
 #include "doppio/core/dtype.h"
-#include "doppio/operators/nn/axis.h"
-#include "doppio/operators/nn/cuda/matrices.h"
+#include "doppio/operators/nn/matrices.h"
+#include "doppio/operators/nn/window_axis.h"
 
 namespace doppio::cuda {
 
 // A window that slides over channels-last images. A row is the channels of one pixel.
 struct Sweep {
   int64_t batch = 1;
-  std::array<Axis, 3> axes{};  // With fewer spatial dimensions, the first have size 1.
+  std::array<WindowAxis, 3> axes{};  // With fewer spatial dimensions, the first have size 1.
   int64_t x_channels = 1;
   int64_t y_channels = 1;
   int64_t x_pitch = 1;  // From one row to the next.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "doppio/operators/quantized/parameters.h"
+
 namespace doppio::cpu {
 namespace {
 

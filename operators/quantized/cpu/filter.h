@@ -42,9 +42,6 @@ struct FilterLayout {
   int64_t run = 0;
 };
 
-// What is subtracted from a weight to make a signed byte of it.
-inline int32_t SignedShift(DType dtype) { return dtype == DType::kQUInt8 ? 128 : 0; }
-
 Kernel PreparePackInt8Filter(KernelSetup& setup);
 
 }  // namespace doppio::cpu

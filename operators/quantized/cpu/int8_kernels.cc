@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/common.h"
+#include "doppio/operators/builtin.h"
 #include "doppio/operators/nn/cpu/work.h"
 #include "doppio/operators/quantized/cpu/filter.h"
 #include "doppio/operators/quantized/cpu/tiles.h"

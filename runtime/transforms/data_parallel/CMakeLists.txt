@@ -5,5 +5,4 @@ target_sources(doppio_objects PRIVATE
   roles.cc
   sharing.cc
   steps.cc
-  votes.cc
 )

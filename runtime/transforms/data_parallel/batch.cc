@@ -17,7 +17,7 @@ bool IsLayer(const Operator& op) {
 }
 
 // By version: whether it holds a weight, or was computed with one.
-std::vector<bool> FindModel(const Dataflow& flow, const Roles& roles) {
+std::vector<bool> FindModel(const BlobVersions& flow, const Roles& roles) {
   std::vector<bool> in_model(flow.versions.size());
   for (int v = 0; v < std::ssize(in_model); ++v) {
     const int op = flow.versions[v].writer;
@@ -31,7 +31,7 @@ std::vector<bool> FindModel(const Dataflow& flow, const Roles& roles) {
 }
 
 // By version: whether fills alone make it, such as a shape.
-std::vector<bool> FindConstants(const Dataflow& flow) {
+std::vector<bool> FindConstants(const BlobVersions& flow) {
   std::vector<bool> is_constant(flow.versions.size());
   for (int v = 0; v < std::ssize(is_constant); ++v) {
     const int op = flow.versions[v].writer;
@@ -45,13 +45,13 @@ std::vector<bool> FindConstants(const Dataflow& flow) {
 }
 
 // The last value of each blob before the model takes it.
-Batch NamedBatch(const Dataflow& flow, const Roles& roles, const Strings& names) {
+Batch NamedBatch(const BlobVersions& flow, const Roles& roles, const Strings& names) {
   const std::vector<bool> in_model = FindModel(flow, roles);
   Batch batch = {.takes_rows = std::vector(flow.net.operators.size(), true)};
   for (const std::string& name : names) {
     int chosen = -1;
     for (int v = 0; v < std::ssize(flow.versions); ++v) {
-      const Version& version = flow.versions[v];
+      const BlobVersion& version = flow.versions[v];
       const auto is_in_pass = [&](int op) { return roles.IsInPass(op); };
       if (version.blob == name && std::ranges::any_of(version.readers, is_in_pass) &&
           (chosen < 0 || !in_model[v])) {
@@ -64,7 +64,7 @@ Batch NamedBatch(const Dataflow& flow, const Roles& roles, const Strings& names)
 }
 
 // What the forward pass brings together with weights, or with what it made of them.
-Batch InputsOfModel(const Dataflow& flow, const Roles& roles) {
+Batch InputsOfModel(const BlobVersions& flow, const Roles& roles) {
   const std::vector<bool> in_model = FindModel(flow, roles);
   const std::vector<bool> is_constant = FindConstants(flow);
   Batch batch = {.takes_rows = std::vector(flow.net.operators.size(), false)};
@@ -87,7 +87,7 @@ bool IsWeightInput(const Operator& op, int index) {
   return IsLayer(op) ? index > 0 : InputNamed(op, "data") == index && InputNamed(op, "indices");
 }
 
-Batch FindBatch(const Dataflow& flow, const Roles& roles, const DataParallelOptions& options) {
+Batch FindBatch(const BlobVersions& flow, const Roles& roles, const DataParallelOptions& options) {
   if (!options.batch.empty()) return NamedBatch(flow, roles, options.batch);
   Batch batch;
   for (int op = 0; op < std::ssize(flow.net.operators); ++op) {

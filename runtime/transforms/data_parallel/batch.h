@@ -17,7 +17,7 @@ struct Batch {
 };
 
 // It is empty if there is none to be found.
-Batch FindBatch(const Dataflow& flow, const Roles& roles, const DataParallelOptions& options);
+Batch FindBatch(const BlobVersions& flow, const Roles& roles, const DataParallelOptions& options);
 
 // Whether the input is a layer's weight, trained or not.
 bool IsWeightInput(const Operator& op, int index);

@@ -8,7 +8,7 @@
 #include "doppio/runtime/distributed.h"
 #include "doppio/runtime/graph/check_operator.h"
 #include "doppio/runtime/graph/control_flow.h"
-#include "doppio/runtime/transforms/data_parallel/marks.h"
+#include "doppio/runtime/graph/rank_marks.h"
 #include "doppio/runtime/transforms/data_parallel/rewrite.h"
 #include "doppio/runtime/transforms/data_parallel/roles.h"
 #include "doppio/runtime/transforms/data_parallel/steps.h"

@@ -7,7 +7,7 @@
 
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/graph/check_operator.h"
-#include "doppio/runtime/transforms/data_parallel/marks.h"
+#include "doppio/runtime/graph/rank_marks.h"
 #include "doppio/runtime/transforms/data_parallel/sharing.h"
 
 namespace doppio::distributed {
@@ -75,7 +75,7 @@ class Rewriter {
 
   // The new operator runs where the version's writer does, or else its first reader.
   Operator& Add(int version, std::string type, Strings inputs, Strings outputs) {
-    const Version& source = flow_.versions[version];
+    const BlobVersion& source = flow_.versions[version];
     const int neighbour = source.writer >= 0 ? source.writer : source.readers[0];
     return operators_.emplace_back(Operator{.type = std::move(type),
                                             .inputs = std::move(inputs),
@@ -90,12 +90,13 @@ class Rewriter {
     Strings inputs = {blob(version)};
     if (options_.batch.empty() && !rows_.empty()) inputs.push_back(rows_.begin()->second);
     return rows_[version] =
-               Add(version, "Shard", inputs, {flow_.NewName(blob(version) + "/shard")}).outputs[0];
+               Add(version, "Shard", inputs, {flow_.names.Take(blob(version) + "/shard")})
+                   .outputs[0];
   }
 
   std::string Gathered(int version) {
     if (const auto found = gathered_.find(version); found != gathered_.end()) return found->second;
-    const std::string all = flow_.NewName(blob(version) + "/all");
+    const std::string all = flow_.names.Take(blob(version) + "/all");
     Add(version, sharing_.IsRagged(version) ? "Allgatherv" : "Allgather", {Rows(version)}, {all});
     if (sharing_.kinds().at(version) == Kind::kSparseValues && !options_.loss_is_sum) {
       Add(version, "DivideByRanks", {all}, {all});
@@ -119,7 +120,7 @@ class Rewriter {
     for (const int version : std::exchange(pending_, {})) {
       const auto needs_own = [&](int op) { return op >= next_op && roles_.IsInPass(op); };
       if (std::ranges::any_of(flow_.versions[version].readers, needs_own)) {
-        unreduced_[version] = flow_.NewName(blob(version) + "/own");
+        unreduced_[version] = flow_.names.Take(blob(version) + "/own");
         Add(version, "Alias", {blob(version)}, {unreduced_[version]});
       }
       const bool sums = options_.loss_is_sum && sharing_.kinds().at(version) != Kind::kMean;
@@ -135,7 +136,7 @@ class Rewriter {
   }
 
   bool IsWeight(int version) const {
-    const Version& given = flow_.versions[version];
+    const BlobVersion& given = flow_.versions[version];
     if (given.writer >= 0 || batch_.versions.contains(version)) return false;
     const auto is_weight_of = [&](int op) {
       const Operator& def = flow_.net.operators[op];
@@ -177,7 +178,7 @@ class Rewriter {
   }
 
   const DataParallelOptions& options_;
-  Dataflow flow_;
+  BlobVersions flow_;
   const Roles roles_;
   const Batch batch_;
   const Sharing sharing_;

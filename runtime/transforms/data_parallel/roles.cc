@@ -22,7 +22,7 @@ std::optional<int> InputNamed(const Operator& op, std::string_view name) {
   return std::nullopt;
 }
 
-Roles::Roles(const Dataflow& flow)
+Roles::Roles(const BlobVersions& flow)
     : flow_(flow),
       roles_(flow.net.operators.size(), Role::kOther),
       from_gradient_(flow.versions.size()),
@@ -37,7 +37,7 @@ Roles::Roles(const Dataflow& flow)
   MarkPasses();
   MarkUpdates();
   for (int v = 0; v < std::ssize(flow.versions); ++v) {
-    const Version& version = flow.versions[v];
+    const BlobVersion& version = flow.versions[v];
     if (is_state_[v] && ReadsGradient(version.writer)) is_trained_[given[version.blob]] = true;
   }
 }

@@ -5,12 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "doppio/runtime/transforms/quantize/dataflow.h"
+#include "doppio/runtime/graph/versions.h"
 
 namespace doppio::distributed {
-
-using quantize::Dataflow;
-using quantize::Version;
 
 // What each operator of a training net is there for. It is told from the flow of the gradients, so
 // it holds for any optimizer, and for nets that Caffe2 wrote.
@@ -23,7 +20,7 @@ class Roles {
     kUpdate,    // It turns gradients into new state, or serves an operator that does.
   };
 
-  explicit Roles(const Dataflow& flow);
+  explicit Roles(const BlobVersions& flow);
 
   Role of(int op) const { return roles_[op]; }
   // Whether the operator works on the rows of the batch.
@@ -42,7 +39,7 @@ class Roles {
   void MarkUpdates();
   bool ReadsGradient(int op) const;
 
-  const Dataflow& flow_;
+  const BlobVersions& flow_;
   std::vector<Role> roles_;
   std::vector<bool> from_gradient_;
   std::vector<bool> is_state_;

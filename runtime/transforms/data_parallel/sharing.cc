@@ -21,7 +21,7 @@ bool IsZero(const Operator& op, std::string_view argument) {
 }
 
 // The ones from which a backward pass starts, in the shape of the loss.
-bool IsSeed(const Dataflow& flow, const Roles& roles, int op) {
+bool IsSeed(const BlobVersions& flow, const Roles& roles, int op) {
   const Operator& def = flow.net.operators[op];
   const bool is_fill =
       def.type == "OnesLike" || (def.type == "ConstantFill" && !IsZero(def, "value"));
@@ -33,7 +33,7 @@ bool IsSeed(const Dataflow& flow, const Roles& roles, int op) {
 
 }  // namespace
 
-Sharing::Sharing(const Dataflow& flow, const Roles& roles, const Batch& batch,
+Sharing::Sharing(const BlobVersions& flow, const Roles& roles, const Batch& batch,
                  const DataParallelOptions& options)
     : flow_(flow),
       roles_(roles),
@@ -76,7 +76,7 @@ bool Sharing::IsSameOnEveryRank(int op) const {
 
 void Sharing::FindSourcesOfBatch() {
   for (auto v = static_cast<int>(flow_.versions.size()); v-- > 0;) {
-    const Version& version = flow_.versions[v];
+    const BlobVersion& version = flow_.versions[v];
     const auto makes_batch = [&](int op) { return static_cast<bool>(makes_batch_[op]); };
     if (version.writer >= 0 &&
         (batch_.versions.contains(v) || std::ranges::any_of(version.readers, makes_batch))) {

@@ -12,7 +12,7 @@ class Sharing {
  public:
   enum class Kind : uint8_t { kGradient, kLoss, kMean, kSparseValues, kSparseIndices };
 
-  Sharing(const Dataflow& flow, const Roles& roles, const Batch& batch,
+  Sharing(const BlobVersions& flow, const Roles& roles, const Batch& batch,
           const DataParallelOptions& options);
 
   // By version.
@@ -40,7 +40,7 @@ class Sharing {
   void AddNamed(const Strings& blobs, Kind kind);
   int FirstGradient(int op) const;
 
-  const Dataflow& flow_;
+  const BlobVersions& flow_;
   const Roles& roles_;
   const Batch& batch_;
   const bool is_sharded_;

@@ -3,7 +3,6 @@ target_sources(doppio_objects PRIVATE
   add_gradients.cc
   add_optimizer.cc
   gradient_operator.cc
-  history.cc
   part_backward.cc
   tape.cc
   tape_views.cc

@@ -64,12 +64,12 @@ std::vector<bool> PassingInputs(const Operator& op, std::vector<bool> active) {
 
 }  // namespace
 
-Activity::Activity(const Net& net, const History& history, const std::vector<int>& parameters,
+Activity::Activity(const Net& net, const BlobVersions& history, const std::vector<int>& parameters,
                    int end)
     : is_active(history.versions.size()), readers(history.versions.size()) {
   for (const int version : parameters) is_active[version] = true;
   for (int index = 0; index < end; ++index) {
-    const auto& [inputs, outputs] = history.operators[index];
+    const std::vector<int>& inputs = history.reads[index];
     std::vector<bool> active;
     active.reserve(inputs.size());
     for (const int version : inputs) active.push_back(is_active[version]);
@@ -77,7 +77,7 @@ Activity::Activity(const Net& net, const History& history, const std::vector<int
         wants.emplace_back(PassingInputs(net.operators[index], active));
     if (std::ranges::count(passing, true) == 0) continue;
     for (size_t i = 0; i < inputs.size(); ++i) readers[inputs[i]] += passing[i] ? 1 : 0;
-    for (const int version : outputs) is_active[version] = true;
+    for (const int version : history.writes[index]) is_active[version] = true;
   }
 }
 

@@ -8,45 +8,47 @@
 #include "doppio/core/schema/differentiate.h"
 #include "doppio/runtime/gradients.h"
 #include "doppio/runtime/graph/operator_table.h"
+#include "doppio/runtime/graph/versions.h"
 #include "doppio/runtime/transforms/gradients/activity.h"
-#include "doppio/runtime/transforms/gradients/history.h"
-#include "doppio/runtime/transforms/gradients/names.h"
 #include "doppio/runtime/transforms/gradients/schema_backward.h"
 
 namespace doppio {
 namespace {
 
-const std::vector<int>& VersionsOf(const History& history, const std::string& blob,
+const std::vector<int>& VersionsOf(const BlobVersions& history, const std::string& blob,
                                    const char* role) {
   const auto found = history.of_blob.find(blob);
   if (found != history.of_blob.end()) return found->second;
   Strings known;
-  for (const History::Version& version : history.versions) known.push_back(version.blob);
+  for (const BlobVersion& version : history.versions) known.push_back(version.blob);
   Fail("the ", role, ' ', Quoted(blob), " is no blob of the net", DidYouMean(blob, known));
 }
 
-std::vector<int> DefaultParameters(const Net& net, const History& history,
+std::vector<int> DefaultParameters(const Net& net, const BlobVersions& history,
                                    const std::optional<Strings>& candidates) {
   std::set<std::string> allowed;
   for (const auto& [blob, versions] : history.of_blob) allowed.insert(blob);
   if (candidates) allowed = {candidates->begin(), candidates->end()};
-  // Running statistics have a gradient, but are not learned from it.
   for (const Operator& op : net.operators) {
-    for (size_t i = 3; op.type == "SpatialBN" && i < op.inputs.size(); ++i)
-      allowed.erase(op.inputs[i]);
+    const SchemaInfo* schema = FindSchema(op.type);
+    if (schema == nullptr) continue;
+    for (const auto& [input, unless] : schema->frozen) {
+      if (input < std::ssize(op.inputs) && !op.ArgumentOr<bool>(unless))
+        allowed.erase(op.inputs[input]);
+    }
   }
   std::vector<int> parameters;
   for (int version = 0; version < std::ssize(history.versions); ++version) {
-    const History::Version& value = history.versions[version];
+    const BlobVersion& value = history.versions[version];
     if (value.writer < 0 && allowed.contains(value.blob)) parameters.push_back(version);
   }
   return parameters;
 }
 
 // A parameter is the value that the net is given, or else the last one written before the loss.
-std::vector<int> ParameterVersions(const History& history, const Strings& names, int end) {
+std::vector<int> ParameterVersions(const BlobVersions& history, const Strings& names, int end) {
   const auto is_read = [&](int version) {
-    const History::Version& value = history.versions[version];
+    const BlobVersion& value = history.versions[version];
     return value.writer < 0 || value.overwriter < 0 || value.overwriter >= end;
   };
   std::vector<int> parameters;
@@ -71,8 +73,7 @@ class BackwardPass {
         terms_(history_.versions.size()) {
     Require(end_ > 0, "no operator writes the loss ", Quoted(loss));
     for (const int version : parameters_) parameter_of_[history_.versions[version].blob] = version;
-    names_.Avoid(net_);
-    names_.Avoid(options.loss_gradient);
+    history_.names.Avoid(options.loss_gradient);
   }
 
   Gradients Run() {
@@ -112,21 +113,23 @@ class BackwardPass {
     OfOperator(BackwardPass& pass, const SchemaInfo& schema)
         : SchemaBackward(pass.net_.operators[pass.at_], schema),
           pass_(pass),
-          access_(pass.history_.operators[pass.at_]) {}
+          reads_(pass.history_.reads[pass.at_]),
+          writes_(pass.history_.writes[pass.at_]) {}
 
     std::string input(int index) override { return pass_.Value(InputVersion(index)); }
     std::string output(int index) override {
       RequireDeclaredOutput(index);
-      if (index < std::ssize(access_.outputs)) return pass_.Value(access_.outputs[index]);
+      if (index < std::ssize(writes_)) return pass_.Value(writes_[index]);
       Strings& outputs = pass_.net_.operators[pass_.at_].outputs;
-      while (index >= num_outputs()) outputs.push_back(pass_.names_.Take(outputs[0] + "_saved"));
+      while (index >= num_outputs())
+        outputs.push_back(pass_.history_.names.Take(outputs[0] + "_saved"));
       return outputs[index];
     }
     bool has_output_gradient(int index) const override {
-      return index < std::ssize(access_.outputs) && !pass_.terms_[access_.outputs[index]].empty();
+      return index < std::ssize(writes_) && !pass_.terms_[writes_[index]].empty();
     }
     std::string output_gradient(int index) override {
-      if (has_output_gradient(index)) return pass_.Dense(access_.outputs[index]);
+      if (has_output_gradient(index)) return pass_.Dense(writes_[index]);
       return pass_.Emit("ZerosLike", {output(index)}, Temporary());
     }
 
@@ -147,7 +150,9 @@ class BackwardPass {
       pass_.terms_[InputVersion(index)].push_back({values, indices});
       pass_.first_reader_[InputVersion(index)] = pass_.at_;
     }
-    std::string Temporary() override { return pass_.names_.Take(forward().outputs[0] + "_back"); }
+    std::string Temporary() override {
+      return pass_.history_.names.Take(forward().outputs[0] + "_back");
+    }
     void Add(const std::string& type, Strings inputs, Strings outputs,
              Arguments arguments) override {
       pass_.Emit({type, std::move(inputs), std::move(outputs), std::move(arguments)});
@@ -156,16 +161,17 @@ class BackwardPass {
    private:
     int InputVersion(int index) const {
       Require(index >= 0 && index < num_inputs(), "there is no input ", index);
-      return access_.inputs[index];
+      return reads_[index];
     }
 
     BackwardPass& pass_;
-    const History::Access& access_;
+    const std::vector<int>& reads_;
+    const std::vector<int>& writes_;
   };
 
   void Visit() {
     const auto has_gradient = [&](int version) { return !terms_[version].empty(); };
-    if (std::ranges::none_of(history_.operators[at_].outputs, has_gradient) ||
+    if (std::ranges::none_of(history_.writes[at_], has_gradient) ||
         std::ranges::count(activity_.wants[at_], true) == 0) {
       return;
     }
@@ -181,18 +187,18 @@ class BackwardPass {
       OfOperator backward(*this, schema);
       rule(backward);
     } catch (const Error& error) {
-      Fail(PlaceOf(net_, op), "operator ", at_, ", ", op.type, " (", Join(op.inputs, ", "), " -> ",
-           Join(op.outputs, ", "), "): ", error.what());
+      Fail(PlaceOf(net_, op), "operator ", at_, ", ", op.type, " (",
+           Escaped(Join(op.inputs, ", ") + " -> " + Join(op.outputs, ", ")), "): ", error.what());
     }
   }
 
   // A blob that still holds the version when the forward pass is over. An Alias costs nothing.
   std::string Value(int version) {
-    const auto& [blob, writer, overwriter] = history_.versions[version];
+    const auto& [blob, writer, overwriter, readers] = history_.versions[version];
     if (overwriter < 0) return blob;
     const auto [saved, is_new] = saved_.try_emplace(version);
     if (is_new) {
-      saved->second = names_.Take(blob + "_saved");
+      saved->second = history_.names.Take(blob + "_saved");
       const Operator& next = net_.operators[overwriter];
       saves_[overwriter].push_back({.type = "Alias",
                                     .inputs = {blob},
@@ -208,12 +214,12 @@ class BackwardPass {
     const std::string& blob = history_.versions[version].blob;
     const auto parameter = parameter_of_.find(blob);
     const bool yields = parameter != parameter_of_.end() && parameter->second != version;
-    return named_[version] = names_.Take(blob + (yields ? "_later_grad" : "_grad"));
+    return named_[version] = history_.names.Take(blob + (yields ? "_later_grad" : "_grad"));
   }
 
   std::string TermName(int version) {
     if (activity_.readers[version] == 1 && version != loss_) return GradientName(version);
-    return names_.Take(history_.versions[version].blob + "_grad_term");
+    return history_.names.Take(history_.versions[version].blob + "_grad_term");
   }
 
   // The sum of what the version's readers gave it.
@@ -235,11 +241,11 @@ class BackwardPass {
     Strings all_values;
     for (const auto& [values, indices] : terms_[version]) {
       all_indices.push_back(
-          Emit("Cast", {indices}, names_.Take(name + "_term"), {{"to", "int64"}}));
+          Emit("Cast", {indices}, history_.names.Take(name + "_term"), {{"to", "int64"}}));
       all_values.push_back(values);
     }
     return {Emit("Concat", all_values, name, {{"axis", 0}}),
-            Emit("Concat", all_indices, names_.Take(name + "_indices"), {{"axis", 0}})};
+            Emit("Concat", all_indices, history_.names.Take(name + "_indices"), {{"axis", 0}})};
   }
 
   // In blobs of its own, which an optimizer may overwrite.
@@ -267,13 +273,12 @@ class BackwardPass {
 
   Net net_;
   const GradientOptions& options_;
-  History history_;
+  BlobVersions history_;
   const int loss_;
   const int end_;  // The operator after the one that writes the loss.
   const std::vector<int> parameters_;
   const Activity activity_;
   std::map<std::string, int> parameter_of_;  // By blob.
-  FreshNames names_;
   int at_ = 0;  // The forward operator whose device and line new operators take.
 
   // By version.

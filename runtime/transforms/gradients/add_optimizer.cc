@@ -4,8 +4,7 @@
 
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/gradients.h"
-#include "doppio/runtime/transforms/gradients/history.h"
-#include "doppio/runtime/transforms/gradients/names.h"
+#include "doppio/runtime/graph/versions.h"
 
 namespace doppio {
 namespace {
@@ -116,7 +115,7 @@ class UpdateWriter {
 void AddOptimizer(Net& init_net, Net& net, const Gradients& gradients, const Optimizer& optimizer) {
   Check(optimizer);
   Require(!gradients.empty(), "there is no parameter to update");
-  const History history(net);
+  const BlobVersions history(net);
   for (const auto& [parameter, gradient] : gradients) {
     const auto versions = history.of_blob.find(parameter);
     Require(versions != history.of_blob.end() && history.versions[versions->second[0]].writer < 0,

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "doppio/core/schema/differentiate.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/builtin.h"
 #include "doppio/runtime/graph/operator_table.h"
 #include "doppio/runtime/transforms/gradients/schema_backward.h"
 

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "doppio/core/expr/derivative.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/constant_parts.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 #include "doppio/runtime/graph/check_operator.h"
 #include "doppio/runtime/graph/define.h"
 #include "doppio/runtime/graph/operator_table.h"

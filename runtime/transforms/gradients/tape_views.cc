@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "doppio/core/loop/layout.h"
-#include "doppio/operators/parts.h"
+#include "doppio/operators/common/constant_parts.h"
 #include "doppio/runtime/transforms/gradients/tape.h"
 
 namespace doppio {

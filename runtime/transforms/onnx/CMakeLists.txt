@@ -5,6 +5,7 @@ target_sources(doppio_objects PRIVATE
   layers.cc
   load.cc
   node.cc
+  order.cc
   pointwise.cc
   quantized.cc
   reductions.cc

@@ -6,6 +6,7 @@
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/graph/operator_context.h"
 #include "doppio/runtime/transforms/onnx/node.h"
+#include "doppio/runtime/transforms/onnx/order.h"
 
 namespace doppio::onnx {
 namespace {
@@ -72,7 +73,8 @@ const Value& Scope::Find(const std::string& name) const {
     if (const auto found = scope->values.find(name); found != scope->values.end())
       return found->second;
   }
-  Fail(Quoted(name), " is not an input, an initializer or the output of an earlier node");
+  Fail(Quoted(name),
+       " is not an input, an initializer or the output of a node that can run before");
 }
 
 void Scope::Define(const std::string& name, Value value) {
@@ -163,7 +165,8 @@ std::vector<Value> Importer::AddGraph(const GraphDef& graph, const std::vector<V
 void Importer::AddNodes(const GraphDef& graph, Scope& scope) {
   if (++depth_ > kMaxDepth)
     throw PastLimit{StrCat("graphs and functions nest past the limit of ", kMaxDepth)};
-  for (const NodeDef& def : graph.nodes) {
+  for (const NodeDef* node : InOrder(graph)) {
+    const NodeDef& def = *node;
     if (++num_nodes_ > kMaxNodes)
       throw PastLimit{StrCat("it has more than ", kMaxNodes, " nodes, which is the limit")};
     Try(PlaceOf(def), [&] { AddNode(def, scope); });

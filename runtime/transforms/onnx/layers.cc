@@ -21,6 +21,7 @@ bool IsFullyConnected(Node& node) {
 void Gemm(Node& node) {
   if (IsFullyConnected(node))
     return node.Emit(node.Flag("transB") ? "FC" : "FCTransposed", node.inputs(), {{"axis", -1}});
+  node.ComputeWide();
   const auto scaled = [&](const std::string& x, float factor) {
     return factor == 1 ? x : node.Add("Scale", {x}, {{"scale", factor}});
   };
@@ -78,6 +79,7 @@ void LayerNormalization(Node& node) {
   // In general the scale and the bias broadcast against X.
   const auto is_row = [&](const Tensor& w) { return w.defined() && w.rank() == 1 && w.size() > 1; };
   const bool is_affine = axis == -1 && is_row(node.weight(1)) && is_row(node.weight(2));
+  if (!is_affine || node.has_output(1) || node.has_output(2)) node.ComputeWide();
   Strings results = {is_affine ? node.output(0) : node.NewBlob()};
   if (node.has_output(1) || node.has_output(2))
     results.insert(results.end(), {node.NewBlob(), node.NewBlob()});
@@ -117,6 +119,7 @@ void LocalResponse(Node& node) {
 }
 
 void LpNormalization(Node& node) {
+  node.ComputeWide();
   const int64_t p = node.Int("p", 2);
   Require(p == 1 || p == 2, "`p` is ", p, ", and must be 1 or 2");
   const std::string x = node.input(0);
@@ -127,6 +130,7 @@ void LpNormalization(Node& node) {
 }
 
 void MeanVarianceNormalization(Node& node) {
+  node.ComputeWide();
   Arguments axes = node.Pass({"axes"}, kInts);
   axes.emplace("axes", Ints{0, 2, 3});
   const std::string x = node.input(0);

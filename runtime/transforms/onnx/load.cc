@@ -13,8 +13,7 @@ io::InputFile Open(const std::filesystem::path& file) {
 
 Model ReadOnnx(io::InputFile& input, const std::filesystem::path& file) {
   return io::At(file.native(), [&] {
-    const onnx::ModelDef model =
-        onnx::ReadModel(input, file.has_parent_path() ? file.parent_path() : ".");
+    const onnx::ModelDef model = onnx::ReadModel(input, file);
     return onnx::Importer(model, file.native()).Run();
   });
 }
@@ -36,7 +35,10 @@ Model ParseOnnx(std::string_view bytes, const std::string& name) {
 Model LoadModel(const std::filesystem::path& file) {
   io::InputFile input = Open(file);
   if (onnx::IsOnnx(input.head())) return ReadOnnx(input, file);
-  return {.net = io::ReadNet(input, file.native())};
+  Net net = io::ReadNet(input, file.native());
+  Require(!net.operators.empty() || !net.external_outputs.empty(), file.native(),
+          " has no operators; it may be empty, or cut short");
+  return {.net = std::move(net)};
 }
 
 }  // namespace doppio

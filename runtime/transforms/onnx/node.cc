@@ -51,7 +51,10 @@ const Value& Node::value(int index) {
   return scope_.Find(def_.inputs[index]);
 }
 
-std::string Node::input(int index) { return Use(value(index)); }
+std::string Node::input(int index) {
+  const std::string blob = Use(value(index));
+  return rounded_ > 0 ? Add("Widen", {blob}) : blob;
+}
 
 Strings Node::inputs() {
   int count = num_inputs();
@@ -65,8 +68,11 @@ std::string Node::output(int index) {
   if (!has_output(index)) return NewBlob();
   std::string& blob = outputs_[index].blob;
   const std::string& name = def_.outputs[index];
-  if (blob.empty()) blob = scope_.keeps_names ? name : importer_.NewBlob(name);
-  return blob;
+  if (blob.empty()) {
+    blob = scope_.keeps_names ? name : importer_.NewBlob(name);
+    if (index < rounded_) wide_outputs_[index] = NewBlob();
+  }
+  return index < rounded_ ? wide_outputs_[index] : blob;
 }
 
 Strings Node::outputs() {
@@ -197,9 +203,12 @@ Strings Node::Inline(const GraphDef& graph, const Strings& inputs) {
 }
 
 void Node::Finish() {
+  for (const auto& [index, wide] : wide_outputs_)
+    Add("CastLike", {wide, Use(value(0))}, {outputs_[index].blob}, {});
   for (const auto& [name, attribute] : attributes_) {
     if (name.starts_with("__")) continue;  // ONNX leaves such names to tools, for their notes.
-    Require(read_.contains(name), "the attribute `", name, "` is not supported at opset ", opset_);
+    Require(read_.contains(name), "the attribute `", Escaped(name), "` is not supported at opset ",
+            opset_);
   }
   for (int i = 0; i < num_inputs(); ++i) {
     Require(inputs_read_[i] || !has_input(i), "input ", i, " is not supported at opset ", opset_);

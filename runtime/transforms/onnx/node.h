@@ -31,6 +31,10 @@ class Node {
   std::string output(int index);
   Strings outputs();
 
+  // From here on, inputs that are halves come as float32, and the first `rounded` outputs go back
+  // to the dtype of input 0. So a node that becomes several operators rounds once.
+  void ComputeWide(int rounded = 1) { rounded_ = rounded; }
+
   const Value& value(int index);
   // The tensor, if the file holds it. A `weight` may yet be fed; a `constant` may not.
   Tensor weight(int index);
@@ -90,6 +94,8 @@ class Node {
   std::set<std::string, std::less<>> read_;
   std::vector<bool> inputs_read_;
   std::vector<Value> outputs_;
+  int rounded_ = 0;
+  std::map<int, std::string> wide_outputs_;
 };
 
 // Inside a function, an attribute may refer to one of the call's.

@@ -37,16 +37,19 @@ void Gelu(Node& node) {
 }
 
 void HardSwish(Node& node) {
+  node.ComputeWide();
   const std::string x = node.input(0);
   node.Emit("Mul", {x, node.Add("HardSigmoid", {x}, {{"alpha", 1.0 / 6}})});
 }
 
 void Mish(Node& node) {
+  node.ComputeWide();
   const std::string x = node.input(0);
   node.Emit("Mul", {x, node.Add("Tanh", {node.Add("Softplus", {x})})});
 }
 
 void Celu(Node& node) {
+  node.ComputeWide();
   const std::string x = node.input(0);
   const std::string alpha = node.Like(node.Float("alpha", 1), x);
   node.Emit("Mul", {node.Add("Elu", {node.Add("Div", {x, alpha})}), alpha});

@@ -25,10 +25,12 @@ void Reduce(Node& node, const std::string& type, const std::string& x, const std
 void SameReduction(Node& node) { Reduce(node, node.type(), node.input(0), node.output(0)); }
 
 void ReduceSumSquare(Node& node) {
+  node.ComputeWide();
   Reduce(node, "ReduceSum", node.Add("Sqr", {node.input(0)}), node.output(0));
 }
 
 void ReduceLogSum(Node& node) {
+  node.ComputeWide();
   const std::string sum = node.NewBlob();
   Reduce(node, "ReduceSum", node.input(0), sum);
   node.Emit("Log", {sum});
@@ -79,7 +81,13 @@ void EmitLikelihoodLoss(Node& node, const std::string& log_probabilities) {
                     node.Add("SumElements", {node.Add("Where", {is_ignored, zero, weight})})});
 }
 
+void NegativeLogLikelihoodLoss(Node& node) {
+  node.ComputeWide();
+  EmitLikelihoodLoss(node, node.input(0));
+}
+
 void SoftmaxCrossEntropyLoss(Node& node) {
+  node.ComputeWide(2);
   const std::string log_probabilities = AlongAxis(node, "LogSoftmax", node.input(0), 1);
   if (node.has_output(1)) node.Add("Alias", {log_probabilities}, {node.output(1)}, {});
   EmitLikelihoodLoss(node, log_probabilities);
@@ -92,8 +100,7 @@ Translators ReductionTranslators() {
       {"ArgMax", 1, ArgExtreme},
       {"ArgMin", 1, ArgExtreme},
       {"CumSum", 11, CumSum},
-      {"NegativeLogLikelihoodLoss", 12,
-       [](Node& node) { EmitLikelihoodLoss(node, node.input(0)); }},
+      {"NegativeLogLikelihoodLoss", 12, NegativeLogLikelihoodLoss},
       {"ReduceL1", 1, SameReduction},
       {"ReduceL2", 1, SameReduction},
       {"ReduceLogSum", 1, ReduceLogSum},

@@ -54,6 +54,7 @@ void MaxPool(Node& node) {
 }
 
 void EmitLpPool(Node& node, const Arguments& window, const std::string& taps) {
+  node.ComputeWide();
   const auto p = static_cast<double>(node.Int("p", 2));
   Require(p > 0, "`p` must be positive");
   const std::string powers = node.Add("Pow", {node.Add("Abs", node.inputs())}, {{"exponent", p}});
@@ -81,6 +82,7 @@ void GlobalPool(Node& node) {
 }
 
 void RoiAlign(Node& node) {
+  node.ComputeWide();
   node.Choice("mode", {"avg"});
   const bool aligned =
       node.opset() >= 16 && node.Choice("coordinate_transformation_mode",

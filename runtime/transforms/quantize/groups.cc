@@ -112,7 +112,7 @@ class GroupFinder {
     const auto form = kForms.find(def.type);
     if (form == kForms.end()) return "it has no 8-bit form";
     if (def.type == "Dropout") {
-      if (!ArgumentOr(def, "is_test", false)) return "it is not in test mode";
+      if (!def.ArgumentOr("is_test", false)) return "it is not in test mode";
       const Version& mask = flow_.versions[flow_.writes[op].back()];
       if (def.outputs.size() > 1 && (!mask.readers.empty() || mask.is_result))
         return "its mask is used";

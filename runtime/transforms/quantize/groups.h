@@ -15,16 +15,17 @@ namespace doppio::quantize {
 struct Group {
   enum class Kind : uint8_t {
     kFloat,
-    kLayer,      // Conv or FC.
+    kLayer,  // Conv or FC.
+    // The rest are not worth a Quantize of their own, and follow their inputs.
     kSum,        // Of tensors.
     kScalarSum,  // Of a tensor and a constant with one element.
-    // The rest are not worth a Quantize of their own, and follow their inputs.
-    kMixing,  // The output has a range of its own.
-    kMoving,  // It has the input's.
+    kMixing,     // The output has a range of its own.
+    kMoving,     // It has the input's.
   };
 
-  bool follows_inputs() const { return kind >= Kind::kMixing; }
-  bool observes_output() const { return kind != Kind::kScalarSum && kind != Kind::kMoving; }
+  bool observes_output() const {
+    return kind != Kind::kFloat && kind != Kind::kScalarSum && kind != Kind::kMoving;
+  }
 
   Kind kind = Kind::kFloat;
   std::vector<int> operators{};

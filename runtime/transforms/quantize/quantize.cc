@@ -47,7 +47,7 @@ class WatchedNet {
     const auto probe = [&](int id) {
       if (!watched.contains(id)) return;
       const std::string& blob = flow.versions[id].blob;
-      options.outputs.push_back(probes_[id] = flow.NewName(blob + "_observed"));
+      options.outputs.push_back(probes_[id] = flow.names.Take(blob + "_observed"));
       net.Add("Alias", {blob}, {probes_[id]});
     };
     for (const int id : watched) {
@@ -62,8 +62,9 @@ class WatchedNet {
 
   void RequireSameInputs(const NamedTensors& feeds) const {
     for (const Version& version : flow_.versions) {
-      Require(version.writer >= 0 || version.is_fed == feeds.contains(version.blob), "it ",
-              version.is_fed ? "lacks " : "has ", Quoted(version.blob),
+      Require(version.writer >= 0 || version.readers.empty() ||
+                  version.is_fed == feeds.contains(version.blob),
+              "it ", version.is_fed ? "lacks " : "has ", Quoted(version.blob),
               ", unlike the first batch; all must feed the same blobs");
     }
   }
@@ -111,7 +112,7 @@ class Quantizer {
         options_(options),
         run_options_{.device = kCpu, .threads = options.threads},
         plain_(net, run_options_),
-        flow_(net, weights, batches[0].load()),
+        flow_(BlobVersions(net), weights, batches[0].load()),
         groups_(FindGroups(flow_, options.exclude)) {}
 
   QuantizedModel Run() {
@@ -132,7 +133,8 @@ class Quantizer {
   Observers Calibrate() {
     std::set<int> watched;
     for (const Group& group : groups_) {
-      if (!group.follows_inputs()) watched.insert(group.inputs.begin(), group.inputs.end());
+      if (group.kind == Group::Kind::kLayer)
+        watched.insert(group.inputs.begin(), group.inputs.end());
       if (group.observes_output()) watched.insert(group.outputs.begin(), group.outputs.end());
     }
     Observers observers;

@@ -96,9 +96,16 @@ class Rewriter {
   std::string WhyFloat(const Group& group) const {
     if (group.kind == kFloat) return group.reason;
     for (const int id : group.inputs) {
-      if (forms_[id].is_born_quantized) continue;
+      const Tensor& constant = flow_.versions[id].constant;
+      if (group.kind == kScalarSum && constant.defined() && constant.size() == 1) continue;
+      // A sum may share the bytes that a layer reads, as a shortcut does.
+      if (forms_[id].is_born_quantized || (group.kind == kSum && !forms_[id].quantized.empty() &&
+                                           std::ranges::any_of(group.inputs, [&](int other) {
+                                             return forms_[other].is_born_quantized;
+                                           })))
+        continue;
       const std::string blob = Quoted(flow_.versions[id].blob);
-      if (group.follows_inputs()) return "its input " + blob + " is not 8-bit";
+      if (group.kind != kLayer) return "its input " + blob + " is not 8-bit";
       const DType dtype = observers_.at(id).dtype();
       if (dtype != DType::kFloat32) return StrCat("its input ", blob, " is ", dtype);
     }
@@ -145,7 +152,7 @@ class Rewriter {
 
   const std::string& NameFor(int id, const Quantization& quantization) {
     forms_[id].quantization = quantization;
-    return forms_[id].quantized = flow_.NewName(flow_.versions[id].blob + "_int8");
+    return forms_[id].quantized = flow_.names.Take(flow_.versions[id].blob + "_int8");
   }
 
   std::string AddWeight(const std::string& blob, const Tensor& tensor) {
@@ -214,8 +221,8 @@ class Rewriter {
     const std::vector<int>& reads = flow_.reads[group.operators[0]];
     if (group.weights) {
       const std::string& filter = flow_.versions[reads[1]].blob;
-      op.inputs.push_back(AddWeight(flow_.NewName(filter + "_int8"), group.weights->Filter()));
-      op.inputs.push_back(AddWeight(flow_.NewName(filter + "_bias"), group.weights->Bias()));
+      op.inputs.push_back(AddWeight(flow_.names.Take(filter + "_int8"), group.weights->Filter()));
+      op.inputs.push_back(AddWeight(flow_.names.Take(filter + "_bias"), group.weights->Bias()));
     }
     for (size_t i = op.inputs.size(); i < reads.size(); ++i) {
       NeedFloat(reads[i], op.device);
@@ -230,7 +237,8 @@ class Rewriter {
     const Version& scalar = flow_.versions[group.inputs[at]];
     const int tensor = group.inputs[1 - at];
     op.inputs.assign(2, NeedQuantized(tensor, op.device));
-    op.inputs[at] = AddWeight(flow_.NewName(scalar.blob + "_int8"), ExactScalar(scalar.constant));
+    op.inputs[at] =
+        AddWeight(flow_.names.Take(scalar.blob + "_int8"), ExactScalar(scalar.constant));
     return Shifted(forms_[tensor].quantization, scalar.constant.ToVector<float>()[0], group.relu);
   }
 

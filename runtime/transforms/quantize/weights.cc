@@ -1,11 +1,13 @@
 #include "doppio/runtime/transforms/quantize/weights.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <span>
 
 #include "doppio/core/base/text.h"
+#include "doppio/runtime/runner.h"
 
 namespace doppio::quantize {
 namespace {
@@ -19,7 +21,7 @@ bool IsFloat32(const Tensor& tensor) {
 }
 
 bool HasChannelsLast(const Operator& op) {
-  return Lowercase(ArgumentOr<std::string>(op, "order", "")) == "nhwc";
+  return Lowercase(op.ArgumentOr<std::string>("order", "")) == "nhwc";
 }
 
 float Finite(double value) {
@@ -51,7 +53,7 @@ std::string LayerWeights::Obstacle(const Dataflow& flow, int op) {
   }
   const Tensor& filter = flow.input(op, 1).constant;
   if (filter.rank() < 2 || filter.size() == 0 ||
-      ArgumentOr<int64_t>(flow.net.operators[op], "axis_w", 1) != 1 ||
+      flow.net.operators[op].ArgumentOr<int64_t>("axis_w", 1) != 1 ||
       (flow.reads[op].size() > 2 && flow.input(op, 2).constant.size() != filter.shape()[0])) {
     return "its weights do not have one row for each output channel";
   }
@@ -64,62 +66,49 @@ LayerWeights::LayerWeights(const Dataflow& flow, int op)
       biases_(filter_.shape()[0], 0) {
   const Operator& layer = flow.net.operators[op];
   const bool is_fc = layer.type == "FC";
-  rank_ = is_fc ? std::clamp<int64_t>(ArgumentOr<int64_t>(layer, "axis", 1), -1, kMaxRank) + 1
+  rank_ = is_fc ? std::clamp<int64_t>(layer.ArgumentOr<int64_t>("axis", 1), -1, kMaxRank) + 1
                 : filter_.rank();
   channel_axis_ = is_fc || HasChannelsLast(layer) ? rank_ - 1 : 1;
   if (layer.inputs.size() > 2)
     std::ranges::copy(flow.input(op, 2).constant.ToVector<float>(), biases_.begin());
 }
 
+// The operator's own definition tells its gain and its shift: it is run on zeros and on ones.
 bool LayerWeights::Fold(const Dataflow& flow, int op, int version) {
   const Operator& next = flow.net.operators[op];
-  if (rank_ == 0) return false;
-  if (next.type == "SpatialBN" || next.type == "AffineChannel")
-    return flow.reads[op][0] == version && FoldNormalization(flow, op);
-  if (next.type != "Add" && next.type != "Mul") return false;
-  const bool is_first = flow.reads[op][0] == version;
-  return (is_first || !ArgumentOr(next, "broadcast", false)) &&
-         FoldArithmetic(next, flow.input(op, is_first ? 1 : 0).constant);
-}
-
-bool LayerWeights::FoldNormalization(const Dataflow& flow, int op) {
-  const Operator& norm = flow.net.operators[op];
-  const bool has_statistics = norm.type == "SpatialBN";
-  if (channel_axis_ != (HasChannelsLast(norm) ? rank_ - 1 : 1) || norm.outputs.size() != 1 ||
-      (has_statistics && !ArgumentOr(norm, "is_test", false))) {
+  const bool is_norm = next.type == "AffineChannel" ||
+                       (next.type == "SpatialBN" && next.ArgumentOr<bool>("is_test"));
+  if (rank_ == 0 || (is_norm ? flow.reads[op][0] != version ||
+                                   channel_axis_ != (HasChannelsLast(next) ? rank_ - 1 : 1)
+                             : next.type != "Add" && next.type != "Mul"))
     return false;
+  Workspace operands;
+  for (const int id : flow.reads[op]) {
+    const Version& operand = flow.versions[id];
+    if (id == version) continue;
+    if (!IsFloat32(operand.constant)) return false;
+    operands.Feed(operand.blob, operand.constant.Cast(DType::kFloat64));
   }
-  std::vector<Floats> operands;  // The scale, the bias, and any mean and variance.
-  for (int i = 1; i < std::ssize(norm.inputs); ++i) {
-    const Tensor& operand = flow.input(op, i).constant;
-    if (!IsFloat32(operand) || operand.size() != std::ssize(gains_)) return false;
-    operands.push_back(operand.ToVector<float>());
+  Shape shape(rank_, 1);
+  shape[channel_axis_] = std::ssize(gains_);
+  std::array<std::vector<double>, 2> results;
+  try {
+    Runner runner({.operators = {next}}, {.device = kCpu, .threads = 1});
+    for (const int x : {0, 1}) {
+      Workspace probe = operands.Child();
+      probe.Feed(flow.versions[version].blob,
+                 Tensor::From(shape, std::vector<double>(gains_.size(), x)));
+      runner.Run(probe);
+      if (probe.Fetch(next.outputs[0]).shape() != shape) return false;
+      results[x] = probe.Fetch(next.outputs[0]).ToVector<double>();
+    }
+  } catch (const Error&) {
+    return false;  // Its operand varies along more than the channels.
   }
-  const double epsilon = ArgumentOr(norm, "epsilon", 1e-5F);
   for (size_t c = 0; c < gains_.size(); ++c) {
-    const double gain = operands[0][c] / (has_statistics ? std::sqrt(operands[3][c] + epsilon) : 1);
+    const double gain = results[1][c] - results[0][c];
     gains_[c] *= gain;
-    biases_[c] = (biases_[c] - (has_statistics ? operands[2][c] : 0)) * gain + operands[1][c];
-  }
-  return true;
-}
-
-bool LayerWeights::FoldArithmetic(const Operator& op, const Tensor& operand) {
-  if (!IsFloat32(operand) || operand.rank() > rank_ || op.arguments.contains("axis_str") ||
-      op.arguments.contains("align_axis")) {
-    return false;
-  }
-  const auto axis = ArgumentOr<int64_t>(op, "axis", -1);
-  const int64_t channel = channel_axis_ - (axis < 0 ? rank_ - operand.rank() : axis);
-  const bool is_per_channel = operand.size() == std::ssize(gains_) && channel >= 0 &&
-                              channel < operand.rank() &&
-                              operand.shape()[channel] == operand.size();
-  if (!is_per_channel && operand.size() != 1) return false;
-  const Floats values = operand.ToVector<float>();
-  for (size_t c = 0; c < gains_.size(); ++c) {
-    const float value = values[c % values.size()];
-    if (op.type == "Mul") gains_[c] *= value;
-    biases_[c] = op.type == "Mul" ? biases_[c] * value : biases_[c] + value;
+    biases_[c] = biases_[c] * gain + results[0][c];
   }
   return true;
 }

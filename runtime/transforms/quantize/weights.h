@@ -23,9 +23,6 @@ class LayerWeights {
   Tensor Bias() const;
 
  private:
-  bool FoldNormalization(const Dataflow& flow, int op);
-  bool FoldArithmetic(const Operator& op, const Tensor& operand);
-
   Tensor filter_;
   std::vector<double> gains_;
   std::vector<double> biases_;
@@ -39,12 +36,5 @@ Tensor ExactScalar(const Tensor& scalar);
 
 // The operator that makes the tensor in an init net.
 Operator FillOf(const std::string& blob, const Tensor& tensor);
-
-// The operator's argument, or `fallback` if it has none.
-template <class T>
-T ArgumentOr(const Operator& op, const std::string& name, const T& fallback) {
-  const auto found = op.arguments.find(name);
-  return found == op.arguments.end() ? fallback : found->second.as<T>();
-}
 
 }  // namespace doppio::quantize

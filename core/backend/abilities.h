@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+
+#include "doppio/core/device.h"
+#include "doppio/core/loop/layout.h"
+
+namespace doppio {
+
+// What the compiler may ask of a back end.
+struct Abilities {
+  // The host queues its work, and hears of a fault only when it waits.
+  bool is_queued = false;
+  // Steps that share no memory run side by side.
+  bool overlaps_steps = false;
+  // One loop may end in two reductions of the same kind.
+  bool pairs_reductions = false;
+  // How many simple instructions it does in the shadow of an element's loads.
+  double free_instructions = 0;
+  // The most taps among which its pooling can note where the maxima were.
+  int most_pooling_marks = 0;
+  // Its layers are faster if they are told that the bias is zero.
+  bool skips_zero_bias = false;
+  size_t alignment = kAlignment;
+};
+
+inline const Abilities& AbilitiesOf(Device device) {
+  static constexpr Abilities kOfCpu;
+  static constexpr Abilities kOfCuda = {.is_queued = true,
+                                        .overlaps_steps = true,
+                                        .pairs_reductions = true,
+                                        .free_instructions = 12,
+                                        .most_pooling_marks = 16,
+                                        .skips_zero_bias = true,
+                                        .alignment = 256};
+  return device.is_cpu() ? kOfCpu : kOfCuda;
+}
+
+}  // namespace doppio

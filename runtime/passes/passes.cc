@@ -1,0 +1,44 @@
+#include "doppio/runtime/passes/passes.h"
+
+#include <cstdlib>
+
+#include "doppio/runtime/graph/verify.h"
+#include "doppio/runtime/io/place.h"
+
+namespace doppio {
+
+void RunPasses(const CheckedNet& net, Graph& graph, Folding folding) {
+  static const bool kVerifies = std::getenv("DOPPIO_VERIFY") != nullptr;
+  const bool optimize = net.options().optimize;
+  const auto run = [&](const char* name, bool is_wanted, const std::function<void(Graph&)>& pass) {
+    if (!is_wanted) return;
+    pass(graph);
+    if (kVerifies) io::At(StrCat("the graph is unsound after ", name), [&] { Verify(graph); });
+  };
+  const auto with_net = [&](void (*pass)(const CheckedNet&, Graph&)) {
+    return std::bind_front(pass, std::cref(net));
+  };
+  run("BuildGraph", true, [](Graph&) {});
+  run("RemoveDeadNodes", optimize, RemoveDeadNodes);
+  run("FoldConstants", optimize, FoldConstants);
+  run("ForwardCopies", optimize, ForwardCopies);
+  run("MergeCommonSubexpressions", optimize, MergeCommonSubexpressions);
+  run("RecognizeAttentionAndLayerNorm", optimize, with_net(RecognizeAttentionAndLayerNorm));
+  run("FuseLinearLayers", optimize, [&](Graph&) { FuseLinearLayers(net, graph, folding); });
+  run("RemoveDeadNodes", optimize, RemoveDeadNodes);
+  run("RecognizeGelu", optimize, with_net(RecognizeGelu));
+  run("WriteThroughTransposes", optimize, WriteThroughTransposes);
+  run("Materialize", true, with_net(Materialize));
+  run("HoistDerivations", true, HoistDerivations);
+  run("AbsorbViews", optimize, AbsorbViews);
+  run("Fuse", optimize, Fuse);
+  run("Recompute", optimize, Recompute);
+  run("MarkMaxima", optimize, with_net(MarkMaxima));
+  run("AdvanceUpdates", optimize, AdvanceUpdates);
+  run("HoistHostWork", optimize && !net.gpus().empty(), HoistHostWork);
+  run("PlaceConcats", true, [&](Graph&) { PlaceConcats(graph, optimize); });
+  run("RemoveEmptyNodes", true, RemoveEmptyNodes);
+  run("DelayUpdatesPastChecks", true, DelayUpdatesPastChecks);
+}
+
+}  // namespace doppio

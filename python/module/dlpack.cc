@@ -11,6 +11,7 @@
 #include "gil.h"
 
 #include "doppio/core/base/text.h"
+#include "doppio/core/loop/layout.h"
 
 namespace doppio::python {
 namespace {

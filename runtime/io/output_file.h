@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "doppio/runtime/io/input_file.h"
 #include "doppio/core/api.h"
+#include "doppio/runtime/io/input_file.h"
 
 namespace doppio::io {
 

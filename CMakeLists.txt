@@ -8,18 +8,18 @@ option(DOPPIO_NCCL "Use NCCL between GPUs if its header is found" ON)
 option(DOPPIO_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(DOPPIO_INSTALL "Add the rules that install Doppio" ${PROJECT_IS_TOP_LEVEL})
 option(DOPPIO_PYTHON "Build the Python package, which needs nanobind and NumPy" OFF)
+option(DOPPIO_UNITS "Compile each folder's files together, which is three times as fast" ON)
 option(DOPPIO_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
-include(cmake/precompiled_headers.cmake)
+include(cmake/units.cmake)
 
 # The library's code. Each folder adds its sources; tests of internals link it directly.
 add_library(doppio_objects OBJECT)
 target_link_libraries(doppio_objects
   PUBLIC doppio_settings
   PRIVATE PkgConfig::glog OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-target_precompile_headers(doppio_objects PRIVATE ${DOPPIO_STANDARD_HEADERS})
 
 add_library(doppio SHARED)
 add_library(doppio::doppio ALIAS doppio)

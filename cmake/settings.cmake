@@ -31,7 +31,7 @@ endfunction()
 # Links make "doppio/core/tensor.h" mean the same in the tree as once installed.
 set(DOPPIO_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${DOPPIO_INCLUDE_DIR}/doppio)
-foreach(folder core operators runtime tests tools)
+foreach(folder core operators python runtime tests tools)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${DOPPIO_INCLUDE_DIR}/doppio/${folder} SYMBOLIC)
 endforeach()
 
@@ -42,3 +42,6 @@ target_include_directories(doppio_settings INTERFACE ${DOPPIO_INCLUDE_DIR})
 target_compile_options(doppio_settings INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -ffp-contract=off $<$<BOOL:${DOPPIO_WERROR}>:-Werror>>
   $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr>)
+# GCC takes the files of a unit for headers, and spends a fifth of its time collecting garbage.
+target_compile_options(doppio_settings INTERFACE
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage --param=ggc-min-heapsize=600000>)

@@ -1,4 +1,4 @@
-target_sources(doppio_objects PRIVATE
+doppio_sources(doppio_objects
   backend/backend.cc
   backend/device.cc
   backend/evaluate.cc

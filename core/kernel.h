@@ -103,6 +103,8 @@ class DOPPIO_API KernelSetup : public OpContext, public KernelResources, public 
   virtual Precision precision() const = 0;
   // Returns the code with which the kernel reports `cause` through KernelCall::status.
   virtual int32_t DeclareFault(const std::string& cause) = 0;
+  // Names, for Runner::Explain, which of several ways to do the work the kernel has chosen.
+  virtual void NoteMethod(const std::string& name) = 0;
 };
 
 // Called once for each shape signature.

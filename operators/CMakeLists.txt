@@ -96,9 +96,9 @@ function(doppio_list_operators output SIGNATURE)
 endfunction()
 
 doppio_list_operators(builtin.cc "void RegisterBuiltinOperators" ${operator_files})
-target_sources(doppio_objects PRIVATE
+target_sources(doppio_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/builtin.cc)
+set(sources
   ${operator_files}
-  ${CMAKE_CURRENT_BINARY_DIR}/builtin.cc
   common/channels.cc
   common/constant_parts.cc
   common/dimensions.cc
@@ -131,14 +131,20 @@ target_sources(doppio_objects PRIVATE
   quantized/cpu/windows.cc
   quantized/parameters.cc
 )
+# A small folder shares a unit with others.
+foreach(folders "^nn/[^/]*$" "^[a-z]+/cpu/" "^(detection|distributed|index|quantized|vision)/"
+                "^(gradients|train)/" ".")
+  set(unit ${sources})
+  list(FILTER unit INCLUDE REGEX "${folders}")
+  list(FILTER sources EXCLUDE REGEX "${folders}")
+  doppio_sources(doppio_objects ${unit})
+endforeach()
 
 if(TARGET doppio_cuda)
   doppio_list_operators(builtin_cuda.cc
     "extern \"C\" DOPPIO_API void doppio_register_cuda_kernels" ${cuda_kernel_files})
-  target_sources(doppio_cuda PRIVATE
-    ${cuda_kernel_files}
-    ${CMAKE_CURRENT_BINARY_DIR}/builtin_cuda.cc
-  )
+  target_sources(doppio_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/builtin_cuda.cc)
+  doppio_sources(doppio_cuda ${cuda_kernel_files})
   add_subdirectory(distributed/cuda)
   add_subdirectory(nn/cuda)
 endif()

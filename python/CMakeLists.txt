@@ -22,11 +22,11 @@ foreach(source IN LISTS sources)
 endforeach()
 
 # It links the shared library, and so can use nothing but the public interface.
-nanobind_add_module(_core NB_DOMAIN doppio NB_SUPPRESS_WARNINGS
+nanobind_add_module(_core NB_DOMAIN doppio NB_SUPPRESS_WARNINGS module/module.cc)
+doppio_sources(_core
   module/distributed.cc
   module/dlpack.cc
   module/gil.cc
-  module/module.cc
   module/net.cc
   module/plans.cc
   module/pointwise.cc

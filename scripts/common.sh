@@ -3,6 +3,8 @@
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 build=$root/build
+# shellcheck disable=SC2034 # The other scripts use it.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/doppio-checks
 
 # configure [CMAKE_OPTION...]: keeps the generator and the options of an existing build folder.
 # DOPPIO_WERROR=ON in the environment makes compiler warnings errors.
@@ -22,7 +24,7 @@ make_venv() {
   cmp --silent "$2" "$1/requirements.txt" && return
   echo "Installing in $1: $(xargs <"$2")" >&2
   /usr/bin/python3 -m venv --clear "${@:3}" "$1" &&
-    "$1/bin/pip" install --quiet --requirement "$2" >&2 &&
+    "$1/bin/pip" install --quiet --no-compile --requirement "$2" >&2 &&
     cp "$2" "$1/requirements.txt"
 }
 
@@ -36,6 +38,7 @@ configure_all() {
 
 # compile TARGET: prints nothing if it is up to date. Two scripts at once take turns.
 compile() {
-  flock "$build" cmake --build "$build" --parallel "$(nproc)" --target "$1" </dev/null |
+  CCACHE_BASEDIR=$root flock "$build" \
+    cmake --build "$build" --parallel "$(nproc)" --target "$1" </dev/null |
     sed --unbuffered '/^ninja: no work to do/d; /\] Built target /d' >&2
 }

@@ -1,19 +1,15 @@
 # The commands link the shared library, and so can use nothing but the public interface.
-add_library(doppio_command_line STATIC
-  common/command_line.cc
-  common/progress_line.cc
-)
+add_library(doppio_command_line STATIC)
+doppio_sources(doppio_command_line common/command_line.cc common/progress_line.cc)
 target_link_libraries(doppio_command_line PUBLIC doppio_settings doppio gflags)
 target_compile_definitions(doppio_command_line PUBLIC DOPPIO_VERSION="${PROJECT_VERSION}")
-doppio_precompile(doppio_command_line)
 
 foreach(command IN LISTS DOPPIO_COMMANDS)
   add_executable(${command} ${command}/main.cc)
   target_link_libraries(${command} PRIVATE doppio_command_line)
-  doppio_precompile(${command})
 endforeach()
 
-target_sources(net_runner PRIVATE
+doppio_sources(net_runner
   net_runner/feeds.cc
   net_runner/flags.cc
   net_runner/outputs.cc

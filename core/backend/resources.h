@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <string>
 
 #include "doppio/core/backend/backend.h"
 #include "doppio/core/kernel.h"
@@ -20,6 +21,8 @@ class Reservations final : public KernelResources {
 
   size_t scratch_bytes() const { return scratch_bytes_; }
   size_t counters() const { return counters_; }
+
+  std::string method;  // As KernelSetup::NoteMethod has it.
 
  private:
   Device device_;

@@ -3,7 +3,8 @@ file(READ codegen/prelude.cuh prelude)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS codegen/prelude.cuh)
 file(CONFIGURE OUTPUT prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"" @ONLY)
 
-add_library(doppio_cuda_compiler STATIC
+add_library(doppio_cuda_compiler STATIC)
+doppio_sources(doppio_cuda_compiler
   codegen/chunks.cc
   codegen/flat_kernel.cc
   codegen/generate.cc
@@ -20,7 +21,8 @@ target_link_libraries(doppio_cuda_compiler PUBLIC doppio doppio_settings CUDA::n
 # Some versions of CMake list the driver among NVRTC's needs, and it may be absent.
 target_link_options(doppio_cuda_compiler INTERFACE LINKER:--as-needed)
 
-add_library(doppio_cuda MODULE
+add_library(doppio_cuda MODULE)
+doppio_sources(doppio_cuda
   gpu.cc
   loop_engine.cc
   recording.cc

@@ -12,7 +12,7 @@
 namespace doppio {
 namespace {
 
-Expr ValueOf(const NodePtr& node) { return Wrap(node, node->dtype); }
+Expr ExprOf(const NodePtr& node) { return Wrap(node, node->dtype); }
 
 DType GradientDType(DType dtype) { return kHalfTypes.contains(dtype) ? DType::kFloat32 : dtype; }
 
@@ -77,20 +77,20 @@ Expr ThroughBinary(Primitive f, bool to_a, const Expr& a, const Expr& b, const E
 }
 
 // The part of the node's gradient that goes to one operand, before any broadcast is undone.
-std::optional<Expr> Through(const NodePtr& node, size_t operand, const Expr& g) {
-  const auto arg = [&](size_t i) { return ValueOf(node->args[i]); };
+std::optional<Expr> GradientThrough(const NodePtr& node, size_t operand, const Expr& g) {
+  const auto arg = [&](size_t i) { return ExprOf(node->args[i]); };
   if (std::holds_alternative<ExprNode::Reshape>(node->what)) return Reshape(g, arg(0).shape());
   if (std::holds_alternative<ExprNode::Broadcast>(node->what)) return g;
   if (const auto* reduce = std::get_if<ExprNode::Reduce>(&node->what)) {
     if (reduce->reduction == Reduction::kSum) return BroadcastTo(g, arg(0).shape());
     // Equal extremes share it, so that the parts add up to the whole.
-    const Expr is_extreme = arg(0) == ValueOf(node);
+    const Expr is_extreme = arg(0) == ExprOf(node);
     return Where(is_extreme, g / SumTo(Cast(is_extreme, g.dtype()), node->shape), 0);
   }
   const Primitive f = std::get<ExprNode::Apply>(node->what).primitive;
-  if (node->args.size() == 1) return ThroughUnary(f, arg(0), ValueOf(node), g);
+  if (node->args.size() == 1) return ThroughUnary(f, arg(0), ExprOf(node), g);
   if (node->args.size() == 2)
-    return ThroughBinary(f, operand == 0, arg(0), arg(1), ValueOf(node), g);
+    return ThroughBinary(f, operand == 0, arg(0), arg(1), ExprOf(node), g);
   if (f != Primitive::kSelect) return std::nullopt;  // The scale of a quantized tensor.
   return operand == 1 ? Where(arg(0), g, 0) : Where(arg(0), 0, g);
 }
@@ -115,7 +115,7 @@ class Differentiator {
       for (size_t i = 0; i < node->args.size(); ++i) {
         const NodePtr& arg = node->args[i];
         if (!states_.at(arg.get()).is_active) continue;
-        if (const auto part = Through(node, i, *gradient))
+        if (const auto part = GradientThrough(node, i, *gradient))
           Accumulate(arg, SumTo(*part, arg->shape));
       }
     }

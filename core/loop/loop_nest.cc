@@ -18,7 +18,7 @@ std::vector<Strides*> TensorStrides(LoopNest& nest) {
 }
 
 // Negative if dimension a belongs outside b, positive if inside, 0 if no tensor moves along both.
-int Compare(std::span<Strides* const> tensors, size_t a, size_t b) {
+int CompareDimensions(std::span<Strides* const> tensors, size_t a, size_t b) {
   for (const Strides* strides : tensors) {
     const int64_t along_a = std::abs((*strides)[a]);
     const int64_t along_b = std::abs((*strides)[b]);
@@ -34,7 +34,7 @@ std::vector<size_t> OrderDimensions(const Shape& sizes, std::span<Strides* const
     if (sizes[d] == 1) continue;
     size_t place = order.size();
     for (size_t i = order.size(); i-- > 0;) {
-      const int comparison = Compare(tensors, d, order[i]);
+      const int comparison = CompareDimensions(tensors, d, order[i]);
       if (comparison > 0) break;
       if (comparison < 0) place = i;
     }

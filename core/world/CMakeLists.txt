@@ -1,4 +1,4 @@
-target_sources(doppio_objects PRIVATE cores.cc deadline.cc world.cc)
+doppio_sources(doppio_objects cores.cc deadline.cc world.cc)
 
 if(MPI_CXX_FOUND)
   add_library(doppio_mpi MODULE mpi.cc)

@@ -24,6 +24,11 @@ bool IsChannelsLast(const OpContext& op) {
   return false;
 }
 
+void RequireChannelsFirst(const Operator& op) {
+  Require(op.ArgumentOr<std::string>("order", "NCHW") == "NCHW",
+          "it takes only the `order` NCHW; put NHWC2NCHW before it");
+}
+
 int ChannelAxis(const OpContext& op) {
   const TensorSpec& x = op.input(0);
   Require(x.rank() >= 2, "the input is ", x, ", and needs a batch and channels");

@@ -10,6 +10,8 @@ namespace doppio {
 
 // Whether the argument `order` is "NHWC" rather than "NCHW".
 bool IsChannelsLast(const OpContext& op);
+// For Schema::Validate. Any operator may be given `order`, which matters to one of images.
+void RequireChannelsFirst(const Operator& op);
 // The dimension of input 0 that holds the channels, by the argument `order`.
 int ChannelAxis(const OpContext& op);
 // Views, for a rank of 2 or more.

@@ -58,7 +58,10 @@ int64_t IntInputOrArg(const OpContext& op, int index, std::string_view name) {
   if (index >= op.num_inputs()) return op.arg<int64_t>(name);
   Require(op.input(index).size() == 1, "`", name, "` is ", op.input(index),
           ", and must have one element");
-  return op.input_values(index)[0];
+  const int64_t value = op.input_values(index)[0];
+  Require(!op.has_arg(name) || op.arg<int64_t>(name) == value, "`", name, "` is ", value,
+          " as an input, and something else as an argument; keep one");
+  return value;
 }
 
 Part BitsOf(Composer& op, const Part& part) {

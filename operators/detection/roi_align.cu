@@ -39,7 +39,7 @@ __global__ void AlignBins(RoiAlignProblem p, const float* x, const float* rois, 
   }
 }
 
-Kernel Prepare(KernelSetup& op) {
+Kernel PrepareRoiAlign(KernelSetup& op) {
   const RoiAlignProblem problem(op);
   const auto blocks = static_cast<unsigned>(
       std::min<int64_t>(problem.regions * problem.pooled_h * problem.pooled_w, 1 << 20));
@@ -54,7 +54,7 @@ Kernel Prepare(KernelSetup& op) {
 }  // namespace
 
 DOPPIO_OPERATORS(roi_align, registry) {
-  registry.AddKernel("_RoIAlign", DeviceType::kCuda, Prepare);
+  registry.AddKernel("_RoIAlign", DeviceType::kCuda, PrepareRoiAlign);
 }
 
 }  // namespace doppio

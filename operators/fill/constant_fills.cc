@@ -67,9 +67,11 @@ constexpr const char* kValuesDoc = "The elements, in row-major order.";
 Schema GivenFill(std::string type, DType dtype, ArgumentKind kind) {
   return Filler(std::move(type), StrCat("A tensor of the given values, as ", dtype, "."))
       .RequiredArg("values", {kind}, kValuesDoc)
-      .OptionalArg("dtype", {ArgumentKind::kInt, ArgumentKind::kString}, "Only its own.")
+      .OptionalArg("dtype", {ArgumentKind::kInt, ArgumentKind::kString}, "Changes nothing.")
       .Expression([dtype](const OpContext& op, const Exprs&) {
-        return Exprs{GivenValues(op, DTypeArgOr(op, dtype, {dtype}))};
+        // Caffe2's own files give the fill of float64 other dtypes, all of which it can hold.
+        if (dtype != DType::kFloat64) DTypeArgOr(op, dtype, {dtype});
+        return Exprs{GivenValues(op, dtype)};
       });
 }
 

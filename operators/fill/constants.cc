@@ -29,7 +29,7 @@ constexpr double kMostElements = 0x1p56;
 
 // The start, the stop and the step, from Range's inputs.
 template <class T, class Read>
-std::array<T, 3> Bounds(const OpContext& op, const Read& read) {
+std::array<T, 3> RangeBounds(const OpContext& op, const Read& read) {
   std::array<T, 3> bounds = {0, 0, 1};
   for (int i = 0; i < op.num_inputs(); ++i) bounds[op.num_inputs() == 1 ? 1 : i] = read(i)[0];
   Require(bounds[2] != 0, "the step is 0");
@@ -37,7 +37,8 @@ std::array<T, 3> Bounds(const OpContext& op, const Read& read) {
 }
 
 Exprs RealRange(const OpContext& op, const Exprs&) {
-  const auto [start, stop, step] = Bounds<double>(op, [&](int i) { return RealValues(op, i); });
+  const auto [start, stop, step] =
+      RangeBounds<double>(op, [&](int i) { return RealValues(op, i); });
   const bool is_wide = op.input(0).dtype == DType::kInt64;
   const double span = is_wide ? stop - start : static_cast<float>(stop - start);
   const double count = std::ceil(span / step);
@@ -47,8 +48,9 @@ Exprs RealRange(const OpContext& op, const Exprs&) {
   return {Cast(steps * step + start, is_wide ? DType::kFloat64 : DType::kFloat32)};
 }
 
-Part IntegerRange(Composer& op) {
-  const auto [start, stop, step] = Bounds<int64_t>(op, [&](int i) { return op.input_values(i); });
+Part RangeOfIntegers(Composer& op) {
+  const auto [start, stop, step] =
+      RangeBounds<int64_t>(op, [&](int i) { return op.input_values(i); });
   uint64_t count = 0;
   if (step > 0 ? start < stop : start > stop) {
     const auto magnitude = [step](uint64_t difference) {
@@ -67,7 +69,7 @@ Parts Range(Composer& op) {
     Require(op.input(i).size() == 1 && op.input(i).dtype == op.input(0).dtype,
             "the inputs must have one element each, and one dtype");
   }
-  if (kIntegerTypes.contains(op.input(0).dtype)) return {IntegerRange(op)};
+  if (kIntegerTypes.contains(op.input(0).dtype)) return {RangeOfIntegers(op)};
   Parts bits;
   for (int i = 0; i < op.num_inputs(); ++i) bits.push_back(BitsOf(op, op.input_part(i)));
   return {op.Add("_RealRange", bits)};

@@ -72,7 +72,7 @@ Part SpreadOverTerms(Composer& op, int first, bool averages) {
                 {dy, op.Add("_SegmentIds", {op.Add("_Offsets", {lengths}, range)}, range)});
 }
 
-Parts WeightedSumGradient(Composer& op) {
+Parts WeightedSegmentsGradient(Composer& op) {
   const int indices = op.num_inputs() - 1;
   const Part rows = SpreadOverTerms(op, 1, false);
   Shape column(rows.rank(), 1);
@@ -127,7 +127,7 @@ DOPPIO_OPERATORS(index_gradients, registry) {
       }));
     }
     registry.Add(
-        SegmentGradient("SparseLengths", "WeightedSum", flag).Composite(WeightedSumGradient));
+        SegmentGradient("SparseLengths", "WeightedSum", flag).Composite(WeightedSegmentsGradient));
   }
 }
 

@@ -12,6 +12,7 @@
 #include "doppio/operators/common/cpu_kernel.h"
 #include "doppio/operators/common/dimensions.h"
 #include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/common/inputs.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/index/ranking.cc"
@@ -160,9 +161,7 @@ Part FlatIndices(Composer& op, const Part& indices, int axis) {
 }
 
 Parts TopK(Composer& op) {
-  const bool from_input = op.num_inputs() == 2;
-  Require(!from_input || op.input(1).size() == 1, "the input `k` must have one element");
-  const int64_t k = from_input ? op.input_values(1)[0] : op.arg<int64_t>("k");
+  const int64_t k = IntInputOrArg(op, 1, "k");
   Require(k >= 0, "`k` is ", k, ", and may not be negative");
   const int last = op.input(0).rank() - 1;
   const int axis = CanonicalAxis(op.arg<int64_t>("axis"), last + 1);

@@ -11,10 +11,10 @@ namespace doppio {
 namespace cuda {
 namespace {
 
-constexpr int kThreads = 512;
+constexpr int kRankingThreads = 512;
 constexpr int kDigits = 256;
 
-using Scan = cub::BlockScan<int, kThreads>;
+using Scan = cub::BlockScan<int, kRankingThreads>;
 
 // RankKey, moved up to be unsigned and as wide as T.
 template <class T>
@@ -37,7 +37,7 @@ __device__ Bar FindBar(const T* x, int columns, int k, Scan::TempStorage& storag
   for (int shift = 8 * (static_cast<int>(sizeof(T)) - 1); shift >= 0; shift -= 8) {
     if (threadIdx.x < kDigits) counts[threadIdx.x] = 0;
     __syncthreads();
-    for (int64_t i = threadIdx.x; i < columns; i += kThreads) {
+    for (int64_t i = threadIdx.x; i < columns; i += kRankingThreads) {
       const uint64_t key = UnsignedKey(x[i]);
       if ((key & known_bits) == bar.key) atomicAdd(&counts[(key >> shift) % kDigits], 1);
     }
@@ -65,7 +65,7 @@ __device__ void Collect(const T* x, int columns, int k, Bar bar, Ranked* best,
   if (threadIdx.x == 0) collected = 0;
   __syncthreads();
   int earlier_ties = 0;
-  for (int64_t first = 0; first < columns; first += kThreads) {
+  for (int64_t first = 0; first < columns; first += kRankingThreads) {
     const int64_t i = first + threadIdx.x;
     const T value = i < columns ? x[i] : T{0};
     if (i < columns && UnsignedKey(value) > bar.key) {
@@ -85,11 +85,11 @@ __device__ void Collect(const T* x, int columns, int k, Bar bar, Ranked* best,
 }
 
 // A bitonic network whose comparators all point one way, so the count need not be a power of two.
-__device__ void Sort(Ranked* best, int64_t count) {
+__device__ void SortRanked(Ranked* best, int64_t count) {
   for (int64_t size = 2; size / 2 < count; size *= 2) {
     for (int64_t step = size / 2; step > 0; step /= 2) {
       const int64_t flip = step == size / 2 ? size - 1 : step;
-      for (int64_t i = threadIdx.x; i < count; i += kThreads) {
+      for (int64_t i = threadIdx.x; i < count; i += kRankingThreads) {
         const int64_t j = i ^ flip;
         if (j < i || j >= count) continue;
         const Ranked first = best[i];
@@ -104,15 +104,15 @@ __device__ void Sort(Ranked* best, int64_t count) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kRankingThreads)
     TopIndices(const T* x, int64_t rows, int columns, int k, Ranked* scratch, int64_t* indices) {
   __shared__ Scan::TempStorage storage;
   Ranked* best = scratch + int64_t{blockIdx.x} * k;
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
     const T* values = x + row * columns;
     Collect(values, columns, k, FindBar(values, columns, k, storage), best, storage);
-    Sort(best, k);
-    for (int64_t i = threadIdx.x; i < k; i += kThreads) indices[row * k + i] = best[i].index;
+    SortRanked(best, k);
+    for (int64_t i = threadIdx.x; i < k; i += kRankingThreads) indices[row * k + i] = best[i].index;
   }
 }
 
@@ -127,7 +127,7 @@ Kernel TopIndicesOf(KernelSetup& setup) {
   const unsigned grid = BlocksFor(std::min(rows, kMostBlocks), 1);
   setup.ReserveScratch(size_t{grid} * k * sizeof(Ranked));
   return [=](const KernelCall& call) {
-    TopIndices<<<grid, kThreads, 0, call.stream>>>(
+    TopIndices<<<grid, kRankingThreads, 0, call.stream>>>(
         call.input<T>(0), rows, static_cast<int>(columns), k, static_cast<Ranked*>(call.scratch),
         call.output<int64_t>(0));
     CheckLaunch();

@@ -70,7 +70,7 @@ class Channels {
 };
 
 Expr First(const Exprs& in) { return in[0]; }
-Expr Product(const Exprs& in) { return in[0] * in[1]; }
+Expr ProductOfBoth(const Exprs& in) { return in[0] * in[1]; }
 // In this form the runtime folds it into a convolution before it.
 Expr ScaleAndShift(const Exprs& in) { return in[0] * in[1] + in[2]; }
 
@@ -133,7 +133,7 @@ Parts NormalizeWithBatchStatistics(Composer& op) {
   const auto [mean, variance] = Moments(op, channels, x);
   const Part inverse = InverseDeviation(op, variance);
   const Part y = channels.Map(
-      {x}, {mean, op.Compute({channels.Input(1), inverse}, Product), channels.Input(2)},
+      {x}, {mean, op.Compute({channels.Input(1), inverse}, ProductOfBoth), channels.Input(2)},
       [](const Exprs& in) { return (in[0] - in[1]) * in[2] + in[3]; });
 
   const auto running = [&](int index, const Part& batch, double factor) {
@@ -161,18 +161,18 @@ Parts BatchNormGradient(Composer& op) {
   const Part mean = channels.Input(3);
   const bool is_test = op.arg<bool>("is_test");
   const Part inverse = is_test ? InverseDeviation(op, channels.Input(4)) : channels.Input(4);
-  const Part gain = op.Compute({channels.Input(1), inverse}, Product);
+  const Part gain = op.Compute({channels.Input(1), inverse}, ProductOfBoth);
   const Part dbias = channels.Sum({dy}, {}, First);
   const Part covariation =
       channels.Sum({dy, x}, {mean}, [](const Exprs& in) { return in[0] * (in[1] - in[2]); });
-  const Part dscale = op.Compute({covariation, inverse}, Product);
+  const Part dscale = op.Compute({covariation, inverse}, ProductOfBoth);
 
   // What the batch's statistics take from dY: its mean, and its slope against X.
   const Parts fit = op.ComputeAll({dbias, dscale, inverse}, [&](const Exprs& in) {
     return Exprs{in[0] / channels.size(), in[1] * in[2] / channels.size()};
   });
   const Part dx = is_test
-                      ? channels.Map({dy}, {gain}, Product)
+                      ? channels.Map({dy}, {gain}, ProductOfBoth)
                       : channels.Map({x, dy}, {mean, fit[0], fit[1], gain}, [](const Exprs& in) {
                           return (in[1] - in[3] - (in[0] - in[2]) * in[4]) * in[5];
                         });
@@ -203,9 +203,9 @@ Parts AffineChannelGradient(Composer& op) {
           "it takes dY and scale and gives dX; with `is_learnable` it takes dY, X and scale");
   const Channels channels(op);
   const Part dy = op.input_part(0);
-  const Part dx = channels.Map({dy}, {channels.Input(op.num_inputs() - 1)}, Product);
+  const Part dx = channels.Map({dy}, {channels.Input(op.num_inputs() - 1)}, ProductOfBoth);
   if (!is_learnable) return {dx};
-  return {dx, channels.Like(2, channels.Sum({dy, InputLikeFirst(op, 1)}, {}, Product)),
+  return {dx, channels.Like(2, channels.Sum({dy, InputLikeFirst(op, 1)}, {}, ProductOfBoth)),
           channels.Like(2, channels.Sum({dy}, {}, First))};
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "doppio/operators/builtin.h"
+#include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/nn/layers.h"
 
 namespace doppio {
@@ -74,6 +75,10 @@ Part Arranged(Composer& op, const Term& term, const Labels& order) {
   return op.View(term.part, {term.part.dtype(), shape}, strides, 0);
 }
 
+Term InWideDType(Composer& op, const Term& term) {
+  return {CastPart(op, term.part, Widened(term.part.dtype())), term.labels};
+}
+
 Term SummedTo(Composer& op, const Term& term, const Labels& needed) {
   Ints axes;
   Labels kept;
@@ -85,11 +90,14 @@ Term SummedTo(Composer& op, const Term& term, const Labels& needed) {
     }
   }
   if (axes.empty()) return term;
-  return {op.Add("ReduceSum", {term.part}, {{"axes", axes}, {"keepdims", false}}), kept};
+  return {op.Add("ReduceSum", {InWideDType(op, term).part}, {{"axes", axes}, {"keepdims", false}}),
+          kept};
 }
 
 // Multiplies two terms, and sums over the labels that are not `needed`, which both have.
 Term Contract(Composer& op, const Term& a, const Term& b, const Labels& needed) {
+  if (a.part.dtype() != b.part.dtype())
+    return Contract(op, InWideDType(op, a), InWideDType(op, b), needed);
   Labels batch;
   Labels rows;
   Labels inner;
@@ -105,7 +113,11 @@ Term Contract(Composer& op, const Term& a, const Term& b, const Labels& needed) 
   const bool is_product =
       kFloatTypes.contains(left.dtype()) && !inner.empty() &&
       std::ranges::all_of(inner, [&](char c) { return a.size(c) == b.size(c); });
-  if (!is_product) return SummedTo(op, {op.Add("Mul", {left, right}), result + inner}, result);
+  if (!is_product) {
+    const Part wide = CastPart(op, left, Widened(left.dtype()));
+    const Part product = op.Add("Mul", {wide, CastPart(op, right, wide.dtype())});
+    return SummedTo(op, {product, result + inner}, result);
+  }
 
   const auto matrices = [&](const Term& term, const Labels& down, const Labels& across) {
     const Part part = Arranged(op, term, batch + down + across);
@@ -156,7 +168,8 @@ Parts Einsum(Composer& op) {
     later += terms.back().labels;
   }
   const Labels result = ResultLabels(equation, later);
-  Term product = terms[0];
+  // Halves are rounded once, so only a lone product is taken in their own dtype.
+  Term product = terms.size() > 2 ? InWideDType(op, terms[0]) : terms[0];
   later.erase(0, product.labels.size());
   for (const Term& term : std::span(terms).subspan(1)) {
     product = SummedTo(op, product, result + later);
@@ -164,7 +177,7 @@ Parts Einsum(Composer& op) {
     product =
         Contract(op, product, SummedTo(op, term, result + later + product.labels), result + later);
   }
-  return {Arranged(op, SummedTo(op, product, result), result)};
+  return {CastPart(op, Arranged(op, SummedTo(op, product, result), result), op.input(0).dtype)};
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ bool IsOnlyAShape(const LayoutQuery& query) {
   return !query.is_output && query.index == kData && query.strides == Strides(query.spec.rank(), 0);
 }
 
-Schema Layer(std::string type, std::string doc) {
+Schema LayerSchema(std::string type, std::string doc) {
   return Schema(std::move(type))
       .Doc(std::move(doc))
       .Input("X", kFloatTypes)
@@ -135,9 +135,10 @@ Part BiasAlone(Composer& op, const Part& bias, const Shape& shape) {
 
 DOPPIO_OPERATORS(layers, registry) {
   registry.Add(
-      WithEpilogue(WithGroupedWindow(Layer("_Conv", "A convolution."))).Shapes(ConvShapes));
-  registry.Add(WithEpilogue(Layer("_FC", "A product with a weight matrix.")).Shapes(FCShapes));
-  registry.Add(WithGroupedWindow(Layer("_ConvTranspose", "A transposed convolution."))
+      WithEpilogue(WithGroupedWindow(LayerSchema("_Conv", "A convolution."))).Shapes(ConvShapes));
+  registry.Add(
+      WithEpilogue(LayerSchema("_FC", "A product with a weight matrix.")).Shapes(FCShapes));
+  registry.Add(WithGroupedWindow(LayerSchema("_ConvTranspose", "A transposed convolution."))
                    .RequiredArg("adjs", {ArgumentKind::kInts}, "As in ConvTranspose.")
                    .Arg("scatter", 0, "On the CPU: W is packed from [taps * O, C].")
                    .Shapes(ConvTransposeShapes));

@@ -128,7 +128,7 @@ Schema FullyConnected(std::string type, std::string doc, bool transposed) {
       });
 }
 
-Schema Product(std::string type, std::string doc) {
+Schema ProductSchema(std::string type, std::string doc) {
   return Schema(std::move(type))
       .Doc(std::move(doc))
       .Input("A", kFloatTypes)
@@ -144,16 +144,17 @@ Schema Product(std::string type, std::string doc) {
 DOPPIO_OPERATORS(matmul, registry) {
   registry.Add(FullyConnected("FC", "X times the transpose of W, plus B.", false));
   registry.Add(FullyConnected("FCTransposed", "X times W, plus B.", true));
-  registry.Add(Product("MatMul", "The product of two matrices.")
+  registry.Add(ProductSchema("MatMul", "The product of two matrices.")
                    .Arg("axis_a", 1, "A is flattened to a matrix whose columns start here.")
                    .Arg("axis_b", 1, "The same for B.")
                    .Composite(MatMul));
-  registry.Add(Product("BatchMatMul",
-                       "Multiplies the matrices in the last two dimensions, and broadcasts the "
-                       "others, as NumPy's matmul does. Two vectors give the shape [1].")
-                   .Arg("scalar_dot", false, "Two vectors give a scalar, as they do in NumPy.")
-                   .IgnoredArgs({"broadcast"})
-                   .Composite(BatchMatMul));
+  registry.Add(
+      ProductSchema("BatchMatMul",
+                    "Multiplies the matrices in the last two dimensions, and broadcasts the "
+                    "others, as NumPy's matmul does. Two vectors give the shape [1].")
+          .Arg("scalar_dot", false, "Two vectors give a scalar, as they do in NumPy.")
+          .IgnoredArgs({"broadcast"})
+          .Composite(BatchMatMul));
 }
 
 }  // namespace doppio

@@ -17,7 +17,7 @@
 namespace doppio {
 namespace {
 
-enum Input : uint8_t { kX, kW, kR, kBias, kLengths, kHidden, kCell, kPeepholes };
+enum RecurrentInput : uint8_t { kX, kW, kR, kB, kLengths, kHidden, kCell, kPeepholes };
 
 constexpr int64_t kMostSteps = 20'000;
 
@@ -63,7 +63,9 @@ class Direction {
   }
 
   Composer& op() const { return op_; }
-  bool has(Input input) const { return input < op_.num_inputs() && op_.input(input).size() > 0; }
+  bool has(RecurrentInput input) const {
+    return input < op_.num_inputs() && op_.input(input).size() > 0;
+  }
   int64_t steps() const { return x_.shape()[0]; }
 
   // X times W and its bias, as [steps, batch, gates * hidden].
@@ -84,7 +86,7 @@ class Direction {
     };
   }
 
-  Part InitialState(Input input) const {
+  Part InitialState(RecurrentInput input) const {
     const Shape shape = {x_.shape()[1], hidden_};
     if (!has(input)) return Zeros(op_, {dtype(), shape});
     Part all = op_.input_part(input);
@@ -92,7 +94,7 @@ class Direction {
     return Own(all, shape);
   }
 
-  Part Weights(Input input, const Shape& shape) const {
+  Part Weights(RecurrentInput input, const Shape& shape) const {
     return op_.Derive([&] {
       return has(input) ? Own(op_.input_part(input), shape) : Zeros(op_, {dtype(), shape});
     });
@@ -122,7 +124,7 @@ class Direction {
 
  private:
   DType dtype() const { return Widened(op_.input(kX).dtype); }
-  Part Biases() const { return Weights(kBias, {2 * gates_ * hidden_}); }
+  Part Biases() const { return Weights(kB, {2 * gates_ * hidden_}); }
 
   // This direction's slice of an input.
   Part Own(const Part& all, const Shape& shape) const {
@@ -240,7 +242,7 @@ Parts Recurrent(Composer& op, const Cell& cell) {
   const std::string& direction = op.arg<std::string>("direction");
   Require(direction == "forward" || direction == "reverse" || direction == "bidirectional",
           "`direction` must be forward, reverse or bidirectional");
-  for (const Input input : {kX, kW, kR}) {
+  for (const RecurrentInput input : {kX, kW, kR}) {
     Require(op.input(input).rank() == 3 && op.input(input).size() > 0,
             "X, W and R must have rank 3, and may not be empty");
   }
@@ -270,7 +272,7 @@ Parts Recurrent(Composer& op, const Cell& cell) {
   return results;
 }
 
-Schema Layer(std::string type, const std::string& doc, const Cell& cell) {
+Schema RecurrentSchema(std::string type, const std::string& doc, const Cell& cell) {
   return Schema(std::move(type))
       .Doc(doc + " An optional input that is empty counts as absent.")
       .Input("X", kFloatTypes, "[steps, batch, inputs]")
@@ -295,20 +297,21 @@ Schema Layer(std::string type, const std::string& doc, const Cell& cell) {
 }  // namespace
 
 DOPPIO_OPERATORS(recurrent, registry) {
-  registry.Add(Layer("RNNLayer", "A plain recurrent layer, which has one gate.",
-                     {1, 1, {"Tanh"}, PlainStep}));
-  registry.Add(Layer("GRULayer",
-                     "Gated recurrent units. The gates are update, reset and candidate.",
-                     {3, 1, {"Sigmoid", "Tanh"}, GruStep})
+  registry.Add(RecurrentSchema("RNNLayer", "A plain recurrent layer, which has one gate.",
+                               {1, 1, {"Tanh"}, PlainStep}));
+  registry.Add(RecurrentSchema("GRULayer",
+                               "Gated recurrent units. The gates are update, reset and candidate.",
+                               {3, 1, {"Sigmoid", "Tanh"}, GruStep})
                    .Arg("linear_before_reset", false,
                         "The reset gate scales the product with R, not the state."));
-  registry.Add(Layer("LSTMLayer",
-                     "Long short-term memory. The gates are input, output, forget and candidate.",
-                     {4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep})
-                   .OptionalInput("initial_c", kPlainTypes, "As `initial_h`.")
-                   .OptionalInput("P", kPlainTypes, "[directions, 3 * hidden]: the peepholes.")
-                   .OptionalOutput("last_c", "As `initial_h`.")
-                   .Arg("input_forget", false, "The forget gate is one less the input gate."));
+  registry.Add(
+      RecurrentSchema("LSTMLayer",
+                      "Long short-term memory. The gates are input, output, forget and candidate.",
+                      {4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep})
+          .OptionalInput("initial_c", kPlainTypes, "As `initial_h`.")
+          .OptionalInput("P", kPlainTypes, "[directions, 3 * hidden]: the peepholes.")
+          .OptionalOutput("last_c", "As `initial_h`.")
+          .Arg("input_forget", false, "The forget gate is one less the input gate."));
 }
 
 }  // namespace doppio

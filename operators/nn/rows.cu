@@ -195,7 +195,7 @@ Kernel PrepareWidest(const KernelSetup& setup) {
 }
 
 template <template <class> class Operator>
-Kernel Prepare(KernelSetup& setup) {
+Kernel PrepareRows(KernelSetup& setup) {
   switch (setup.input(0).dtype) {
     case DType::kFloat16: return PrepareWidest<Operator, __half>(setup);
     case DType::kBFloat16: return PrepareWidest<Operator, __nv_bfloat16>(setup);
@@ -207,8 +207,8 @@ Kernel Prepare(KernelSetup& setup) {
 }  // namespace cuda
 
 DOPPIO_OPERATORS(rows, registry) {
-  registry.AddKernel("_SoftmaxRows", DeviceType::kCuda, cuda::Prepare<cuda::Softmax>);
-  registry.AddKernel("_LayerNormRows", DeviceType::kCuda, cuda::Prepare<cuda::LayerNorm>);
+  registry.AddKernel("_SoftmaxRows", DeviceType::kCuda, cuda::PrepareRows<cuda::Softmax>);
+  registry.AddKernel("_LayerNormRows", DeviceType::kCuda, cuda::PrepareRows<cuda::LayerNorm>);
 }
 
 }  // namespace doppio

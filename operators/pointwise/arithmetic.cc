@@ -53,7 +53,7 @@ Expr PowByConstant(const Expr& x, float exponent) {
   return Pow(x, exponent);
 }
 
-Exprs Power(const OpContext& op, const Exprs& in) {
+Exprs PowOfArgumentOrInput(const OpContext& op, const Exprs& in) {
   Require(op.has_arg("exponent") != (in.size() == 2),
           "give the exponent once: as the argument `exponent`, or as a second input");
   return {in.size() == 2 ? Pow(in[0], in[1]) : PowByConstant(in[0], op.arg<float>("exponent"))};
@@ -68,7 +68,9 @@ Expr ClipBound(const ArgumentValue& bound, DType dtype, float (*round)(float)) {
   if (is_int) return std::clamp(bound.as<int64_t>(), low, high);
   const double whole = round(bound.as<float>());
   if (whole <= static_cast<double>(low)) return low;
-  return whole >= static_cast<double>(high) ? high : static_cast<int64_t>(whole);
+  if (whole >= static_cast<double>(high)) return high;
+  Require(std::abs(whole) < 0x1p24, "a bound of ", whole, " may have been rounded; give it as `i`");
+  return static_cast<int64_t>(whole);
 }
 
 Expr Clip(const OpContext& op, const Expr& x) {
@@ -141,7 +143,7 @@ DOPPIO_OPERATORS(arithmetic, registry) {
                    .OptionalInput("E", kFloatTypes, "The exponents, which broadcast.")
                    .Output("Y")
                    .OptionalArg("exponent", {ArgumentKind::kFloat}, "The exponent, in place of E.")
-                   .Pointwise(Power));
+                   .Pointwise(PowOfArgumentOrInput));
 }
 
 }  // namespace doppio

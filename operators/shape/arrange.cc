@@ -13,7 +13,7 @@
 namespace doppio {
 namespace {
 
-Ints Bounds(const OpContext& op, int input, std::string_view name) {
+Ints SliceBounds(const OpContext& op, int input, std::string_view name) {
   Require(op.num_inputs() != 2 && (op.num_inputs() == 3) != op.has_arg(name),
           "give `starts` and `ends` both as inputs or both as arguments");
   return op.has_arg(name) ? op.arg<Ints>(name) : op.input_values(input);
@@ -21,8 +21,8 @@ Ints Bounds(const OpContext& op, int input, std::string_view name) {
 
 std::vector<TensorView> Slice(const OpContext& op, const Strides& strides) {
   const TensorSpec& x = op.input(0);
-  const Ints starts = Bounds(op, 1, "starts");
-  const Ints ends = Bounds(op, 2, "ends");
+  const Ints starts = SliceBounds(op, 1, "starts");
+  const Ints ends = SliceBounds(op, 2, "ends");
   Require(starts.size() == ends.size() && std::ssize(starts) <= x.rank(), "`starts` is ", starts,
           " and `ends` is ", ends, "; they must have one length, of at most ", x.rank());
   TensorView view = {x, strides};

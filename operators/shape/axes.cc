@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "doppio/core/schema/views.h"
+#include "doppio/operators/common/channels.h"
 #include "doppio/operators/common/constant_parts.h"
 #include "doppio/operators/common/dimensions.h"
 #include "doppio/operators/common/dtypes.h"
@@ -252,6 +253,7 @@ DOPPIO_OPERATORS(axes, registry) {
           .Output("Y", "[N, C, H * block_size, W * block_size]")
           .RequiredArg("block_size", {ArgumentKind::kInt}, "The side of a block.")
           .Arg("blocks_last", false, "A block's channels are adjacent, as in PixelShuffle.")
+          .Validate(RequireChannelsFirst)
           .Composite(DepthToSpace)
           .Gradient(Differentiate));
   registry.Add(Schema("SpaceToDepth")
@@ -259,6 +261,7 @@ DOPPIO_OPERATORS(axes, registry) {
                    .Input("X", kPlainTypes, "[N, C, H * block_size, W * block_size]")
                    .Output("Y", "[N, C * block_size^2, H, W]")
                    .RequiredArg("block_size", {ArgumentKind::kInt}, "The side of a block.")
+                   .Validate(RequireChannelsFirst)
                    .Composite(SpaceToDepth)
                    .Gradient(Differentiate));
 }

@@ -67,7 +67,7 @@ Part FilledLike(Composer& op, const Part& x, const Shape& shape) {
 }
 
 // The `size` rows or columns that come before or after x.
-Part Border(Composer& op, const Part& x, int axis, int64_t size, bool after) {
+Part ImageBorder(Composer& op, const Part& x, int axis, int64_t size, bool after) {
   const std::string& mode = op.arg<std::string>("mode");
   const int64_t extent = x.shape()[axis];
   Shape shape = x.shape();
@@ -81,14 +81,14 @@ Part Border(Composer& op, const Part& x, int axis, int64_t size, bool after) {
 
 Parts WithBorders(Composer& op, const Part& x, int axis, int64_t before, int64_t after) {
   Parts parts;
-  if (before > 0) parts.push_back(Border(op, x, axis, before, false));
+  if (before > 0) parts.push_back(ImageBorder(op, x, axis, before, false));
   parts.push_back(x);
-  if (after > 0) parts.push_back(Border(op, x, axis, after, true));
+  if (after > 0) parts.push_back(ImageBorder(op, x, axis, after, true));
   return parts;
 }
 
 // A grid of up to nine views, so that each element is written once.
-Part Pad(Composer& op, const Part& x, int channel_axis) {
+Part PadImage(Composer& op, const Part& x, int channel_axis) {
   const std::string& mode = op.arg<std::string>("mode");
   Require(mode == "constant" || mode == "reflect" || mode == "edge", "`mode` is ",
           op.argument("mode"), ", and must be constant, reflect or edge");
@@ -215,7 +215,7 @@ DOPPIO_OPERATORS(images, registry) {
   for (const std::string side : {"top", "left", "bottom", "right"}) {
     pad.OptionalArg(StrCat("pad_", side[0]), {ArgumentKind::kInt}, StrCat("At the ", side, "."));
   }
-  registry.Add(pad.Composite(Moving(Pad)));
+  registry.Add(pad.Composite(Moving(PadImage)));
 
   registry.Add(OnImages("ResizeNearest",
                         "Scales each image of X, which has rank 4. A side becomes floor(side * "

@@ -60,7 +60,7 @@ class Table {
   Part indices_;
 };
 
-Part Factor(Composer& op, const Part& part, const char* name, DType dtype) {
+Part FactorPart(Composer& op, const Part& part, const char* name, DType dtype) {
   return op.Compute({part}, [&](const Exprs& in) { return Cast(ScalarInput(in[0], name), dtype); });
 }
 
@@ -83,7 +83,8 @@ Parts ScatterWeightedSum(Composer& op) {
     terms.insert(terms.end(), {table.Values(i, dtype), op.input_part(i + 1)});
   }
   const Parts inputs = {table.Rows(op.input_part(0), dtype), table.indices(),
-                        op.Add("WeightedSum", terms), Factor(op, op.input_part(1), "keep", dtype)};
+                        op.Add("WeightedSum", terms),
+                        FactorPart(op, op.input_part(1), "keep", dtype)};
   return {table.is_unchanged() ? op.input_part(0) : table.Restored(op.Add("_AddRows", inputs))};
 }
 
@@ -102,7 +103,7 @@ Parts OptimizeRows(Composer& op, const Roles& roles, const Part& rate, UpdateRul
   const Table table(op, op.input(roles.parameter), roles.indices);
   Parts originals = {op.input_part(roles.parameter), op.input_part(roles.gradient)};
   Parts inputs = {table.Rows(originals[0], dtype), table.indices(),
-                  table.Values(roles.gradient, dtype), Factor(op, rate, "rate", dtype)};
+                  table.Values(roles.gradient, dtype), FactorPart(op, rate, "rate", dtype)};
   for (const int state : roles.states)
     inputs.push_back(table.Rows(originals.emplace_back(op.input_part(state)), dtype));
   if (table.is_unchanged()) return originals;

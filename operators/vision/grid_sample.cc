@@ -124,6 +124,7 @@ Parts GridSample(Composer& op) {
 DOPPIO_OPERATORS(grid_sample, registry) {
   registry.Add(Schema("GridSample")
                    .Doc("Interpolates X at the points of a grid.")
+                   .Validate(RequireChannelsFirst)
                    .Input("X", kFloatTypes, "[N, C, spatial...]")
                    .Input("grid", kFloatTypes,
                           "[N, points..., coordinates]. They run from -1 to 1, and the last "

@@ -88,7 +88,7 @@ auto Run(const ExecutionPlan& plan, SharedWorkspace& on, Options options, nb::ha
   return std::pair(named(result.resumed_from), named(result.checkpoint));
 }
 
-void BindFiles(nb::module_& module) {
+void BindPlanFiles(nb::module_& module) {
   module.def("save_rows", [](const std::vector<Array>& arrays, const Path& file) {
     std::vector<Tensor> columns;
     columns.reserve(arrays.size());
@@ -126,7 +126,7 @@ void BindPlans(nb::module_& module) {
         const Use use(*on.users, Use::kWrite);
         return WithoutGil([&] { return PlanRunner(plan, options).Explain(on.workspace); });
       });
-  BindFiles(module);
+  BindPlanFiles(module);
 }
 
 }  // namespace doppio::python

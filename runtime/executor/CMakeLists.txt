@@ -1,4 +1,4 @@
-target_sources(doppio_objects PRIVATE
+doppio_sources(doppio_objects
   blob_store.cc
   blob_table.cc
   derived_weights.cc

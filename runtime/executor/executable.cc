@@ -34,6 +34,7 @@ std::vector<Reservations> PrepareSteps(const CheckedNet& net, Executable& execut
   const auto prepare = [&](size_t n) noexcept {
     try {
       executable.steps[n].kernel = PrepareNode(net, graph, graph.nodes[n], reserved[n]);
+      executable.steps[n].method = reserved[n].method;
     } catch (...) {
       failures[n] = std::current_exception();
     }

@@ -23,6 +23,7 @@ struct Executable {
   struct Step {
     Kernel kernel{};  // Empty for a transfer.
     std::string name{};
+    std::string method{};  // If its kernel chose among several.
     size_t first_counter = 0;
   };
   // Steps on one device that are queued together.

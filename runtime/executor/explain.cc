@@ -49,6 +49,7 @@ void ExplainSteps(std::ostream& out, const CheckedNet& net, const Executable& ex
       out << (node.operators.size() > 1 ? " (fused operators " : " (operator ")
           << Ranges(net, node.operators) << ')';
     }
+    if (!executable.steps[n].method.empty()) out << "\n  method " << executable.steps[n].method;
     if (!node.inputs.empty()) out << "\n  reads  " << Values(net, graph, node.inputs);
     if (!node.outputs.empty()) out << "\n  writes " << Values(net, graph, node.outputs);
     out << '\n';

@@ -1,4 +1,4 @@
-target_sources(doppio_objects PRIVATE
+doppio_sources(doppio_objects
   build.cc
   catalog.cc
   check_operator.cc

@@ -44,6 +44,8 @@ class Setup final : public OperatorContext<KernelSetup> {
   void ReserveScratch(size_t bytes) override { reservations_.ReserveScratch(bytes); }
   void ReserveCounters(size_t count) override { reservations_.ReserveCounters(count); }
 
+  void NoteMethod(const std::string& name) override { reservations_.method = name; }
+
   const TensorSpec& output(int index) const override {
     RequireOutput(index);
     return graph_.values[node_.outputs[index]].spec;

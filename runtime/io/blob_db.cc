@@ -167,7 +167,7 @@ class Assembly {
   std::vector<Chunk> chunks_;
 };
 
-std::string PlaceOf(const std::string& blob) { return "the blob " + Quoted(blob); }
+std::string PlaceOfBlob(const std::string& blob) { return "the blob " + Quoted(blob); }
 
 }  // namespace
 
@@ -180,7 +180,7 @@ void SaveBlobs(const std::vector<NamedBlob>& blobs, const std::filesystem::path&
   At(file.native(), [&] {
     MinidbWriter db(file);
     for (const NamedBlob& blob : blobs) {
-      At(PlaceOf(blob.first),
+      At(PlaceOfBlob(blob.first),
          [&] { PutBlob(db, blob.first, blob.second, chunk_size, &blob == &blobs.back()); });
     }
     db.Commit();
@@ -201,7 +201,7 @@ std::map<std::string, Blob> LoadBlobs(const std::filesystem::path& file,
       const bool is_kept = is_wanted(name);
       // A damaged name would hide a blob, so all records with checksums are read.
       if (!is_kept && !has_checksums.value_or(true)) continue;
-      At(PlaceOf(name), [&] {
+      At(PlaceOfBlob(name), [&] {
         const BlobProto proto = ReadRecord(db, record, key);
         Require(has_checksums.value_or(proto.has_checksum()) == proto.has_checksum(), "record ",
                 record, " is damaged: only some records have checksums");
@@ -212,7 +212,7 @@ std::map<std::string, Blob> LoadBlobs(const std::filesystem::path& file,
     }
     std::map<std::string, Blob> blobs;
     for (auto& entry : assemblies) {
-      blobs[entry.first] = At(PlaceOf(entry.first), [&] { return entry.second.Finish(); });
+      blobs[entry.first] = At(PlaceOfBlob(entry.first), [&] { return entry.second.Finish(); });
     }
     return blobs;
   });

@@ -14,7 +14,7 @@ namespace doppio {
 namespace io {
 namespace {
 
-constexpr std::string_view kWanted = "a net";
+constexpr std::string_view kNetWanted = "a net";
 
 // Almost any binary message parses as any other, with its fields set aside as unknown or mistaken.
 void RequireNetDef(const NetDef& def, const std::string& place) {
@@ -43,7 +43,7 @@ Net Parse(std::string_view bytes, const std::string& name, const Function& relea
   try {
     NetDef def;
     Locations locations;
-    ParseMessage(bytes, place, kWanted, def, &locations);
+    ParseMessage(bytes, place, kNetWanted, def, &locations);
     release_bytes();
     RequireNetDef(def, place);
     return TakeNet(def, &locations, name);
@@ -56,7 +56,7 @@ Net Parse(std::string_view bytes, const std::string& name, const Function& relea
 
 Net ReadNet(InputFile& file, const std::string& name) {
   RefuseOnnx(file.head(), name);
-  std::string bytes = At(name, [&] { return ReadMessageBytes(file, kWanted); });
+  std::string bytes = At(name, [&] { return ReadMessageBytes(file, kNetWanted); });
   return Parse(bytes, name, [&] { std::string().swap(bytes); });
 }
 

@@ -10,10 +10,10 @@
 namespace doppio::io {
 namespace {
 
-Net TakeNet(NetDef& def, const Source& source);
+Net TakeNetAt(NetDef& def, const Source& source);
 
 ArgumentValue::NetPointer TakeSubNet(NetDef& def, const Source& source) {
-  return std::make_shared<const Net>(TakeNet(def, source));
+  return std::make_shared<const Net>(TakeNetAt(def, source));
 }
 
 int CountValues(const Argument& arg) {
@@ -110,7 +110,7 @@ Operator TakeOperator(OperatorDef& def, std::optional<Device> net_device, const 
       .line = source.line};
 }
 
-Net TakeNet(NetDef& def, const Source& source) {
+Net TakeNetAt(NetDef& def, const Source& source) {
   Net net = {.name = def.name(),
              .external_inputs = {def.external_input().begin(), def.external_input().end()},
              .external_outputs = {def.external_output().begin(), def.external_output().end()},
@@ -132,7 +132,7 @@ Net TakeNet(NetDef& def, const Source& source) {
 }  // namespace
 
 Net TakeNet(NetDef& def, const Locations* locations, const std::string& file) {
-  return TakeNet(def, Source{file, locations});
+  return TakeNetAt(def, Source{file, locations});
 }
 
 }  // namespace doppio::io

@@ -12,7 +12,7 @@ namespace {
 
 namespace pb = google::protobuf;
 
-constexpr std::string_view kWanted = "an ONNX model";
+constexpr std::string_view kModelWanted = "an ONNX model";
 
 std::string Domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
@@ -31,7 +31,7 @@ Opsets OpsetsOf(const pb::RepeatedPtrField<onnx_file::Opset>& imports) {
   return opsets;
 }
 
-ValueDef ValueOf(const onnx_file::ValueInfo& proto) {
+ValueDef ValueDefOf(const onnx_file::ValueInfo& proto) {
   const onnx_file::Type& type = proto.type();
   ValueDef value = {.name = proto.name(),
                     .is_tensor = !type.has_sequence_type() && !type.has_map_type() &&
@@ -119,9 +119,10 @@ class Reader {
       graph.initializers.push_back(TakeTensor(*proto.mutable_initializer(i), path_,
                                               raw_data.empty() ? Tensor() : raw_data[i]));
     }
-    for (const onnx_file::ValueInfo& value : proto.input()) graph.inputs.push_back(ValueOf(value));
+    for (const onnx_file::ValueInfo& value : proto.input())
+      graph.inputs.push_back(ValueDefOf(value));
     for (const onnx_file::ValueInfo& value : proto.output())
-      graph.outputs.push_back(ValueOf(value));
+      graph.outputs.push_back(ValueDefOf(value));
     return graph;
   }
 
@@ -138,8 +139,8 @@ class Reader {
 };
 
 void CheckHead(std::string_view head, uint64_t size) {
-  Require(!head.empty(), "this is not ", kWanted, ": it is empty");
-  if (!IsOnnx(head)) io::RefuseOtherFormats(head, kWanted);
+  Require(!head.empty(), "this is not ", kModelWanted, ": it is empty");
+  if (!IsOnnx(head)) io::RefuseOtherFormats(head, kModelWanted);
   Require(size < io::kMaxMessageBytes, "it has ", size, " bytes, and protobuf's limit is 2 GiB; ",
           "save the model with external data");
 }

@@ -17,12 +17,13 @@ namespace {
 namespace pb = google::protobuf;
 using Wire = pb::internal::WireFormatLite;
 
-constexpr int kPieceBytes = 64 << 10;
+constexpr int kWirePieceBytes = 64 << 10;
 
 // Keeps an Error from passing through protobuf, which sees only that the bytes end.
 class Input {
  public:
-  explicit Input(ReadFunction read) : source_(std::move(read)), stream_(&source_, kPieceBytes) {}
+  explicit Input(ReadFunction read)
+      : source_(std::move(read)), stream_(&source_, kWirePieceBytes) {}
 
   pb::io::ZeroCopyInputStream* stream() { return &stream_; }
 

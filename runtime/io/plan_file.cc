@@ -13,7 +13,7 @@ namespace doppio {
 namespace io {
 namespace {
 
-constexpr std::string_view kWanted = "a plan";
+constexpr std::string_view kPlanWanted = "a plan";
 constexpr std::string_view kNames = "network, execution_step, substep and num_iter";
 
 std::vector<PlanStep> TakeSteps(List<ExecutionStep>& list, List<ExecutionStep>& older_list,
@@ -115,7 +115,7 @@ ExecutionPlan ParsePlan(std::string_view bytes, const std::string& name) {
   try {
     PlanDef def;
     io::Locations locations;
-    io::ParseMessage(bytes, place, io::kWanted, def, &locations);
+    io::ParseMessage(bytes, place, io::kPlanWanted, def, &locations);
     // Almost any binary message parses as any other.
     Require(def.execution_step_size() > 0 || (def.unknown_fields().empty() && !io::IsNet(bytes)),
             place, ": this is not a plan, but a protobuf message of another kind");
@@ -132,7 +132,7 @@ ExecutionPlan LoadPlan(const std::filesystem::path& file) {
   return ParsePlan(io::At(file.native(),
                           [&] {
                             io::InputFile input(file);
-                            return io::ReadMessageBytes(input, io::kWanted);
+                            return io::ReadMessageBytes(input, io::kPlanWanted);
                           }),
                    file.native());
 }

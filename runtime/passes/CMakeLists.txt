@@ -1,4 +1,4 @@
-target_sources(doppio_objects PRIVATE
+doppio_sources(doppio_objects
   absorb_views.cc
   common_subexpressions.cc
   dead_nodes.cc

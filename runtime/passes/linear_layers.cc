@@ -32,9 +32,9 @@ Expr Bounded(const Expr& x, double limit) {
 }
 
 // Reads one loop as more of an epilogue.
-class Matcher {
+class LayerMatcher {
  public:
-  Matcher(Graph& graph, const Node& node, ValueId result, Epilogue epilogue)
+  LayerMatcher(Graph& graph, const Node& node, ValueId result, Epilogue epilogue)
       : graph_(graph), node_(node), result_(graph.values[result]), epilogue_(std::move(epilogue)) {}
 
   std::optional<Epilogue> Match() && {
@@ -201,7 +201,7 @@ class Fuser {
     for (const ValueId result : results) {
       Layer& layer = layers_.at(result);
       const Node& kernel = graph_.nodes[layer.node];
-      std::optional<Epilogue> epilogue = Matcher(graph_, node, result, layer.epilogue).Match();
+      std::optional<Epilogue> epilogue = LayerMatcher(graph_, node, result, layer.epilogue).Match();
       if (!epilogue || (epilogue->ceiling && !epilogue->relu)) continue;
       if (epilogue->scale &&
           (folding_ == Folding::kShifts || !graph_.IsWeight(kernel.inputs[kFilter])))

@@ -70,9 +70,9 @@ std::optional<Findings> ReadScores(const Term& scores, Findings found, int depth
   return {};
 }
 
-class Matcher {
+class AttentionMatcher {
  public:
-  Matcher(const Uses& uses, const Node& last) : uses_(uses), last_(last) {}
+  AttentionMatcher(const Uses& uses, const Node& last) : uses_(uses), last_(last) {}
 
   std::optional<Pattern> Match() {
     const Value& weights = input(last_, 0);
@@ -164,7 +164,7 @@ class Matcher {
 
 std::optional<Pattern> MatchAttention(const Uses& uses, const Node& last) {
   if (last.kernel() == nullptr || last.kernel()->def->type != "_MatMul") return {};
-  return Matcher(uses, last).Match();
+  return AttentionMatcher(uses, last).Match();
 }
 
 }  // namespace doppio

@@ -1,4 +1,4 @@
-target_sources(doppio_objects PRIVATE
+doppio_sources(doppio_objects
   checkpoint_pattern.cc
   checkpoints.cc
   lender.cc

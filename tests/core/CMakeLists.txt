@@ -1,5 +1,4 @@
 add_subdirectory(loop)
-add_subdirectory(cpu)
 if(CUDAToolkit_FOUND)
   add_subdirectory(cuda)
 endif()

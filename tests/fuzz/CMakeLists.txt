@@ -3,7 +3,8 @@ if(NOT ONNX_FOUND)
   return()
 endif()
 
-add_library(fuzz_targets STATIC nets.cc onnx_models.cc targets.cc)
+add_library(fuzz_targets STATIC)
+doppio_sources(fuzz_targets nets.cc onnx_models.cc targets.cc)
 target_link_libraries(fuzz_targets PRIVATE doppio_test_settings doppio onnx onnx_proto)
 doppio_test(fuzz_replay_test SOURCES replay_test.cc LIBRARIES fuzz_targets)
 

@@ -12,6 +12,7 @@
 
 #include "caffe2/proto/caffe2.pb.h"
 #include "doppio/runtime/files.h"
+#include "doppio/runtime/plan_runner.h"
 #include "doppio/runtime/predictor.h"
 
 // gflags ends a program that defines a flag twice, and net_runner has these.
@@ -65,17 +66,18 @@ struct Sink : google::LogSink {
 
 TEST(Host, StartsGlogItselfAndGetsTheWarnings) {
   const gflags::FlagSaver saver;
-  Net net = ParseNet(ReluNet().DebugString());
   // This aborts if glog has been started already.
   google::InitGoogleLogging("host");
   FLAGS_logtostderr = true;
   Sink sink;
   google::AddLogSink(&sink);
-  net.operators[0].arguments["no_such_argument"] = 1;
-  EXPECT_THAT(Predict(net), ElementsAre(0, 2));
+  Workspace workspace;
+  PlanRunner(ParsePlan(R"(network { name: "n" }
+                          execution_step { network: "n" concurrent_substeps: true })"))
+      .Run(workspace);
   google::RemoveLogSink(&sink);
   google::ShutdownGoogleLogging();
-  EXPECT_THAT(sink.text, HasSubstr("no_such_argument"));
+  EXPECT_THAT(sink.text, HasSubstr("only substeps run concurrently"));
 }
 
 std::vector<sighandler_t> SignalHandlers() {

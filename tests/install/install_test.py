@@ -53,7 +53,7 @@ class InstallTest(unittest.TestCase):
         symbols = self.exports(self.library)
         self.assertIn("doppio::Runner::Wait()", symbols)
         for symbol in symbols:
-            ours = re.match(r"([a-z ]+ for )?doppio::(detail::)?(\w+)", symbol)
+            ours = re.match(r"([a-z ]+ for )?doppio::(detail::|io::)?(\w+)", symbol)
             self.assertTrue(ours and ours[3] in marked, symbol)
             self.assertNotRegex(symbol, "google::|hwy::")
 

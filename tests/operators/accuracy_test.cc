@@ -13,7 +13,7 @@
 namespace doppio::test {
 namespace {
 
-struct Function {
+struct BoundedFunction {
   std::string name;  // The operator's type, then any remark.
   Real (*reference)(Real);
   double bound;  // In ulps.
@@ -39,8 +39,8 @@ Real Logit(Real x) {
   return p < 0.25 ? std::log(p / (1 - p)) : 2 * std::atanh(2 * p - 1);
 }
 
-const std::vector<Function>& Functions() {
-  static const std::vector<Function> kFunctions = {
+const std::vector<BoundedFunction>& Functions() {
+  static const std::vector<BoundedFunction> kFunctions = {
       {"Sqrt", std::sqrt, 0.501},
       {"Rsqrt", [](Real x) { return 1 / std::sqrt(x); }, 1.5},
       {"Cbrt", std::cbrt, 1.5},
@@ -113,7 +113,7 @@ Real ErrorInUlps(DType dtype, Real actual, Real exact) {
 
 class Accuracy : public OperatorTest {
  protected:
-  static double Measure(const Function& f, DType dtype, double bound) {
+  static double Measure(const BoundedFunction& f, DType dtype, double bound) {
     static std::map<DType, Tensor> sweeps;
     Tensor& x = sweeps[dtype];
     if (!x.defined()) x = Sweep(dtype);
@@ -141,7 +141,7 @@ DOPPIO_TEST_ON(OptimizedTargets(), Accuracy);
 
 TEST_P(Accuracy, Float32AndFloat64AreWithinTheirBounds) {
   std::cout << "| Function | float32 | float64 |\n";
-  for (const Function& f : Functions()) {
+  for (const BoundedFunction& f : Functions()) {
     std::cout << StrCat("| ", f.name, " | ", std::fixed, std::setprecision(2),
                         Measure(f, kFloat32, f.bound), " | ",
                         Measure(f, kFloat64, f.bound_of_float64), " |\n");
@@ -149,7 +149,7 @@ TEST_P(Accuracy, Float32AndFloat64AreWithinTheirBounds) {
 }
 
 TEST_P(Accuracy, HalvesAreRoundedOnceFromFloat32) {
-  for (const Function& f : Functions()) {
+  for (const BoundedFunction& f : Functions()) {
     for (const DType dtype : kHalfTypes.members()) {
       Measure(f, dtype, 0.5 + f.bound * Ulp(kFloat32, 1) / Ulp(dtype, 1));
     }

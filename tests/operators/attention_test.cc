@@ -31,7 +31,7 @@ Reals Stretched(const Tensor& tensor, const Shape& shape) {
   return Values(Map(tensor.dtype(), {tensor, like}, [](const Reals& x) { return x[0]; }));
 }
 
-struct Case {
+struct AttentionCase {
   Shape heads{};
   int64_t queries = 1;
   int64_t keys = 1;
@@ -101,10 +101,10 @@ struct Case {
 
 class Attention : public OperatorTest {
  protected:
-  static void Check(const Case& c) { Check(c, c.Inputs()); }
+  static void Check(const AttentionCase& c) { Check(c, c.Inputs()); }
 
   // The values are up to 2.
-  static void Check(const Case& c, const Tensors& inputs) {
+  static void Check(const AttentionCase& c, const Tensors& inputs) {
     const Real ulps = kHalfTypes.contains(c.dtype) ? 2 : 64;
     EXPECT_TRUE(Same(Apply("Attention", inputs, c.arguments), c.Expected(inputs),
                      {.absolute = static_cast<double>(ulps * Ulp(c.dtype, 1))}))
@@ -115,24 +115,24 @@ DOPPIO_TEST_ON(DevicesAndInstructionSets(), Attention);
 
 // On either side of each size at which a kernel starts another block, tile or strip.
 TEST_P(Attention, OfAnySize) {
-  for (const Case& c : std::vector<Case>{{},
-                                         {{2, 3}, 1, 70, 32},
-                                         {{3}, 49, 17, 5, 19},
-                                         {{}, 130, 97, 64},
-                                         {{1, 2}, 20, 67, 128},
-                                         {{2}, 33, 40, 36, 60},
-                                         {{}, 7, 9, 130},
-                                         {{}, 7, 530, 8},
-                                         {{2, 1, 2, 2}, 3, 4, 5},
-                                         {{0}, 3, 4, 5},
-                                         {{2}, 3, 0, 5}}) {
+  for (const AttentionCase& c : std::vector<AttentionCase>{{},
+                                                           {{2, 3}, 1, 70, 32},
+                                                           {{3}, 49, 17, 5, 19},
+                                                           {{}, 130, 97, 64},
+                                                           {{1, 2}, 20, 67, 128},
+                                                           {{2}, 33, 40, 36, 60},
+                                                           {{}, 7, 9, 130},
+                                                           {{}, 7, 530, 8},
+                                                           {{2, 1, 2, 2}, 3, 4, 5},
+                                                           {{0}, 3, 4, 5},
+                                                           {{2}, 3, 0, 5}}) {
     Check(c);
   }
 }
 
 // A GPU's kernel takes long rows only if there are many.
 TEST_P(Attention, OfManyHeads) {
-  const Case c = {{}, 64, 200, 4, 4, {Sees({200})}};
+  const AttentionCase c = {{}, 64, 200, 4, 4, {Sees({200})}};
   Tensors inputs = c.Inputs();
   const Tensor expected = c.Expected(inputs);
   const auto for_each_head = [](const Tensor& x) {
@@ -175,7 +175,8 @@ TEST_P(Attention, SharesKeysAmongHeads) {
 }
 
 TEST_P(Attention, ReadsViews) {
-  const Case c = {{2, 3}, 19, 35, 20, 18, {Waves({kFloat32, {19, 35}}, 3), Sees({3, 1, 35})}};
+  const AttentionCase c = {{2, 3}, 19, 35,
+                           20,     18, {Waves({kFloat32, {19, 35}}, 3), Sees({3, 1, 35})}};
   Tensors inputs = c.Inputs();
   for (Tensor& input : inputs) input = Scattered(input, device());
   EXPECT_TRUE(Same(Apply("Attention", inputs), c.Expected(c.Inputs()), {.absolute = 1e-5}));
@@ -183,7 +184,7 @@ TEST_P(Attention, ReadsViews) {
 
 TEST_P(Attention, KeepsANaNKeyToTheQueriesThatSeeIt) {
   for (const Arguments& arguments : {Arguments{}, Arguments{{"nan_to_zero", true}}}) {
-    const Case c = {{}, 9, 71, 4, 4, {Sees({9, 71})}, arguments};
+    const AttentionCase c = {{}, 9, 71, 4, 4, {Sees({9, 71})}, arguments};
     Tensors inputs = c.Inputs();
     Reals keys = Values(inputs[1]);
     keys[13] = kNaN;
@@ -193,7 +194,7 @@ TEST_P(Attention, KeepsANaNKeyToTheQueriesThatSeeIt) {
 }
 
 TEST_P(Attention, UsesTensorCoresOnlyIfAllowed) {
-  const Case c = {{2}, 70, 70, 64};
+  const AttentionCase c = {{2}, 70, 70, 64};
   Options lowered = options();
   lowered.precision = Precision::kTf32;
   EXPECT_TRUE(Same(RunOperator({.type = "Attention"}, c.Inputs(), 1, lowered)[0],

@@ -15,7 +15,7 @@ using testing::HasSubstr;
 using testing::Pointwise;
 using testing::ThrowsMessage;
 
-Tensor Of(Shape shape, const Floats& values) { return Tensor::From(std::move(shape), values); }
+Tensor Shaped(Shape shape, const Floats& values) { return Tensor::From(std::move(shape), values); }
 
 class Detection : public TargetTest {
  protected:
@@ -81,12 +81,13 @@ TEST_P(Detection, RoIAlignMatchesAPlainReference) {
     Floats x(2 * channels * kHeight * kWidth);
     for (float& value : x) value = std::uniform_real_distribution<float>(-1, 1)(random);
     for (const auto& [ratio, aligned] : {std::pair{0, false}, {2, true}, {-1, true}}) {
-      const auto y = Run("RoIAlign", {Of({2, channels, kHeight, kWidth}, x), Of({3, 5}, rois)}, 1,
-                         {{"pooled_h", 2},
-                          {"pooled_w", 3},
-                          {"spatial_scale", 0.5},
-                          {"sampling_ratio", ratio},
-                          {"aligned", aligned}});
+      const auto y =
+          Run("RoIAlign", {Shaped({2, channels, kHeight, kWidth}, x), Shaped({3, 5}, rois)}, 1,
+              {{"pooled_h", 2},
+               {"pooled_w", 3},
+               {"spatial_scale", 0.5},
+               {"sampling_ratio", ratio},
+               {"aligned", aligned}});
       EXPECT_THAT(y[0],
                   Pointwise(FloatNear(1e-5), PlainRoiAlign(x, channels, rois, ratio, aligned)));
     }
@@ -95,34 +96,34 @@ TEST_P(Detection, RoIAlignMatchesAPlainReference) {
 
 TEST_P(Detection, RoIAlignRefusesRegionsThatAreNotThere) {
   for (const Floats& roi : {Floats{1, 0, 0, 1, 1}, {0, 0, 0, NAN, 1}, {0, 0, 0, 1e30, 1}}) {
-    EXPECT_THAT([&] { Run("RoIAlign", {Of({1, 1, 1, 1}, {1}), Of({1, 5}, roi)}, 1); },
+    EXPECT_THAT([&] { Run("RoIAlign", {Shaped({1, 1, 1, 1}, {1}), Shaped({1, 5}, roi)}, 1); },
                 ThrowsMessage<Error>(HasSubstr("a region names an image")));
   }
 }
 
 TEST_P(Detection, BBoxTransformMovesScalesAndClips) {
   const auto y = Run("BBoxTransform",
-                     {Of({2, 5}, {0, 10, 10, 20, 30, 1, 20, 20, 40, 60}),
-                      Of({2, 4}, {0.5, 0, 0, std::log(2.0F), 9, 0, 0, 0}),
-                      Of({3, 3}, {100, 100, 1, 80, 60, 2, 1, 1, 1})},
+                     {Shaped({2, 5}, {0, 10, 10, 20, 30, 1, 20, 20, 40, 60}),
+                      Shaped({2, 4}, {0.5, 0, 0, std::log(2.0F), 9, 0, 0, 0}),
+                      Shaped({3, 3}, {100, 100, 1, 80, 60, 2, 1, 1, 1})},
                      2, {{"legacy_plus_one", false}});
   EXPECT_THAT(y[0], Pointwise(FloatNear(1e-4), Floats{15, 0, 25, 40, 60, 20, 60, 60}));
   EXPECT_THAT(y[1], ElementsAre(1, 1, 0));
 }
 
 TEST_P(Detection, GenerateProposalsKeepsTheBestOfOverlappingAnchors) {
-  const auto y = Run(
-      "GenerateProposals",
-      {Of({1, 1, 1, 3}, {0.5, 0.9, 0.7}), Of({1, 4, 1, 3}, {0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0}),
-       Of({1, 3}, {100, 100, 1}), Of({1, 4}, {0, 0, 20, 20})},
-      2, {{"spatial_scale", 0.5}, {"legacy_plus_one", false}});
+  const auto y = Run("GenerateProposals",
+                     {Shaped({1, 1, 1, 3}, {0.5, 0.9, 0.7}),
+                      Shaped({1, 4, 1, 3}, {0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0}),
+                      Shaped({1, 3}, {100, 100, 1}), Shaped({1, 4}, {0, 0, 20, 20})},
+                     2, {{"spatial_scale", 0.5}, {"legacy_plus_one", false}});
   EXPECT_THAT(y[0], ElementsAre(0, 2, 0, 22, 20, 0, 24, 0, 44, 20));
   EXPECT_THAT(y[1], ElementsAre(0.9F, 0.7F));
 }
 
 TEST_P(Detection, BoxWithNmsLimitSuppressesWithinEachClass) {
-  const std::vector<Tensor> inputs = {Of({3, 3}, {0, 0.6, 0.3, 0, 0.8, 0.01, 0, 0.5, 0.01}),
-                                      Of({3, 4}, {0, 0, 10, 10, 0, 0, 10, 20, 50, 50, 60, 60})};
+  const std::vector<Tensor> inputs = {Shaped({3, 3}, {0, 0.6, 0.3, 0, 0.8, 0.01, 0, 0.5, 0.01}),
+                                      Shaped({3, 4}, {0, 0, 10, 10, 0, 0, 10, 20, 50, 50, 60, 60})};
   Arguments arguments = {{"cls_agnostic_bbox_reg", true}, {"legacy_plus_one", false}};
   const auto y = Run("BoxWithNMSLimit", inputs, 6, arguments);
   EXPECT_THAT(y[0], ElementsAre(0.8F, 0.5F, 0.3F));
@@ -133,22 +134,22 @@ TEST_P(Detection, BoxWithNmsLimitSuppressesWithinEachClass) {
   arguments["soft_nms_enabled"] = true;
   EXPECT_THAT(Run("BoxWithNMSLimit", inputs, 3, arguments)[0], ElementsAre(0.8F, 0.5F, 0.3F, 0.3F));
   EXPECT_THAT(
-      [&] { Run("BoxWithNMSLimit", {inputs[0], inputs[1], Of({2}, {2, 2})}, 3, arguments); },
+      [&] { Run("BoxWithNMSLimit", {inputs[0], inputs[1], Shaped({2}, {2, 2})}, 3, arguments); },
       ThrowsMessage<Error>(HasSubstr("add up to the 3 boxes")));
 }
 
 TEST_P(Detection, TheStylizerPairUsesTheWorkspacesNoiseOrDrawsItOnce) {
   const std::string preprocess = "PackedInt8BGRANHWCToNCHWCStylizerPreprocess";
   const Tensor pixels = Tensor::From<uint8_t>({1, 1, 2, 4}, {10, 20, 30, 0, 40, 50, 250, 0});
-  const Tensor mean = Of({3}, {1, 2, 3});
+  const Tensor mean = Shaped({3}, {1, 2, 3});
   EXPECT_EQ(Run(preprocess, {pixels, mean}, 1),
             Run(preprocess, {pixels, mean}, 1, {{"noise_std", 1.0}}));
 
-  workspace_.Feed("__CAFFE2_STYLIZER_NOISE__", Of({4}, {0.5, -30, 0, 9}));
+  workspace_.Feed("__CAFFE2_STYLIZER_NOISE__", Shaped({4}, {0.5, -30, 0, 9}));
   const Floats planes = Run(preprocess, {pixels, mean}, 1)[0];
   EXPECT_THAT(planes, ElementsAre(9.5, 48, -12, 48.5, 27, 217));
   EXPECT_THAT(
-      Run("BRGNCHWCToPackedInt8BGRAStylizerDeprocess", {Of({1, 3, 1, 2}, planes), mean}, 1)[0],
+      Run("BRGNCHWCToPackedInt8BGRAStylizerDeprocess", {Shaped({1, 3, 1, 2}, planes), mean}, 1)[0],
       ElementsAre(10, 0, 30, 255, 49, 50, 220, 255));
 }
 

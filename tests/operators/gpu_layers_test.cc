@@ -1,6 +1,7 @@
 // Layers that are large enough for the GPU's libraries, held to the CPU's in float64. The operands
 // are small integers, so every precision and every order of summing must give the same bits.
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -17,7 +18,7 @@
 namespace doppio::test {
 namespace {
 
-struct Case {
+struct GpuLayer {
   std::string type;
   Shape x;
   Shape w;
@@ -25,7 +26,7 @@ struct Case {
   Arguments arguments{};
 };
 
-const Case kCases[] = {
+const GpuLayer kCases[] = {
     {"Conv", {2, 32, 19, 23}, {48, 32, 3, 3}, 48, {{"pad", 1}}},
     {"Conv", {3, 64, 14, 14}, {128, 64, 1, 1}, 128},
     {"Conv", {2, 3, 65, 65}, {32, 3, 7, 7}, 32, {{"pad", 3}, {"stride", 2}}},
@@ -48,11 +49,18 @@ const Case kCases[] = {
 };
 
 // Patches that take several rounds, a single channel, and inputs that no window reads.
-const Case kTrainedCases[] = {
+const GpuLayer kTrainedCases[] = {
     {"Conv", {7, 12, 70, 71}, {10, 12, 5, 5}, 0, {{"pad", 2}}},
     {"Conv", {5, 1, 90, 90}, {21, 1, 5, 5}, 21},
     {"Conv", {3, 32, 27, 27}, {48, 32, 1, 1}, 0, {{"stride", 2}}},
     {"ConvTranspose", {7, 9, 71, 71}, {9, 12, 5, 5}, 12, {{"stride", 3}, {"pad", 1}}},
+};
+
+const GpuLayer kLargeCases[] = {
+    {"Conv", {4, 128, 32, 32}, {128, 128, 3, 3}, 128, {{"pad", 1}}},
+    {"ConvTranspose", {4, 128, 16, 16}, {128, 128, 4, 4}, 128, {{"stride", 2}, {"pad", 1}}},
+    {"FC", {512, 1024}, {1024, 1024}, 1024},
+    {"BatchMatMul", {8, 256, 512}, {8, 512, 256}, 0},
 };
 
 // Mostly zeros, so that the sums are exact in bfloat16.
@@ -63,24 +71,24 @@ Tensor SmallIntegers(const Shape& shape, DType dtype = kFloat32) {
   return Tensor::From(shape, values).Cast(dtype);
 }
 
-NamedTensors Operands(const Case& layer, DType dtype) {
+NamedTensors Operands(const GpuLayer& layer, DType dtype) {
   NamedTensors feeds = {{"x", SmallIntegers(layer.x, dtype)}, {"w", SmallIntegers(layer.w, dtype)}};
   if (layer.channels > 0) feeds["b"] = SmallIntegers({layer.channels}, dtype);
   return feeds;
 }
 
-Operator Applied(const Case& layer, const std::string& input, const std::string& output) {
+Operator Applied(const GpuLayer& layer, const std::string& input, const std::string& output) {
   Operator op = {layer.type, {input, "w"}, {output}, layer.arguments};
   if (layer.channels > 0) op.inputs.emplace_back("b");
   return op;
 }
 
-Net Alone(const Case& layer) {
+Net Alone(const GpuLayer& layer) {
   return {.operators = {Applied(layer, "x", "y")}, .external_outputs = {"y"}};
 }
 
 // The second layer overwrites its residual. The last two write into the Concat.
-Net WithEpilogues(const Case& layer) {
+Net WithEpilogues(const GpuLayer& layer) {
   Net net = {.external_outputs = {"y"}};
   // Each has an input of its own, or the layers would be merged.
   net.Add("Negative", {"x"}, {"x2"});
@@ -101,7 +109,7 @@ Net WithEpilogues(const Case& layer) {
 }
 
 // The gradients of W and X, in one row. The layer's result, made small again, stands for dY.
-Net Gradients(const Case& layer) {
+Net WithGradients(const GpuLayer& layer) {
   Net net = {.operators = {Applied(layer, "x", "result")}, .external_outputs = {"y"}};
   net.Add("Clip", {"result"}, {"dy"}, {{"min", -1.0F}, {"max", 1.0F}});
   net.Add(layer.type + "Gradient", {"x", "w", "dy"}, {"dw", "dx"}, layer.arguments)
@@ -139,17 +147,17 @@ class GpuLayersTest : public TargetTest {
 
   static void ExpectGradientsAsOnCpu(DType dtype, Precision precision = Precision::kFp32) {
     for (const auto layers :
-         {std::span<const Case>(kCases), std::span<const Case>(kTrainedCases)}) {
-      for (const Case& layer : layers) {
+         {std::span<const GpuLayer>(kCases), std::span<const GpuLayer>(kTrainedCases)}) {
+      for (const GpuLayer& layer : layers) {
         if (layer.type.starts_with("Conv"))
-          ExpectAsOnCpu(Gradients(layer), Operands(layer, dtype), precision);
+          ExpectAsOnCpu(WithGradients(layer), Operands(layer, dtype), precision);
       }
     }
   }
 };
 
 TEST_P(GpuLayersTest, EveryDType) {
-  for (const Case& layer : kCases) {
+  for (const GpuLayer& layer : kCases) {
     for (const DType dtype : kFloatTypes.members())
       ExpectAsOnCpu(Alone(layer), Operands(layer, dtype));
   }
@@ -157,7 +165,7 @@ TEST_P(GpuLayersTest, EveryDType) {
 
 // The libraries must be told, since a trial's own operands are well aligned.
 TEST_P(GpuLayersTest, OperandsMayBeAlignedToOnlyAnElement) {
-  for (const Case& layer : kCases) {
+  for (const GpuLayer& layer : kCases) {
     for (const DType dtype : {kFloat32, kFloat16}) {
       NamedTensors views;
       const NamedTensors feeds = Operands(layer, dtype);
@@ -175,8 +183,43 @@ TEST_P(GpuLayersTest, OperandsMayBeAlignedToOnlyAnElement) {
   }
 }
 
+// The direct kernel takes what the libraries refuse, so right results do not show that they ran.
+TEST_P(GpuLayersTest, LargeLayersGoToTheLibraries) {
+  const auto methods = [](const Net& net, const GpuLayer& layer, DType dtype) {
+    Workspace workspace;
+    workspace.Feed(Operands(layer, dtype));
+    return Runner(net, options()).Explain(workspace);
+  };
+  for (const DType dtype : {kFloat32, kFloat16, kBFloat16}) {
+    for (const GpuLayer& layer : kLargeCases) {
+      const bool is_conv = layer.type.starts_with("Conv");
+      const char* library = !is_conv ? "cuBLASLt" : dtype == kFloat32 ? "cu" : "cuDNN";
+      for (const Net& net : {Alone(layer), is_conv ? WithGradients(layer) : Alone(layer)}) {
+        EXPECT_THAT(methods(net, layer, dtype),
+                    testing::AllOf(testing::ContainsRegex(StrCat("method [a-z, ]*", library)),
+                                   testing::Not(testing::HasSubstr("Doppio: direct"))));
+      }
+    }
+  }
+}
+
+TEST_P(GpuLayersTest, LoweredPrecisionsLoseTheLastBits) {
+  for (const GpuLayer& layer : kLargeCases) {
+    NamedTensors feeds = Operands(layer, kFloat32);
+    const Tensor rounded = Result(Alone(layer), feeds, options());
+    float* x = feeds["x"].data<float>();
+    std::for_each(x, x + feeds["x"].size(), [](float& value) { value *= 1 + 0x1p-13F; });
+    EXPECT_FALSE(Same(Result(Alone(layer), feeds, options()), rounded, {}));
+    for (const Precision precision : {Precision::kTf32, Precision::kFp16, Precision::kBf16}) {
+      const Tensor lowered =
+          Result(Alone(layer), feeds, {.device = device(), .precision = precision});
+      EXPECT_EQ(Difference(lowered, rounded), "") << layer.type;
+    }
+  }
+}
+
 TEST_P(GpuLayersTest, LoweredPrecisions) {
-  for (const Case& layer : kCases) {
+  for (const GpuLayer& layer : kCases) {
     for (const Precision precision : {Precision::kTf32, Precision::kFp16, Precision::kBf16}) {
       ExpectAsOnCpu(Alone(layer), Operands(layer, kFloat32), precision);
     }
@@ -184,7 +227,7 @@ TEST_P(GpuLayersTest, LoweredPrecisions) {
 }
 
 TEST_P(GpuLayersTest, EpiloguesPassNanOn) {
-  for (const Case& layer : kCases) {
+  for (const GpuLayer& layer : kCases) {
     NamedTensors feeds = Operands(layer, kFloat32);
     if (layer.x[0] > 1) feeds["x"].data<float>()[77] = NAN;  // The other images stay finite.
     for (const Precision precision : {Precision::kFp32, Precision::kTf32}) {
@@ -207,8 +250,8 @@ TEST_P(GpuLayersTest, GradientsInLoweredPrecisions) {
 }
 
 TEST_P(GpuLayersTest, MaximaAreMarkedForTheirGradient) {
-  for (Case pool :
-       {Case{"MaxPool", {3, 29, 30, 24}, {}, 0, {{"kernel", 3}, {"stride", 2}, {"pad", 1}}},
+  for (GpuLayer pool :
+       {GpuLayer{"MaxPool", {3, 29, 30, 24}, {}, 0, {{"kernel", 3}, {"stride", 2}, {"pad", 1}}},
         {"MaxPool", {2, 15, 17, 7}, {}, 0, {{"kernel", 4}, {"dilation", 2}, {"pad", 3}}},
         {"MaxPool", {2, 5, 6, 7, 8}, {}, 0, {{"kernels", Ints{2, 2, 3}}}}}) {
     Net net = {.external_outputs = {"y"}};
@@ -257,12 +300,12 @@ TEST_P(GpuLayersTest, ARelusSignIsWorkedOutAgainForABatchNormsGradient) {
 
 // tf32 would lose the last bit of each factor.
 TEST_P(GpuLayersTest, Float32IsTrueByDefault) {
-  for (const Case& layer : kCases) {
+  for (const GpuLayer& layer : kCases) {
     NamedTensors feeds = Operands(layer, kFloat32);
     float* x = feeds["x"].data<float>();
     std::for_each(x, x + feeds["x"].size(), [](float& value) { value *= 4097; });
     ExpectAsOnCpu(Alone(layer), feeds);
-    if (layer.type.starts_with("Conv")) ExpectAsOnCpu(Gradients(layer), feeds);
+    if (layer.type.starts_with("Conv")) ExpectAsOnCpu(WithGradients(layer), feeds);
   }
 }
 

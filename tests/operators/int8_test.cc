@@ -94,7 +94,7 @@ Arguments To(const Quantization& to) {
   return {{"Y_scale", to.scales[0]}, {"Y_zero_point", to.zero_points[0]}};
 }
 
-const Geometry kConvolutions[] = {
+const Geometry kInt8Convolutions[] = {
     {{1, 1, 1, 1}, 2, {1, 1}},
     {{2, 5, 7, 3}, 17, {3, 3}, {2, 1}, {1, 2, 0, 1}},
     {{1, 4, 5, 8}, 115, {1, 1}},
@@ -125,7 +125,7 @@ class Int8Test : public OperatorTest {
 DOPPIO_TEST_ON(DevicesAndInstructionSets(), Int8Test);
 
 TEST_P(Int8Test, ConvolvesWithUnsignedWeightsOfAnyZeroPoint) {
-  for (const Geometry& g : kConvolutions) {
+  for (const Geometry& g : kInt8Convolutions) {
     for (const int32_t zero_point : {0, 128, 201}) {
       CheckConv(g, RandomBytes(g.Filter(), 0.01F, zero_point),
                 RandomIntegers({kQInt32, {g.filters}, {{0.005F}, {0}}}, -9000, 9000), false);
@@ -134,7 +134,7 @@ TEST_P(Int8Test, ConvolvesWithUnsignedWeightsOfAnyZeroPoint) {
 }
 
 TEST_P(Int8Test, ConvolvesWithParametersForEachChannel) {
-  for (const Geometry& g : kConvolutions) {
+  for (const Geometry& g : kInt8Convolutions) {
     Quantization channels = {.axis = 0};
     for (int o = 0; o < g.filters; ++o) {
       channels.scales.push_back(0.004F * static_cast<float>(1 + o % 5));

@@ -142,7 +142,7 @@ Tensors Operands(DType dtype, bool divides) {
   return {Make(spec, a), Make(spec, b)};
 }
 
-class Pointwise : public OperatorTest {
+class PointwiseTest : public OperatorTest {
  protected:
   static void Check(const std::vector<Case>& cases, size_t arity) {
     for (const Case& c : cases) {
@@ -156,13 +156,13 @@ class Pointwise : public OperatorTest {
     }
   }
 };
-DOPPIO_TEST_ON(DevicesAndInstructionSets(), Pointwise);
+DOPPIO_TEST_ON(DevicesAndInstructionSets(), PointwiseTest);
 
-TEST_P(Pointwise, OperatorsOfTwoInputsMatchScalarCode) { Check(BinaryCases(), 2); }
+TEST_P(PointwiseTest, OperatorsOfTwoInputsMatchScalarCode) { Check(BinaryCases(), 2); }
 
-TEST_P(Pointwise, OperatorsOfOneInputMatchScalarCode) { Check(UnaryCases(), 1); }
+TEST_P(PointwiseTest, OperatorsOfOneInputMatchScalarCode) { Check(UnaryCases(), 1); }
 
-TEST_P(Pointwise, CastsBetweenAllPairsRoundOnce) {
+TEST_P(PointwiseTest, CastsBetweenAllPairsRoundOnce) {
   // Just off a tie of a narrower float, where rounding twice goes wrong; and around the limits.
   const Reals hard = {0x1p60L + 0x1p36L + 1,
                       0x1p60L + 0x1p52L + 1,
@@ -192,7 +192,7 @@ TEST_P(Pointwise, CastsBetweenAllPairsRoundOnce) {
   }
 }
 
-TEST_P(Pointwise, CastHasCaffe2sSpellings) {
+TEST_P(PointwiseTest, CastHasCaffe2sSpellings) {
   const Tensor x = Make({3}, {1.5, 1e6, -1e6});
   const Tensor half = Make({kFloat16, {3}}, {1.5, kInf, -kInf});
   EXPECT_TRUE(Same(Apply("Cast", {x}, {{"to", 12}}), half));
@@ -202,7 +202,7 @@ TEST_P(Pointwise, CastHasCaffe2sSpellings) {
   EXPECT_TRUE(Same(Apply("HalfToFloat", {half}), Make({3}, {1.5, kInf, -kInf})));
 }
 
-TEST_P(Pointwise, WhereChoosesInEveryDTypeAndBroadcasts) {
+TEST_P(PointwiseTest, WhereChoosesInEveryDTypeAndBroadcasts) {
   const auto choose = [](const Reals& x) { return x[0] != 0 ? x[1] : x[2]; };
   for (const DType dtype : kPlainTypes.members()) {
     const Tensors in = {Sample({kBool, {5, 67}}), Sample({dtype, {67}}, 1),
@@ -215,7 +215,7 @@ TEST_P(Pointwise, WhereChoosesInEveryDTypeAndBroadcasts) {
                    Make({2, 2}, {1, 2, 7, 8})));
 }
 
-TEST_P(Pointwise, ListsHaveAnyLengthAndHalvesRoundOnce) {
+TEST_P(PointwiseTest, ListsHaveAnyLengthAndHalvesRoundOnce) {
   const Tensor x = Sample({kFloat32, {kOddSize}});
   for (const char* type : {"Sum", "Mean", "Max", "Min"}) EXPECT_TRUE(Same(Apply(type, {x}), x));
   Tensors terms(40, Make({kFloat16, {3}}, {1, 1, 60000}));
@@ -224,7 +224,7 @@ TEST_P(Pointwise, ListsHaveAnyLengthAndHalvesRoundOnce) {
   EXPECT_EQ(Values(Apply("Mean", terms)), (Reals{52.1875, 2, 60000}));
 }
 
-TEST_P(Pointwise, PReluHasOneSlopeOrOneAChannel) {
+TEST_P(PointwiseTest, PReluHasOneSlopeOrOneAChannel) {
   const Function prelu = Native([](auto x, auto slope) { return x > 0 ? x : x * slope; });
   const std::pair<const char*, Shape> layouts[] = {
       {"NCHW", {3, 1, 1}}, {"NHWC", {7}}, {"NCHW", {}}};
@@ -238,7 +238,7 @@ TEST_P(Pointwise, PReluHasOneSlopeOrOneAChannel) {
   }
 }
 
-TEST_P(Pointwise, ComparesNaNAndLargeIntegersExactly) {
+TEST_P(PointwiseTest, ComparesNaNAndLargeIntegersExactly) {
   const Tensors floats = {Make({4}, {kNaN, 1, kNaN, 5}), Make({4}, {1, kNaN, kNaN, 5})};
   for (const char* type : {"LT", "GT"}) EXPECT_EQ(Values(Apply(type, floats)), Reals(4, 0));
   for (const char* type : {"LE", "GE", "EQ"}) {
@@ -251,12 +251,12 @@ TEST_P(Pointwise, ComparesNaNAndLargeIntegersExactly) {
   EXPECT_EQ(Values(Apply("EQ", integers)), Reals(2, 0));
 }
 
-TEST_P(Pointwise, IntegerDivisionTruncatesAndWraps) {
+TEST_P(PointwiseTest, IntegerDivisionTruncatesAndWraps) {
   const Tensors in = {Make({kInt32, {3}}, {7, -7, -0x1p31}), Make({kInt32, {3}}, {2, 2, -1})};
   EXPECT_EQ(Values(Apply("Div", in)), (Reals{3, -3, -0x1p31}));
 }
 
-TEST_P(Pointwise, AProductNeverMergesWithADifference) {
+TEST_P(PointwiseTest, AProductNeverMergesWithADifference) {
   Net net = {.external_outputs = {"Y"}};
   net.Add("Mul", {"A", "A"}, {"P"});
   net.Add("Sub", {"P", "C"}, {"Y"});

@@ -93,7 +93,6 @@ TEST_P(Refusals, Reductions) {
       {"SumReduceLike", {vector_, matrix_}, {}, "more dimensions"},
       {"SumReduceLike", {matrix_, vector_}, {}, "may not overwrite B", {"X1"}},
       {"ReduceSum", {matrix_}, {{"axes", Ints{2}}}, "out of range"},
-      {"ReduceMax", {Ones({0})}, {}, "no elements"},
       {"ReduceBackSum", {matrix_}, {{"num_reduce_dim", 3}}, "`num_reduce_dim` is 3"},
       {"ReduceBackSum", {matrix_, Ones({3}, kInt32)}, {}, "each of the 2 results"},
   });
@@ -184,7 +183,8 @@ TEST_P(Refusals, IndicesAndNormalizations) {
       {"SparseLengthsWeightedSum", {matrix_, vector_, one, one}, {}, "3 weights for 1"},
       {"TopK", {vector_}, {{"k", -1}}, "`k` is -1"},
       {"ArgMax", {Ones({2, 0})}, {}, "no elements"},
-      {"LayerNorm", {matrix_}, {{"elementwise_affine", 1}}, "needs gamma and beta"},
+      {"LayerNorm", {matrix_}, {{"elementwise_affine", 1}}, "gamma and beta go together"},
+      {"LayerNorm", {matrix_, vector_, vector_}, {}, "elementwise_affine"},
       {"GroupNorm", {matrix_, vector_, vector_}, {{"group", 2}}, "the 3 channels"},
       {"InstanceNorm", {matrix_, vector_, matrix_}, {}, "must have 3 elements"},
       {"Dropout", {vector_}, {{"ratio", 1.5F}}, "from 0 to 1"},

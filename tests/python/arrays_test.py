@@ -6,6 +6,7 @@ import gc
 import weakref
 
 import doppio
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -174,7 +175,7 @@ def test_bfloat16_widens_for_numpy():
 
 
 def test_bfloat16_of_ml_dtypes():
-    x = np.array([1, -2.5, 3], pytest.importorskip("ml_dtypes").bfloat16)[::-1]
+    x = np.array([1, -2.5, 3], ml_dtypes.bfloat16)[::-1]
     assert doppio.Tensor(x).dtype == "bfloat16"
     assert_array_equal(doppio.Tensor(x), [3, -2.5, 1])
 
@@ -251,3 +252,14 @@ def test_a_tensor_shows_and_converts():
     assert not doppio.Tensor(0)
     with pytest.raises(ValueError, match="ambiguous"):
         bool(doppio.Tensor([1, 2]))
+
+
+def test_any_byte_but_zero_is_true(unary, device):
+    mask = np.uint8([0, 255, 2, 1] * 20).view(bool)
+    assert unary("Not", device=device)(x=mask)["y"].numpy().tolist() == (~mask).tolist()
+
+
+def test_arrays_that_cannot_be_read_rightly_are_refused():
+    for x in (np.ones(2, ml_dtypes.float8_e5m2), np.ma.masked_array([1.0, 2.0], [True, False])):
+        with pytest.raises(doppio.Error):
+            doppio.Tensor(x)

@@ -109,10 +109,9 @@ def test_wrong_options_are_named(net):
 
 
 def test_a_warning_is_pythons_and_points_at_the_caller():
-    net = doppio.Net()
-    net.LeakyRelu("x", alpah=0.5)
-    with pytest.warns(UserWarning, match='did you mean "alpha"') as caught:
-        doppio.Runner(net)
+    plan = doppio.Plan(doppio.Step(doppio.Net(), concurrent_substeps=True))
+    with pytest.warns(UserWarning, match="only substeps run concurrently") as caught:
+        plan.run(doppio.Workspace())
     assert caught[0].filename == __file__
 
 

@@ -132,8 +132,9 @@ def test_ctrl_c_writes_a_checkpoint_from_which_the_plan_resumes_exactly(nets, tm
     total = int(saved["optimizer_iteration"]) + 20
     resumed, result = train(total, resume=True)
     assert result.resumed_from == file
-    with pytest.warns(UserWarning, match="starts over"):
-        unbroken, _ = train(total)
+    with pytest.raises(doppio.Error, match="from an earlier run"):
+        train(total)
+    unbroken, _ = train(total, overwrite=True)
     assert_array_equal(resumed["w1"], unbroken["w1"])
 
 
@@ -164,8 +165,8 @@ def train_on_every_rank():
 
 @pytest.mark.skipif(not os.environ.get("MPIRUN"), reason="there is no MPI")
 def test_two_ranks_take_the_steps_of_one_process(tmp_path, monkeypatch):
-    for folder in ("net_runner", "distributed"):
-        monkeypatch.syspath_prepend(Path(__file__).parents[1] / "runtime" / folder)
+    for folder in ("tools", "runtime/transforms/data_parallel"):
+        monkeypatch.syspath_prepend(Path(__file__).parents[1] / folder)
     from job import ENVIRONMENT, MPIRUN
 
     command = [MPIRUN, "--oversubscribe", "-n", "2", sys.executable, __file__]

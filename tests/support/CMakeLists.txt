@@ -1,4 +1,3 @@
-add_library(doppio_test_support STATIC devices.cc test_operators.cc values.cc)
+add_library(doppio_test_support STATIC)
+doppio_sources(doppio_test_support devices.cc test_operators.cc values.cc)
 target_link_libraries(doppio_test_support PUBLIC doppio_test_settings doppio)
-target_precompile_headers(doppio_test_support PRIVATE
-  ${DOPPIO_STANDARD_HEADERS} <random> <gmock/gmock.h> <gtest/gtest.h>)

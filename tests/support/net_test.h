@@ -22,6 +22,8 @@ inline Tensor Int32s(const std::vector<int32_t>& values) {
   return Tensor::From({std::ssize(values)}, values);
 }
 
+inline Tensor Count(int64_t value) { return Tensor::From<int64_t>({1}, {value}); }
+
 inline Tensor Full(const Shape& shape, float value) {
   return Tensor::From(shape, Floats(NumElements(shape), value));
 }

@@ -2,7 +2,7 @@ import unittest
 from pathlib import Path
 
 import numpy as np
-from harness import NET_RUNNER, NetRunnerTest
+from harness import NET_RUNNER, NetRunnerTest, replaced
 
 LINE = """
 op { type: "FC" input: ["x", "w", "b"] output: "y" }
@@ -46,7 +46,7 @@ class AddGradientsTest(NetRunnerTest):
             (["--optimizer=lion", "--output_init_net=start.pbtxt"], "adam"),
             (["--output_net=net.pbtxt"], "would overwrite"),
         ]:
-            self.assertIn(cause, self.error(*self.model, *flags, program=self.program))
+            self.assertIn(cause, self.error(*replaced(self.model, *flags), program=self.program))
         self.assertFalse(Path("train.pbtxt").exists())
 
 

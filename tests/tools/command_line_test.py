@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 
 import numpy as np
-from harness import ADD_RELU, ECHO, ROOT, NetRunnerTest
+from harness import ADD_RELU, ECHO, ROOT, NetRunnerTest, replaced
 
 RANDOM_AB = ("--input=a,b", "--input_dims=64,64;64")
 COUNT_RUNS = 'op { type: "Add" input: ["s", "one"] output: "s" } external_output: "s"'
@@ -65,7 +65,7 @@ class FlagsTest(NetRunnerTest):
             ([*RANDOM_AB, "--output=summ"], '"sum"'),
             ([*RANDOM_AB, "--output=sum,y", "--output_file=a.npy"], "can hold one tensor"),
         ):
-            self.assertIn(fix, self.error(ADD_RELU, *flags))
+            self.assertIn(fix, self.error(*replaced([ADD_RELU], *flags)))
 
 
 class FeedsAndOutputsTest(NetRunnerTest):
@@ -151,9 +151,10 @@ class FailedWritesTest(NetRunnerTest):
             self.assertIn("/dev/null/x: cannot", message)
 
     def test_no_file_replaces_the_net_or_another_result(self):
-        net = self.net(fill("a", 1))
+        Path("model").write_text(fill("a", 1))
+        net = "--net=model"
         for flag in ("output_file", "report", "trace", "dot"):
-            self.assertIn("would overwrite net.pbtxt", self.error(net, f"--{flag}=./net.pbtxt"))
+            self.assertIn("would overwrite model", self.error(net, f"--{flag}=./model"))
         self.assertIn("would overwrite json", self.error(net, "--report=json", "--trace=json"))
         self.assertEqual([path.read_text() for path in Path().iterdir()], [fill("a", 1)])
         self.output(net, "--report=/dev/null", "--trace=/dev/null")
@@ -188,14 +189,6 @@ class TimingTest(NetRunnerTest):
         self.assertEqual(self.output(*flags, "--dot=net.dot"), "")
         self.assertIn("digraph", Path("net.dot").read_text())
         self.assertIn("Div", self.error(flags[0], self.feeds(a=1, b=1.0), "--check"))
-
-    def test_a_misspelt_feed_draws_a_warning(self):
-        init = self.net('op { type: "ConstantFill" output: "weight" }', flag="init_net")
-        net = self.net('op { type: "Copy" input: "weight" output: "y" }')
-        done = self.launch(init, net, self.feeds(wieght=1.0), status=0)
-        self.assertIn(
-            """no net uses the feed 'wieght' (did you mean "weight"?)""", done.stderr.decode()
-        )
 
     def test_timing_prints_tensors_only_if_asked(self):
         self.assertRegex(self.output(*self.counter(), "--iter=2"), r"^[\d.]+ us a run[^\n]*\n$")

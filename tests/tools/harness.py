@@ -16,6 +16,12 @@ ECHO = ("--net=/dev/null", "--output=*")
 DTYPES = ("?", "u1", "i1", "u2", "i2", "i4", "i8", "f2", "f4", "f8")
 
 
+def replaced(flags, *others):
+    """`others` after those of `flags` that they do not name."""
+    names = {flag.partition("=")[0] for flag in others}
+    return [flag for flag in flags if flag.partition("=")[0] not in names] + list(others)
+
+
 class NetRunnerTest(unittest.TestCase):
     maxDiff = None
 

@@ -65,7 +65,7 @@ class PlansTest(NetRunnerTest):
 
     def assert_resumes_as_if_unbroken(self, count):
         resumed = self.arrays(*self.training(count + 5), "--resume")
-        self.assert_arrays(resumed, self.arrays(*self.training(count + 5)))
+        self.assert_arrays(resumed, self.arrays(*self.training(count + 5), "--overwrite"))
 
     def test_no_kill_loses_a_checkpoint(self):
         kills = int(os.environ.get("DOPPIO_KILLS", "5"))
@@ -101,7 +101,7 @@ class PlansTest(NetRunnerTest):
             screen, terminal = pty.openpty()
             self.addCleanup(os.close, screen)
             flags = (*self.training(ENDLESS), "--watch=count", "--output_file=out.npz")
-            process = self.start(*flags, stderr=terminal)
+            process = self.start(*flags, "--overwrite", stderr=terminal)
             os.close(terminal)
             shown = b""
             while b"\x1b[K" not in shown:
@@ -110,7 +110,7 @@ class PlansTest(NetRunnerTest):
                 shown.decode(), r"training \d+/\d+  [\d.]+ it/s  [\d:]+ left  count \d"
             )
             process.send_signal(stop)
-            self.assertEqual(process.wait(60), 0)
+            self.assertEqual(process.wait(60), 1)
             with np.load("out.npz") as outputs:
                 count = int(outputs["count"][0])
             self.assertEqual(self.saved_count(), count)
@@ -121,11 +121,27 @@ class PlansTest(NetRunnerTest):
         log = self.launch(*self.training(3), "--watch=count,w", status=0).stderr.decode()
         self.assertRegex(log, r"\Atraining 3/3  [\d.]+ it/s  count 3  w float32\[16,4096\]\n\Z")
 
-    def test_starting_over_warns_of_older_checkpoints(self):
+    def test_starting_over_needs_overwrite(self):
         flags = self.training(12, every=3, db="%d.db")
         self.arrays(*flags)
-        self.assertIn("saved/12.db is from an earlier", str(self.launch(*flags, status=0).stderr))
+        before = {file: file.read_bytes() for file in Path("saved").iterdir()}
+        for check in ([], ["--check"]):
+            self.assertIn("saved/12.db is from an earlier", self.error(*flags, *check))
+        self.assertEqual(before, {file: file.read_bytes() for file in Path("saved").iterdir()})
         self.assertIn("from saved/12.db", str(self.launch(*flags, "--resume", status=0).stderr))
+
+    def test_resume_passes_over_the_files_of_a_longer_run_before(self):
+        self.output(*self.training(12, every=3, db="%d.db"))
+        flags = *self.training(6, every=3, db="%d.db"), "--seed=1"
+        self.output(*flags, "--overwrite")
+        self.assertIn("from saved/6.db", str(self.launch(*flags, "--resume", status=0).stderr))
+
+    def test_resume_refuses_weights_of_other_shapes(self):
+        flags = self.training(2, every=1)
+        self.output(*flags)
+        self.net(INIT.replace("4096", "8"), "init_net")
+        for check in ([], ["--check"]):
+            self.assertIn('"w" as float32[16,4096]', self.error(*flags, "--resume", *check))
 
     def test_check_and_explain_run_nothing(self):
         flags = self.training(2, every=1)[:2]

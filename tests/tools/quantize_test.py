@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 import numpy as np
-from harness import NET_RUNNER, NetRunnerTest
+from harness import NET_RUNNER, NetRunnerTest, replaced
 
 QUANTIZE = NET_RUNNER.with_name("quantize")
 OUTPUTS = ("--output_net=q.pbtxt", "--output_init_net=q_init.pb")
@@ -30,6 +30,8 @@ def op(kind, inputs, outputs, **arguments):
     return f"op {{ {' '.join(fields)} }}\n"
 
 
+# Gives x as it is, from an 8-bit layer.
+PASS_ON = op("FC", "x one", "p", axis=-1)
 RESIDUAL = (
     op("Conv", "x w1 b", "a", kernel=3, pad=1)
     + op("SpatialBN", "a gamma b mean var", "a", is_test=1)
@@ -51,6 +53,7 @@ class QuantizeTest(NetRunnerTest):
             "w1": self.normal(8, 3, 3, 3) / 5,
             "w2": self.normal(8, 8, 1, 1) / 3,
             "w3": self.normal(5, 72) / 40,
+            "one": np.ones((1, 1), np.float32),
             "var": self.normal(8) ** 2 + 0.5,
             **{name: self.normal(8) for name in ("b", "gamma", "mean")},
         }
@@ -71,7 +74,7 @@ class QuantizeTest(NetRunnerTest):
         return self.net(net), "--weights=weights.npz", "--calibration=data", *OUTPUTS
 
     def refusal(self, net, *flags):
-        message = self.error(*self.flags(net), *flags, program=QUANTIZE)
+        message = self.error(*replaced(self.flags(net), *flags), program=QUANTIZE)
         self.assertEqual(list(Path().glob("q*")), [])
         return message
 
@@ -122,7 +125,7 @@ class QuantizeTest(NetRunnerTest):
             + op("SpatialBN", "a gamma b mean var", "n", is_test=1)
             + op("Sum", "a n", "y")
         )
-        self.check(net, "Quantize Int8Conv Dequantize SpatialBN Quantize QuantizedAdd Dequantize")
+        self.check(net, "Quantize Int8Conv Dequantize SpatialBN Sum")
 
     def test_folds_channel_arithmetic_and_clips(self):
         self.weights["row"] = self.normal(4)
@@ -146,15 +149,23 @@ class QuantizeTest(NetRunnerTest):
         self.check(net, "Quantize Int8Conv Dequantize")
 
     def test_a_scalar_moves_the_range(self):
+        self.calibrate({"x": self.normal(500, 1)})
         for value in (0.0, 1.0, -1.0, 50.0, -50.0):
-            net = op("ConstantFill", "", "c", shape=[1], value=value) + op("Add", "c x", "y")
-            report = self.check(net, "Quantize QuantizedAdd Dequantize", tolerance=0.02)
+            net = PASS_ON + op("ConstantFill", "", "c", shape=[1], value=value)
+            types = "Quantize Int8FC QuantizedAdd Dequantize"
+            report = self.check(net + op("Add", "c p", "y"), types, tolerance=0.02)
             scales = re.findall(r'"Y_scale"\s+f: (\S+)', Path("q.pbtxt").read_text())
-            self.assertEqual(scales[0] == scales[1], abs(value) < 2)
+            self.assertEqual(scales[1] == scales[2], abs(value) < 2)
             self.assertIn("Left as they were: 0", report)
-        net = op("Add", "x c", "x") + op("Relu", "x", "x")
         self.weights["c"] = np.float32(-0.5)
-        self.check(net, "Quantize QuantizedAddRelu Dequantize")
+        net = PASS_ON + op("Add", "p c", "p") + op("Relu", "p", "p")
+        self.check(net, "Quantize Int8FC QuantizedAddRelu Dequantize")
+
+    def test_sums_stay_floats_without_an_8_bit_layer(self):
+        net = op("Add", "x x", "a") + op("Sum", "a x", "y")
+        done = self.launch(*self.flags(net), status=0, program=QUANTIZE)
+        self.assertIn(b"nothing in net.pbtxt could be quantized", done.stderr)
+        self.assertNotIn("Quantize", Path("q.pbtxt").read_text())
 
     def test_movers_and_pools_follow_their_inputs(self):
         net = (
@@ -185,24 +196,23 @@ class QuantizeTest(NetRunnerTest):
     def test_integers_and_varying_weights_stay_as_they_are(self):
         self.weights["n"] = np.arange(3)
         self.calibrate({"x": self.normal(*IMAGE), "w1": self.weights["w1"]})
-        net = op("Add", "n n", "m") + op("Conv", "x w1", "a") + op("Add", "a a", "y")
-        report = self.check(net, "Add Conv Quantize QuantizedAdd Dequantize")
+        net = op("Add", "n n", "m") + op("Conv", "x w1", "a") + op("Conv", "a w2", "y")
+        report = self.check(net, "Add Conv Quantize Int8Conv Dequantize")
         self.assertIn('its input "n" is int64', report)
         self.assertIn('"w1" is in the calibration data', report)
 
     def test_the_histogram_has_less_error_on_a_long_tail(self):
-        self.calibrate({"x": self.random.laplace(size=200_000).astype(np.float32)})
+        self.calibrate({"x": self.random.laplace(size=(200_000, 1)).astype(np.float32)})
         errors = []
         for observer in ("histogram", "minmax"):
-            types = "Quantize QuantizedAdd Dequantize"
-            self.check(op("Add", "x x", "y"), types, f"--observer={observer}")
-            errors.append(np.linalg.norm(self.actual["y"] - self.expected["y"]))
+            self.check(PASS_ON, "Quantize Int8FC Dequantize", f"--observer={observer}")
+            errors.append(np.linalg.norm(self.actual["p"] - self.expected["p"]))
         self.assertLess(errors[0], errors[1])
 
     def test_constant_tensors_come_back(self):
         for value in (0, 5, -5, 1e-20, 1e15):
-            self.calibrate({"x": np.full(9, value, np.float32)})
-            self.check(op("Add", "x x", "y"), "Quantize QuantizedAdd Dequantize", tolerance=1e-6)
+            self.calibrate({"x": np.full((9, 1), value, np.float32)})
+            self.check(PASS_ON, "Quantize Int8FC Dequantize", tolerance=1e-6)
 
     def test_refuses_data_without_a_range(self):
         good = {"x": self.normal(*IMAGE)}

@@ -23,9 +23,8 @@ class TrainingExampleTest(NetRunnerTest):
         self.assertGreaterEqual(int(served[1]), 0.97 * int(served[2]))
 
         os.chdir("digits")
-        resumed = Path("checkpoints/01500.db").read_bytes()
-        self.output("--plan=plan.pbtxt", "--init_net=train_init.pbtxt", "--output=accuracy")
-        self.assertTrue(Path("checkpoints/01500.db").read_bytes() == resumed)
+        plan = "--plan=plan.pbtxt", "--init_net=train_init.pbtxt"
+        self.assert_arrays(self.arrays(*plan, "--resume"), self.arrays(*plan, "--overwrite"))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ std::string Duration(double seconds) {
   return StrCat(whole / 3600, ':', two_digits(whole / 60 % 60), ':', two_digits(whole % 60));
 }
 
-std::string ValuesOf(const Tensor& tensor) {
+std::string WatchedText(const Tensor& tensor) {
   constexpr int64_t kMostShown = 4;
   constexpr int kDigits = 5;
   if (tensor.size() == 0 || tensor.size() > kMostShown ||
@@ -95,7 +95,8 @@ std::string ProgressLine::Text(const PlanProgress& progress) const {
   if (progress.seconds_left > 0.0) text += "  " + Duration(*progress.seconds_left) + " left";
   for (const std::string& name : watched_) {
     const auto found = progress.blobs.find(name);
-    if (found != progress.blobs.end()) text += "  " + Escaped(name) + ' ' + ValuesOf(found->second);
+    if (found != progress.blobs.end())
+      text += "  " + Escaped(name) + ' ' + WatchedText(found->second);
   }
   std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
   return text;

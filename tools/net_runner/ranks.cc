@@ -12,7 +12,7 @@ class Sink final : public std::streambuf {
   int overflow(int character) override { return traits_type::not_eof(character); }
 };
 
-void Announce(const DataParallelReport& report) {
+void AnnounceSharing(const DataParallelReport& report) {
   if (!IsRankZero()) return;
   std::string text = StrCat("training on ", JoinWorld().count, " ranks, which share the rows of");
   for (const std::string& blob : report.batch) text += ' ' + Escaped(blob);
@@ -37,14 +37,14 @@ void AsRank(const std::function<void()>& work) {
 }
 
 void ShareTraining(ExecutionPlan& plan) {
-  if (JoinWorld().count > 1 && TrainsAlone(plan)) Announce(MakeDataParallel(plan));
+  if (JoinWorld().count > 1 && TrainsAlone(plan)) AnnounceSharing(MakeDataParallel(plan));
 }
 
 Net ShareTraining(Net& net) {
   if (JoinWorld().count == 1 || !TrainsAlone(net)) return {};
   Net no_init_net;
   const DataParallelReport report = MakeDataParallel(no_init_net, net);
-  Announce(report);
+  AnnounceSharing(report);
   Net broadcast = {.device = net.device};
   if (!report.weights.empty()) broadcast.Add("Broadcast", report.weights, report.weights);
   return broadcast;

@@ -8,15 +8,15 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kBytesInFlight = 32;
-constexpr int kMostChunks = 8;
+constexpr int kFlatThreads = 256;
+constexpr int kFlatBytesInFlight = 32;
+constexpr int kMostFlatChunks = 8;
 
 bool IsBroadcast(const Access& access) { return std::ranges::count(access.strides, 0) > 0; }
 
 // The widest chunk that the first output can store whole. Where that is narrow, neighbouring
 // threads store neighbouring elements, and each holds more chunks instead.
-Chunking ChooseChunking(const LoopNest& nest) {
+Chunking ChooseFlatChunking(const LoopNest& nest) {
   Chunking chunking = {.dimension = static_cast<int>(nest.sizes.size()) - 1, .is_flat = true};
   if (nest.inputs.size() + nest.outputs.size() > kMaxFusedOperands) return chunking;
   const int full_width = kVectorBytes / WidestElement(nest, chunking.dimension);
@@ -24,8 +24,8 @@ Chunking ChooseChunking(const LoopNest& nest) {
   while (PieceWidth(nest, nest.outputs.front(), chunking) < chunking.width) chunking.width /= 2;
   // With every input in the cache, finding addresses is much of the work, and two chunks share it.
   const int full_chunks = std::ranges::all_of(nest.inputs, IsBroadcast) ? 2 : 1;
-  const int most = std::min(kMostChunks, full_chunks * full_width / chunking.width);
-  chunking.count = ChunksInFlight(nest, chunking, kBytesInFlight, most);
+  const int most = std::min(kMostFlatChunks, full_chunks * full_width / chunking.width);
+  chunking.count = ChunksInFlight(nest, chunking, kFlatBytesInFlight, most);
   return chunking;
 }
 
@@ -35,7 +35,7 @@ void WriteChunks(LoopWriter& out, const Chunking& chunking, const std::string& f
   out.Line("if (const Index first = ", first, "; first < ", end, ") {");
   ChunkWriter chunks(out, chunking);
   out.Line("FOR(u, kChunks) {");
-  out.Line("const Index position = first + u * ", kThreads, " * kWidth;");
+  out.Line("const Index position = first + u * ", kFlatThreads, " * kWidth;");
   chunks.LocateFlat("u == 0 || position < " + end);
   out.Line("}");
   chunks.Run();
@@ -45,12 +45,12 @@ void WriteChunks(LoopWriter& out, const Chunking& chunking, const std::string& f
 }  // namespace
 
 GeneratedKernel FlatKernel(const LoopNest& nest) {
-  const Chunking chunking = ChooseChunking(nest);
+  const Chunking chunking = ChooseFlatChunking(nest);
   const int64_t size = NumElements(nest.sizes);
   LoopWriter out(nest);
   const std::string whole = out.Parameter("whole", size - size % chunking.width);
   WriteChunks(out, chunking,
-              StrCat("(Index(blockIdx.x) * ", kThreads * chunking.count, " + threadIdx.x) * ",
+              StrCat("(Index(blockIdx.x) * ", kFlatThreads * chunking.count, " + threadIdx.x) * ",
                      chunking.width),
               whole);
 
@@ -61,8 +61,8 @@ GeneratedKernel FlatKernel(const LoopNest& nest) {
     WriteChunks(out, {.dimension = chunking.dimension, .is_flat = true}, whole + " + threadIdx.x",
                 out.Parameter("size", size));
   }
-  const int64_t blocks = DivideUp(size, kThreads * chunking.count * chunking.width);
-  return std::move(out).Finish(blocks, kThreads, {kThreads});
+  const int64_t blocks = DivideUp(size, kFlatThreads * chunking.count * chunking.width);
+  return std::move(out).Finish(blocks, kFlatThreads, {kFlatThreads});
 }
 
 }  // namespace doppio::cuda

@@ -10,7 +10,7 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr int kThreads = ReduceLayout::kMostThreads;
+constexpr int kReduceThreads = ReduceLayout::kMostThreads;
 
 // The bits of the value that changes no result.
 template <class T>
@@ -42,7 +42,7 @@ void DeclareReducer(LoopWriter& out, const ReduceLayout& layout) {
                           : reduction == Reduction::kMax ? "MaxOf"
                                                          : "MinOf";
   out.Line("using Total = Reducer<", operation, "<", type, ">, ", ReducedOutputs(out.nest()).size(),
-           ", ", layout.kept.width, ", ", kThreads, ">;");
+           ", ", layout.kept.width, ", ", kReduceThreads, ">;");
   out.Line("Total total(", out.Parameter("identity", Identity(reduction, dtype), type), ");");
 }
 
@@ -223,9 +223,9 @@ GeneratedKernel ReduceKernel(const LoopNest& nest, int multiprocessors) {
   WriteResults(out, layout);
 
   const int64_t blocks = layout.tiles * layout.splits;
-  const int resident_blocks = layout.has_little_in_flight ? 0 : kResidentThreads / kThreads;
+  const int resident_blocks = layout.has_little_in_flight ? 0 : kResidentThreads / kReduceThreads;
   GeneratedKernel kernel = std::move(out).Finish(blocks, layout.kept.lanes * layout.reduced.lanes,
-                                                 {kThreads, resident_blocks});
+                                                 {kReduceThreads, resident_blocks});
   if (layout.splits > 1) {
     kernel.scratch_bytes = blocks * layout.kept.lanes * layout.kept.width *
                            ReducedOutputs(nest).size() * SizeOf(nest.outputs.back().dtype);

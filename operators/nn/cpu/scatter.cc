@@ -11,7 +11,7 @@
 namespace doppio::cpu {
 namespace {
 
-constexpr int64_t kChunkPixels = 48;
+constexpr int64_t kScatteredPixels = 48;
 
 // The window slides over the output.
 std::array<WindowAxis, 3> Exchanged(std::array<WindowAxis, 3> axes) {
@@ -29,12 +29,13 @@ class Scatter {
         pixel_bytes_(g.output_channels * g.element),
         window_bytes_(Staggered(g.taps() * pixel_bytes_)),
         bands_(std::min(DivideUp(threads, g.images), axes_[1].input)) {
-    for (int64_t p = 0; p < kChunkPixels; ++p) rows_.push_back({p * g.x_pitch, p * window_bytes_});
+    for (int64_t p = 0; p < kScatteredPixels; ++p)
+      rows_.push_back({p * g.x_pitch, p * window_bytes_});
   }
 
   int64_t items() const { return g_.images * bands_; }
   // For each thread.
-  int64_t scratch_bytes() const { return kChunkPixels * window_bytes_; }
+  int64_t scratch_bytes() const { return kScatteredPixels * window_bytes_; }
 
   void Run(Operands operands, int64_t item) const {
     const auto& [depth, height, width] = axes_;
@@ -47,7 +48,7 @@ class Scatter {
     const Range lines = {
         DivideUp(std::max<int64_t>(reach, 0), height.stride),
         std::min(DivideUp(band.end + height.pad_before, height.stride), height.output)};
-    const int64_t chunks = DivideUp(lines.size() * width.output, kChunkPixels);
+    const int64_t chunks = DivideUp(lines.size() * width.output, kScatteredPixels);
     for (int64_t plane = 0; plane < depth.output; ++plane) {
       for (int64_t chunk = 0; chunk < chunks; ++chunk) {
         const Range pixels =

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kTaps = 9;
 constexpr int64_t kPanelColumns = kLineBytes / sizeof(float);
 // The channels of the filter that are transformed at once, and the most tiles that share them.
-constexpr int64_t kChunkDepth = 64;
+constexpr int64_t kChunkChannels = 64;
 constexpr int64_t kBlockTiles = 54;
 
 // The work is cut into blocks of tiles, and each block into parts of the output channels.
@@ -81,7 +81,7 @@ class Winograd {
         transforms_(FindWinogradTransforms(cut.m)),
         tiles_(CountTiles(g, cut.m)),
         strip_columns_(std::min(RoundUp(kernel.columns, kPanelColumns), cut.part_columns)),
-        chunk_depth_(DivideUp(g.channels, std::max<int64_t>(g.channels / kChunkDepth, 1))) {
+        chunk_depth_(DivideUp(g.channels, std::max<int64_t>(g.channels / kChunkChannels, 1))) {
     const int64_t input_pitch = Staggered(g.channels * g.element);
     const int64_t sum_pitch = strip_columns_ * g.element;
     for (int64_t t = 0; t < DivideUp(tiles_, cut.blocks); ++t)

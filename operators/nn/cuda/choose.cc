@@ -123,12 +123,14 @@ Method MethodFor(const Layer& layer) {
   part.batch = (layer.batch - 1) % images + 1;
   const Method last = MethodForWhole(part);
   return {
-      std::max(full.scratch_bytes, last.scratch_bytes), [=](const Operands& operands) {
+      std::max(full.scratch_bytes, last.scratch_bytes),
+      [=](const Operands& operands) {
         for (int64_t first = 0; first < layer.batch; first += images) {
           (first + images < layer.batch ? full : last)
               .run(FromRows(layer, operands, first * layer.x_pixels(), first * layer.y_pixels()));
         }
-      }};
+      },
+      full.name};
 }
 
 Method MethodFor(const FilterGradient& gradient) {

@@ -14,21 +14,21 @@
 #include "doppio/operators/nn/cuda/library.h"
 
 #define DOPPIO_CUBLAS(function, ...) \
-  CheckCublas(DOPPIO_IMPORT(Library(), function)(__VA_ARGS__), #function)
+  CheckCublas(DOPPIO_IMPORT(CublasLibrary(), function)(__VA_ARGS__), #function)
 
 namespace doppio::cuda {
 namespace {
 
-constexpr int kCandidates = 6;
+constexpr int kMostAlgorithms = 6;
 
-void* Library() {
+void* CublasLibrary() {
   static void* const library = OpenLibrary(StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
   return library;
 }
 
 void CheckCublas(cublasStatus_t status, const char* function) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  Fail(function, " failed with ", DOPPIO_IMPORT(Library(), cublasLtGetStatusName)(status));
+  Fail(function, " failed with ", DOPPIO_IMPORT(CublasLibrary(), cublasLtGetStatusName)(status));
 }
 
 // One for each GPU, which all threads share.
@@ -41,7 +41,7 @@ cublasLtHandle_t Handle() {
   return handle;
 }
 
-cudaDataType TypeOf(DType dtype) {
+cudaDataType CublasTypeOf(DType dtype) {
   switch (dtype) {
     case DType::kFloat16: return CUDA_R_16F;
     case DType::kBFloat16: return CUDA_R_16BF;
@@ -80,11 +80,11 @@ class Gemm {
           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
       prefer(name, static_cast<uint32_t>(product_.arithmetic.alignment));
     }
-    std::vector<cublasLtMatmulHeuristicResult_t> results(kCandidates);
+    std::vector<cublasLtMatmulHeuristicResult_t> results(kMostAlgorithms);
     int count = 0;
-    const cublasStatus_t status = DOPPIO_IMPORT(Library(), cublasLtMatmulAlgoGetHeuristic)(
-        handle, &operation_, &w_, &x_, &residual_, &y_, &preference, kCandidates, results.data(),
-        &count);
+    const cublasStatus_t status = DOPPIO_IMPORT(CublasLibrary(), cublasLtMatmulAlgoGetHeuristic)(
+        handle, &operation_, &w_, &x_, &residual_, &y_, &preference, kMostAlgorithms,
+        results.data(), &count);
     results.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
     std::erase_if(results,
                   [](const auto& result) { return result.state != CUBLAS_STATUS_SUCCESS; });
@@ -107,8 +107,8 @@ class Gemm {
   void Describe(cublasLtMatrixLayoutOpaque_t& layout, DType dtype, int64_t rows, int64_t columns,
                 const Matrices& matrices) const {
     if (!matrices.column_major) std::swap(rows, columns);
-    DOPPIO_CUBLAS(cublasLtMatrixLayoutInit_internal, &layout, sizeof layout, TypeOf(dtype), rows,
-                  columns, matrices.pitch);
+    DOPPIO_CUBLAS(cublasLtMatrixLayoutInit_internal, &layout, sizeof layout, CublasTypeOf(dtype),
+                  rows, columns, matrices.pitch);
     if (product_.batch == 1) return;
     const auto set = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
       DOPPIO_CUBLAS(cublasLtMatrixLayoutSetAttribute, &layout, name, &value, sizeof value);
@@ -153,7 +153,7 @@ Candidates Algorithms(Product product, DType factor_dtype) {
       alignment = std::gcd(alignment, Bytes(factor_dtype, matrices.batch_stride));
   }
   cublasLtHandle_t handle = Handle();
-  const size_t version = DOPPIO_IMPORT(Library(), cublasLtGetVersion)();
+  const size_t version = DOPPIO_IMPORT(CublasLibrary(), cublasLtGetVersion)();
   // The heuristic reads nothing of the bias but how its address is aligned.
   const auto* bias = std::bit_cast<const void*>(alignment);
   Candidates candidates;

@@ -11,7 +11,7 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr size_t kCandidates = 8;
+constexpr size_t kMostEngines = 8;
 constexpr int64_t kSuggestions = 48;
 
 bool IsAllowed(cudnnBackendNumericalNote_t note, const Arithmetic& arithmetic) {
@@ -61,7 +61,7 @@ void AddEngines(const Layer& layer, const Descriptor& graph, cudnnBackendHeurMod
           .GetParts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
                     kSuggestions);
   for (const Descriptor& configuration : configurations) {
-    if (candidates.size() == kCandidates) return;
+    if (candidates.size() == kMostEngines) return;
     const Descriptor engine =
         configuration.GetParts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)
             .at(0);

@@ -9,12 +9,12 @@
 #include "doppio/operators/nn/cuda/library.h"
 
 #define DOPPIO_CUDNN(function, ...) \
-  CheckCudnn(DOPPIO_IMPORT(Library(), function)(__VA_ARGS__), #function)
+  CheckCudnn(DOPPIO_IMPORT(CudnnLibrary(), function)(__VA_ARGS__), #function)
 
 namespace doppio::cuda {
 namespace {
 
-void* Library() {
+void* CudnnLibrary() {
   static void* const library = OpenLibrary(StrCat("libcudnn.so.", CUDNN_MAJOR));
   return library;
 }
@@ -22,8 +22,8 @@ void* Library() {
 void CheckCudnn(cudnnStatus_t status, const char* function) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   std::array<char, 256> detail{};
-  DOPPIO_IMPORT(Library(), cudnnGetLastErrorString)(detail.data(), detail.size() - 1);
-  Fail(function, " failed with ", DOPPIO_IMPORT(Library(), cudnnGetErrorString)(status), ": ",
+  DOPPIO_IMPORT(CudnnLibrary(), cudnnGetLastErrorString)(detail.data(), detail.size() - 1);
+  Fail(function, " failed with ", DOPPIO_IMPORT(CudnnLibrary(), cudnnGetErrorString)(status), ": ",
        detail.data());
 }
 
@@ -67,7 +67,7 @@ class ThreadHandles {
 bool HasCudnn() {
   static const bool has_cudnn = [] {
     try {
-      return Library() != nullptr;
+      return CudnnLibrary() != nullptr;
     } catch (const Error& error) {
       Warn(StrCat("convolutions run without cuDNN, which is slower: ", error.what()));
       return false;
@@ -76,7 +76,7 @@ bool HasCudnn() {
   return has_cudnn;
 }
 
-size_t CudnnVersion() { return DOPPIO_IMPORT(Library(), cudnnGetVersion)(); }
+size_t CudnnVersion() { return DOPPIO_IMPORT(CudnnLibrary(), cudnnGetVersion)(); }
 
 cudnnHandle_t CudnnHandle() {
   thread_local ThreadHandles handles;
@@ -89,7 +89,7 @@ struct Descriptor::State {
   }
 
   decltype(cudnnBackendDestroyDescriptor)* destroy =
-      DOPPIO_IMPORT(Library(), cudnnBackendDestroyDescriptor);
+      DOPPIO_IMPORT(CudnnLibrary(), cudnnBackendDestroyDescriptor);
   cudnnBackendDescriptor_t handle = nullptr;
   std::vector<Descriptor> parts;
   std::mutex mutex;  // Not every engine's plan is safe from two threads.

@@ -10,7 +10,7 @@ namespace {
 // The ids of the tensors. Those between operations follow.
 enum TensorId : uint8_t { kX = 1, kW, kY, kBias, kResidual, kFirstVirtual };
 
-cudnnDataType_t TypeOf(DType dtype) {
+cudnnDataType_t CudnnTypeOf(DType dtype) {
   switch (dtype) {
     case DType::kFloat16: return CUDNN_DATA_HALF;
     case DType::kBFloat16: return CUDNN_DATA_BFLOAT16;
@@ -104,7 +104,7 @@ class GraphBuilder {
     const bool is_virtual = id >= kFirstVirtual;
     return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
         .Set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
-             is_virtual ? sum_type_ : TypeOf(layer_.arithmetic.dtype))
+             is_virtual ? sum_type_ : CudnnTypeOf(layer_.arithmetic.dtype))
         .Set(CUDNN_ATTR_TENSOR_DIMENSIONS, sizes)
         .Set(CUDNN_ATTR_TENSOR_STRIDES, strides)
         .Set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)

@@ -54,6 +54,7 @@ Epilogue EpilogueOf(const KernelSetup& op) {
 
 // Every operator's inputs are the first few of X, W, the bias and the residual.
 Kernel AsKernel(KernelSetup& op, const Method& method) {
+  op.NoteMethod(method.name);
   if (method.scratch_bytes > 0) op.ReserveScratch(method.scratch_bytes);
   return [run = method.run, inputs = op.num_inputs()](const KernelCall& call) {
     const auto input = [&](int index) { return index < inputs ? call.inputs[index] : nullptr; };

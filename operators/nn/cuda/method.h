@@ -13,6 +13,7 @@ namespace doppio::cuda {
 struct Method {
   int64_t scratch_bytes = 0;
   std::function<void(const Operands&)> run{};
+  std::string name = "Doppio: direct";  // A trial's winner has its family's and its own.
 };
 
 // A method that is built only if it is wanted. Building it, or running it, may fail.

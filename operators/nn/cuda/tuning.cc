@@ -129,6 +129,12 @@ std::string FullName(const Family& family, const Candidate& candidate) {
   return StrCat(family.name, ": ", candidate.name);
 }
 
+Method Build(const Family& family, const Candidate& candidate) {
+  Method method = candidate.build();
+  method.name = FullName(family, candidate);
+  return method;
+}
+
 struct Outcome {
   Method method{};
   std::string record{};  // The winner's name on the first line, then how each candidate fared.
@@ -145,19 +151,18 @@ double CostOfScratch(const Trial& trial, int64_t bytes) {
 Outcome TryAll(const Trial& trial, const Families& families) {
   Bench bench(trial);
   Outcome outcome;
-  std::string winner;
   double best = INFINITY;
   for (const Family& family : families) {
     for (const Candidate& candidate : family.list()) {
       const std::string name = FullName(family, candidate);
       try {
-        const Method method = candidate.build();
+        const Method method = Build(family, candidate);
         bench.Verify(method);
         const double time = bench.Time(method, best);
         outcome.record +=
             StrCat("\n", name, ": ", time, " us, ", method.scratch_bytes, " bytes of scratch");
         const double cost = time * (1 + CostOfScratch(trial, method.scratch_bytes));
-        if (cost < best) std::tie(best, winner, outcome.method) = std::tie(cost, name, method);
+        if (cost < best) std::tie(best, outcome.method) = std::tie(cost, method);
       } catch (const Error& error) {
         outcome.record += StrCat("\n", name, ": ", error.what());
         Ignore(cudaGetLastError());
@@ -165,7 +170,7 @@ Outcome TryAll(const Trial& trial, const Families& families) {
       }
     }
   }
-  outcome.record = winner + outcome.record + "\n";
+  outcome.record = (outcome.method.run ? outcome.method.name : "") + outcome.record + "\n";
   return outcome;
 }
 
@@ -175,7 +180,7 @@ std::optional<Method> Rebuild(const std::string& record, const Families& familie
   for (const Family& family : families) {
     if (!winner.starts_with(family.name + ":")) continue;
     for (const Candidate& candidate : family.list()) {
-      if (FullName(family, candidate) == winner) return candidate.build();
+      if (FullName(family, candidate) == winner) return Build(family, candidate);
     }
   }
   return std::nullopt;

@@ -1,4 +1,4 @@
-target_sources(doppio_objects PRIVATE
+doppio_sources(doppio_objects
   batch.cc
   data_parallel.cc
   rewrite.cc

@@ -1,4 +1,4 @@
-target_sources(doppio_objects PRIVATE
+doppio_sources(doppio_objects
   activity.cc
   add_gradients.cc
   add_optimizer.cc

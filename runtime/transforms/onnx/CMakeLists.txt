@@ -1,4 +1,4 @@
-target_sources(doppio_objects PRIVATE
+doppio_sources(doppio_objects
   control_flow.cc
   importer.cc
   indexing.cc

@@ -36,8 +36,9 @@ Model LoadModel(const std::filesystem::path& file) {
   io::InputFile input = Open(file);
   if (onnx::IsOnnx(input.head())) return ReadOnnx(input, file);
   Net net = io::ReadNet(input, file.native());
-  Require(!net.operators.empty() || !net.external_outputs.empty(), file.native(),
-          " has no operators; it may be empty, or cut short");
+  const bool is_meant_to_be_empty = std::filesystem::is_character_file(file);  // /dev/null
+  Require(!net.operators.empty() || !net.external_outputs.empty() || is_meant_to_be_empty,
+          file.native(), " has no operators; it may be empty, or cut short");
   return {.net = std::move(net)};
 }
 

@@ -4,7 +4,7 @@
 
 #include "doppio/runtime/predictor.h"
 #include "doppio/runtime/runner.h"
-#include "doppio/tests/support/devices.h"
+#include "doppio/tests/support/net_test.h"
 
 namespace doppio::test {
 namespace {
@@ -18,7 +18,6 @@ ArgumentValue NetOf(std::vector<Operator> operators) {
 }
 
 Tensor Bool(bool value) { return Tensor::From<bool>({}, {value}); }
-Tensor Count(int64_t value) { return Tensor::From<int64_t>({1}, {value}); }
 
 class ControlFlow : public TargetTest {
  protected:

@@ -37,6 +37,26 @@ void ExpectRefused(const std::string& library, const std::string& cause) {
   EXPECT_EQ(OperatorTypes(), types) << cause;
 }
 
+void RegisterCarelessOperators(Registry& registry) {
+  const auto unary = [](const char* type) { return Schema(type).Input("X").Output("Y"); };
+  registry.Add(
+      unary("TakesFloats").Shapes([](const OpContext& op) { return std::vector{op.input(0)}; }));
+  registry.AddKernel("TakesFloats", DeviceType::kCpu, [](KernelSetup&) -> Kernel {
+    return [](const KernelCall& call) { *call.output<float>(0) = *call.input<float>(0); };
+  });
+  registry.Add(unary("TakesTwo").Pointwise([](const OpContext&, const Exprs& in) {
+    return Exprs{in[0] + in[1]};
+  }));
+}
+
+TEST(Plugin, AReadOfWhatIsNotThereIsAnError) {
+  RegisterOperators(RegisterCarelessOperators);
+  const Tensor x = Floats1D({1});
+  EXPECT_THAT([&] { RunOperator({"TakesFloats"}, {x.Cast(DType::kFloat16)}, 1); },
+              ThrowsMessage<Error>(HasSubstr("but it holds float16")));
+  EXPECT_THROW(RunOperator({"TakesTwo"}, {x}, 1), Error);
+}
+
 TEST(Plugin, RefusesWhatIsNoPlugin) {
   ExpectRefused("no/such/plugin.so", "no such file");
   ExpectRefused(TEXT_FILE, "not a library");

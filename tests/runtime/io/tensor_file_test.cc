@@ -1,4 +1,4 @@
-// NumPy's own files are tested against NumPy, in tests/runtime/net_runner.
+// NumPy's own files are tested against NumPy, in tests/tools.
 
 #include <locale>
 #include <numeric>

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <iosfwd>
 #include <iterator>
 #include <map>
@@ -41,6 +42,11 @@ class Dice {
   std::mt19937_64 bits_;
 };
 
+inline uint64_t FromEnvironment(const char* name, uint64_t fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoull(text) : fallback;
+}
+
 // A net is valid in each scene. Its blobs have one dtype and rank in all, and differ in size.
 inline constexpr int kScenes = 2;
 using Specs = std::array<TensorSpec, kScenes>;
@@ -49,9 +55,9 @@ inline constexpr int64_t kMostElements = 100'000;
 
 struct RandomNet {
   Net net;
-  std::map<std::string, Specs> feeds;
+  std::map<std::string, Specs> feeds{};
   // The results of reductions of floats, whose order is free. Each is written once, and is kept.
-  std::set<std::string> sums;
+  std::set<std::string> sums{};
 };
 
 // With `mix_devices`, each operator is marked for the CPU or the GPU.

@@ -220,11 +220,6 @@ class Trial {
   std::string log_;
 };
 
-uint64_t FromEnvironment(const char* name, uint64_t fallback) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : fallback;
-}
-
 class RandomNets : public TargetTest {};
 
 TEST_P(RandomNets, MatchTheirOperatorsRunOneAtATime) {

@@ -3,6 +3,8 @@
 #include <iterator>
 #include <set>
 
+#include "doppio/core/registry.h"
+#include "doppio/runtime/catalog.h"
 #include "doppio/runtime/training_files.h"
 #include "doppio/tests/runtime/training/plan_fixture.h"
 #include "doppio/tests/support/values.h"
@@ -105,10 +107,15 @@ TEST_P(CheckpointTest, ADamagedFileIsRefusedAndChangesNothing) {
   }
   EXPECT_ERROR(load_from(whole + record[0].substr(0, 20)), "ends inside record 4");
   EXPECT_ERROR(load_from(record[0] + record[1] + record[3]), "lacks the chunk", "[2, 4)");
-  EXPECT_ERROR(load_from(whole + record[1]), "two of its chunks");
-  EXPECT_ERROR(load_from(record[0]), "lacks the blob \"x\"");
+  EXPECT_ERROR(load_from(record[1] + whole), "two of its chunks");
+  EXPECT_ERROR(load_from(record[0]), "cut short");
+  for (size_t bit = 0; bit < 8 * whole.size(); ++bit) {
+    std::string flipped = whole;
+    flipped[bit / 8] = static_cast<char>(flipped[bit / 8] ^ 1 << bit % 8);
+    EXPECT_ERROR(load_from(flipped), "g: ") << bit;
+  }
   EXPECT_EQ(Integer("a"), 0);
-  load_from(record[3] + record[1] + record[0] + record[2]);
+  load_from(record[2] + record[1] + record[0] + record[3]);
   EXPECT_THAT(Values("b"), ElementsAre(1, 2, 3, 4, 5));
 }
 
@@ -166,12 +173,13 @@ DOPPIO_TEST_ON(Devices(), ResumeTest);
 TEST_P(ResumeTest, FromEveryCheckpointEqualsAnUnbrokenRun) {
   EXPECT_EQ(Train({.resume = true}).resumed_from, "");
   const Floats expected = Values("w");
-  const std::string last = Bytes("ck_12");
+  const Strings last = Records("ck_12");
   for (int count = 12; count > 0; count -= 2) {
     Train({.resume_from = StrCat("ck_", count)});
     EXPECT_EQ(Values("w"), expected) << count;
     EXPECT_EQ(Integer("b"), 12);
-    EXPECT_EQ(Bytes("ck_12"), last);
+    // The last record says when the run resumed.
+    EXPECT_TRUE(std::equal(last.begin(), last.end() - 1, Records("ck_12").begin()));
   }
   EXPECT_EQ(Train({.resume = true}).resumed_from, "ck_12");
 }
@@ -217,12 +225,56 @@ TEST_P(ResumeTest, RefusesAFileThatDoesNotFit) {
     std::string bytes;
     for (size_t i = 0; i < record.size(); ++i) bytes += i == missing ? "" : record[i];
     SaveText(bytes, "ck_99");
-    EXPECT_ERROR(Train({.resume = true}), "ck_99: ");
+    EXPECT_ERROR(Train({.resume_from = "ck_99"}), "ck_99: ");
     EXPECT_EQ(Integer("a"), 0);
   }
   EXPECT_ERROR(Run(R"(execution_step { network: "a" })", {}, {.resume_from = "ck_4"}),
                "other steps");
   EXPECT_ERROR(Run(R"(execution_step { network: "a" })", {}, {.resume = true}), "no Checkpoint");
+}
+
+TEST_P(ResumeTest, LoadFindsWeightsThatCheckpointDoesNotList) {
+  Run(R"(network { name: "n" op { type: "AtomicIter" input: ["one", "a"] output: "a" }
+           op { type: "Checkpoint" input: "a" arg { name: "db" s: "ck" } } }
+         execution_step { network: ["b", "n"] num_iter: 5 })");
+  Reset();
+  RunNet({{"Load", {}, {}, {{"db", "ck"}, {"load_all", 1}}}});
+  EXPECT_EQ(Integer("b"), 5);
+}
+
+void RegisterCounters(Registry& registry) {
+  const auto counter = [](const char* type) {
+    return Schema(type).Output("N").RunsOn(DeviceType::kCpu).Shapes([](const OpContext&) {
+      return std::vector{TensorSpec{DType::kInt64}};
+    });
+  };
+  registry.Add(counter("TestForgets").Stateful());
+  registry.Add(counter("TestRemembers")
+                   .Stateful<int>([](int count) { return StrCat(count); },
+                                  [](std::string_view text) { return std::stoi(StrCat(text)); }));
+  for (const char* type : {"TestForgets", "TestRemembers"}) {
+    registry.AddKernel(type, DeviceType::kCpu, [](KernelSetup& setup) -> Kernel {
+      return [count = setup.State<int>(0)](const KernelCall& call) {
+        *call.output<int64_t>(0) = ++*count;
+      };
+    });
+  }
+}
+
+TEST_P(ResumeTest, ACustomOperatorsStateIsSavedOrThePlanIsRefused) {
+  RegisterOperators(RegisterCounters);
+  const auto plan = [](const char* type, int iterations) {
+    return StrCat(R"(network { name: "n" op { output: "n" type: ")", type, R"(" }
+                       op { type: "AtomicIter" input: ["one", "a"] output: "a" }
+                       op { type: "Checkpoint" input: "a" arg { name: "db" s: "ck" } } }
+                     execution_step { network: "n" num_iter: )",
+                  iterations, "}");
+  };
+  EXPECT_ERROR(Run(plan("TestForgets", 5)), "TestForgets", "state");
+  Run(plan("TestRemembers", 5));
+  Reset();
+  Run(plan("TestRemembers", 8), {"n"}, {.resume = true});
+  EXPECT_EQ(Integer("n"), 8);
 }
 
 TEST_P(CheckpointTest, ASavedReaderKeepsItsPosition) {

@@ -10,8 +10,6 @@
 
 namespace doppio::test {
 
-inline Tensor Count(int64_t value) { return Tensor::From<int64_t>({1}, {value}); }
-
 // Runs in an empty folder, with counters and a few nets on them.
 class PlanFixture : public NetTest {
  protected:

@@ -199,11 +199,11 @@ class TrainingTest(JobTest):
         wait_until(Path("ck.db").exists)
         os.kill(self.children(job)[-1], signal.SIGINT)
         _, err = job.communicate(timeout=60)
-        self.assertEqual((job.returncode, err.count("add --resume")), (0, 1), err)
+        self.assertEqual((job.returncode, err.count("add --resume")), (1, 1), err)
         longer = plan(np.load("stopped.npz")["optimizer_iteration"][0] + 7)
         resumed = self.results(2, longer, outputs, "--resume")
         self.assertEqual(self.log.count("resumed from"), 1)
-        self.assert_arrays(resumed, self.results(2, longer, outputs))
+        self.assert_arrays(resumed, self.results(2, longer, outputs, "--overwrite"))
 
     def test_signals_to_mpirun_leave_a_checkpoint(self):
         init, train = self.train(READ + LAYER + LOSS, init=INIT + OPEN)
@@ -231,7 +231,7 @@ class TrainingTest(JobTest):
         self.results(4, plan(10), OUTPUTS)
         resumed = self.results(2, plan(19), OUTPUTS, "--resume")
         self.assertIn("resumed from", self.log)
-        self.assert_close(resumed, self.arrays(plan(19), OUTPUTS))
+        self.assert_close(resumed, self.arrays(plan(19), OUTPUTS, "--overwrite"))
 
     def test_ranks_that_see_different_checkpoints_do_not_start(self):
         plan = self.resumable()(10)

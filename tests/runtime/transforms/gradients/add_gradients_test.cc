@@ -65,6 +65,43 @@ TEST_P(AddGradientsTest, SumsWhatEachReaderGives) {
   EXPECT_THAT(Values("x_grad"), ElementsAre(8, 14));
 }
 
+TEST_P(AddGradientsTest, EqualMaximaShareTheGradient) {
+  for (const Operator& op : {Operator{"ReduceMax", {"x"}, {"loss"}},
+                             {"ReduceBackMax", {"x"}, {"loss"}, {{"num_reduce_dim", 2}}},
+                             {"MaxPool", {"x"}, {"loss"}, {{"kernel", 2}}},
+                             {"MaxPool", {"x"}, {"loss"}, {{"global_pooling", 1}}}}) {
+    workspace.Feed("x", Full({1, 1, 2, 2}, 3));
+    Run({op});
+    EXPECT_THAT(Values("x_grad"), testing::Each(0.25)) << op.type;
+  }
+  Run({{"Max", {"x", "x"}, {"loss"}}});
+  EXPECT_THAT(Values("x_grad"), testing::Each(1));
+}
+
+TEST_P(AddGradientsTest, ANamedParameterGetsItsTrueGradient) {
+  workspace.Feed({{"x", Full({1, 1, 1, 3}, 2)}, {"scale", Vector({5})}, {"bias", Vector({0})}});
+  Run({{"AffineChannel", {"x", "scale", "bias"}, {"loss"}}}, {.parameters = {"scale", "bias"}});
+  EXPECT_THAT(Values("scale_grad"), ElementsAre(6));
+  EXPECT_THAT(Values("bias_grad"), ElementsAre(3));
+}
+
+TEST_P(AddGradientsTest, AQueryThatSeesNoKeyAddsNothing) {
+  workspace.Feed({{"q", Full({2, 1}, 1)}, {"k", Full({2, 1}, 1)}});
+  workspace.Feed({{"v", Tensor::From<float>({2, 1}, {0, 4})},
+                  {"mask", Tensor::From<float>({2, 2}, {0, 0, -INFINITY, -INFINITY})}});
+  Run({{"Attention", {"q", "k", "v", "mask"}, {"loss"}, {{"nan_to_zero", 1}}}},
+      {.parameters = {"k"}});
+  EXPECT_THAT(Values("k_grad"), ElementsAre(-1, 1));
+}
+
+// Caffe2's front end may have had the forward operator write over A.
+TEST_P(AddGradientsTest, DivGradientReadsTheQuotientInPlaceOfA) {
+  workspace.Feed({{"a", Vector({6})}, {"b", Vector({2})}, {"g", Vector({1})}});
+  Load({{"Div", {"a", "b"}, {"a"}}, {"DivGradient", {"g", "a", "b", "a"}, {"da", "db"}}})
+      .Run(workspace);
+  EXPECT_THAT(Values("db"), ElementsAre(-1.5));
+}
+
 TEST_P(AddGradientsTest, ReadsValuesThatAreOverwrittenLater) {
   workspace.Feed("x", Vector({2, -3}));
   Run({{"Sqr", {"x"}, {"x"}},

@@ -2,6 +2,7 @@
 
 #include <onnx/defs/parser.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <iomanip>
 #include <random>
@@ -54,6 +55,30 @@ class OnnxImportTest : public TargetTest {
     return Predictor(model.init_net, model.net, options()).Run(inputs);
   }
 };
+
+TEST_P(OnnxImportTest, NodesMayComeInAnyOrder) {
+  const Model model = Import("g (float[1] x) => (float[1] y) { y = Neg(a) a = Abs(x) }");
+  EXPECT_TRUE(Same(Run(model, {{"x", Make({1}, {-2})}}).at("y"), Make({1}, {-2})));
+  EXPECT_THROW(Import("g () => (float[1] y) { y = Neg(a) a = Abs(y) }"), Error);
+}
+
+TEST_P(OnnxImportTest, ADetectorMayFindNothing) {
+  const Model model = Import(R"(g (float[1, N, 4] boxes, float[1, 1, N] scores)
+      => (int64[K, 3] kept, float best) <int64[1] most = {5}> {
+    kept = NonMaxSuppression(boxes, scores, most)
+    best = ReduceMax<keepdims = 0>(scores)
+  })");
+  const NamedTensors y =
+      Run(model, {{"boxes", Make({1, 0, 4}, {})}, {"scores", Make({1, 1, 0}, {})}});
+  EXPECT_EQ(y.at("kept").shape(), (Shape{0, 3}));
+  EXPECT_EQ(Values(y.at("best")), Reals{-kInf});
+}
+
+TEST_P(OnnxImportTest, ANodeOfSeveralOperatorsRoundsToFloat16Once) {
+  const Model model = Import("g (float16[N] x) => (float16[1] y) { y = ReduceLogSum(x) }");
+  const Tensor y = Run(model, {{"x", Make({kFloat16, {2}}, {60'000, 60'000})}}).at("y");
+  EXPECT_TRUE(Same(y, Make({kFloat16, {1}}, {std::log(120'000.0L)})));
+}
 
 TEST_P(OnnxImportTest, ShapeArithmeticFoldsAtEverySize) {
   const Model model = Import(R"(g (float[B, T, 4] x) => (float[B, N] y)
@@ -278,6 +303,29 @@ TEST(OnnxFileTest, ExternalDataStaysInTheFolder) {
   EXPECT_ERROR(load("data/w", "5"), "cut short");
   EXPECT_ERROR(load("data/w", "-4"), "count of bytes");
   EXPECT_ERROR(ParseOnnx(folder.Read("model/m.onnx")), "from its file");
+}
+
+TEST(OnnxFileTest, AModelLoadsFromHuggingFacesCacheOfLinks) {
+  const TemporaryFolder folder;
+  onnx::ModelProto proto = Proto("g () => (float[N] y) { y = Concat<axis = 0>(none, w) }");
+  for (const auto& [name, size] : {std::pair{"none", 0}, {"w", 1}}) {
+    onnx::TensorProto& weight = AddWeight(proto, name, 1, Make({size}, Reals(size)));
+    weight.clear_raw_data();
+    weight.set_data_location(onnx::TensorProto::EXTERNAL);
+    for (const auto& [key, value] :
+         {std::pair<std::string, std::string>{"location", "data"}, {"length", StrCat(4 * size)}}) {
+      weight.add_external_data()->set_key(key);
+      weight.mutable_external_data()->rbegin()->set_value(value);
+    }
+  }
+  std::filesystem::create_directories(folder / "snapshots/1");
+  std::filesystem::create_directories(folder / "blobs");
+  folder.Write("blobs/a", proto.SerializeAsString());
+  folder.Write("blobs/b", std::string("\0\0\0\x40", 4));
+  std::filesystem::create_symlink("../../blobs/a", folder / "snapshots/1/m.onnx");
+  std::filesystem::create_symlink("../../blobs/b", folder / "snapshots/1/data");
+  const Model model = LoadOnnx(folder / "snapshots/1/m.onnx");
+  EXPECT_TRUE(Same(Predictor(model.init_net, model.net).Run({}).at("y"), Make({1}, {2})));
 }
 
 TEST(OnnxFileTest, RefusalsNameEveryCause) {

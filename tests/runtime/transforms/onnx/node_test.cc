@@ -58,6 +58,11 @@ std::string Refusal(const fs::path& folder, Options options) {
   const auto file = [&](const char* kind, size_t index) {
     return folder / "test_data_set_0" / StrCat(kind, '_', index, ".pb");
   };
+  // They shrink by a scale that leaves a side of a fraction, which later releases of ONNX round.
+  if (Cases("node").size() == kTestsOfOnnx112 &&
+      folder.filename().native().starts_with("test_resize_downsample_scales") &&
+      folder.native().ends_with("align_corners"))
+    return "ONNX has since changed the expected values";
   options.threads = 1;
   try {
     const Model model = LoadOnnx(folder / "model.onnx");

@@ -11,8 +11,8 @@ namespace {
 
 class OnnxOperatorTest : public OperatorTest {};
 
-Tensor Int64(const Shape& shape, const Reals& values) { return Make({kInt64, shape}, values); }
-Tensor List(const Reals& values) { return Int64({std::ssize(values)}, values); }
+Tensor Int64s(const Shape& shape, const Reals& values) { return Make({kInt64, shape}, values); }
+Tensor List(const Reals& values) { return Int64s({std::ssize(values)}, values); }
 
 TEST_P(OnnxOperatorTest, InverseHyperbolicsHoldAtTheExtremes) {
   const std::map<std::string, Real (*)(Real)> functions = {
@@ -68,9 +68,10 @@ TEST_P(OnnxOperatorTest, ScattersApplyRepeatedPlacesInOrder) {
   const Tensor zeros = Make({5}, Reals(5));
   EXPECT_TRUE(Same(Apply("ScatterElements", {zeros, places, updates}, {{"reduction", "add"}}),
                    Tensor::From({5}, sums)));
-  EXPECT_ERROR(Apply("ScatterND", {zeros, Int64({1, 1}, {5}), Make({1}, {1})}), "-5 to 4");
-  EXPECT_ERROR(Apply("GatherElements", {Make({2, 2}, Reals(4)), Int64({1, 1}, {2})}, {{"axis", 1}}),
-               "-2 to 1");
+  EXPECT_ERROR(Apply("ScatterND", {zeros, Int64s({1, 1}, {5}), Make({1}, {1})}), "-5 to 4");
+  EXPECT_ERROR(
+      Apply("GatherElements", {Make({2, 2}, Reals(4)), Int64s({1, 1}, {2})}, {{"axis", 1}}),
+      "-2 to 1");
 }
 
 TEST_P(OnnxOperatorTest, SlicesRangesAndPadsTakeAnyBounds) {

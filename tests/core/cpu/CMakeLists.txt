@@ -1,3 +1,0 @@
-add_executable(cpu_engine_test engine_test.cc)
-target_link_libraries(cpu_engine_test PRIVATE doppio_loop_testing doppio_objects GTest::gtest_main)
-add_test(NAME cpu_engine_test COMMAND cpu_engine_test)

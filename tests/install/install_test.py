@@ -53,8 +53,8 @@ class InstallTest(unittest.TestCase):
         symbols = self.exports(self.library)
         self.assertIn("doppio::Runner::Wait()", symbols)
         for symbol in symbols:
-            ours = re.match(r"([a-z ]+ for )?doppio::(detail::|io::)?(\w+)", symbol)
-            self.assertTrue(ours and ours[3] in marked, symbol)
+            ours = re.match(r"([a-z ]+ for )?doppio::([\w:]+)", symbol)
+            self.assertTrue(ours and marked.intersection(ours[2].split("::")), symbol)
             self.assertNotRegex(symbol, "google::|hwy::")
 
     @unittest.skipUnless(WITH_CUDA == "1", "this build has no CUDA module")

@@ -108,10 +108,11 @@ def test_wrong_options_are_named(net):
         doppio.Runner(net, threads=-1)
 
 
-def test_a_warning_is_pythons_and_points_at_the_caller():
-    plan = doppio.Plan(doppio.Step(doppio.Net(), concurrent_substeps=True))
+def test_a_warning_is_pythons_and_points_at_the_caller(tmp_path):
+    plan = tmp_path / "plan.pbtxt"
+    plan.write_text('network { name: "n" } execution_step { network: "n" concurrent_substeps: 1 }')
     with pytest.warns(UserWarning, match="only substeps run concurrently") as caught:
-        plan.run(doppio.Workspace())
+        doppio.Plan.load(plan).run(doppio.Workspace())
     assert caught[0].filename == __file__
 
 

@@ -198,7 +198,7 @@ class QuantizeTest(NetRunnerTest):
         self.calibrate({"x": self.normal(*IMAGE), "w1": self.weights["w1"]})
         net = op("Add", "n n", "m") + op("Conv", "x w1", "a") + op("Conv", "a w2", "y")
         report = self.check(net, "Add Conv Quantize Int8Conv Dequantize")
-        self.assertIn('its input "n" is int64', report)
+        self.assertIn('its input "n" is not 8-bit', report)
         self.assertIn('"w1" is in the calibration data', report)
 
     def test_the_histogram_has_less_error_on_a_long_tail(self):

@@ -60,6 +60,27 @@ class StreamTest : public test::TargetTest {
   std::vector<cudaStream_t> streams_;
 };
 
+// CUDA gives a new stream the handle of one that was destroyed, though its work may still wait.
+TEST_P(StreamTest, ADestroyedStreamsWorkIsNotOvertaken) {
+  Net net;
+  net.Add("SumElements", {"x"}, {"sum"});
+  net.Add("Add", {"x", "sum"}, {"y"});
+  const Predictor predictor(Net{}, net, options());
+  std::vector<std::pair<Tensor, Tensor>> calls;
+  for (int i = 0; i < 12; ++i) calls.emplace_back(Filled(static_cast<float>(i)), Filled(0));
+  for (const auto& [x, y] : calls) {
+    cudaStream_t stream = nullptr;
+    ASSERT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaSuccess);
+    if (&x == &calls[4].first) Close(stream);
+    NamedTensors outputs = {{"y", Borrowed(y)}};
+    predictor.Run({{"x", Borrowed(x)}}, outputs, stream);
+    ASSERT_EQ(cudaStreamDestroy(stream), cudaSuccess);
+  }
+  open_ = true;
+  ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  for (int i = 0; i < 12; ++i) EXPECT_THAT(calls[i].second.ToVector<float>(), Each(i * (kSize + 1)));
+}
+
 TEST_P(StreamTest, QueuesBehindTheCallersWorkAndDoesNotWait) {
   const Predictor predictor = Make();
   cudaStream_t stream = NewStream();

@@ -62,7 +62,7 @@ std::string Refusal(const fs::path& folder, Options options) {
   if (Cases("node").size() == kTestsOfOnnx112 &&
       folder.filename().native().starts_with("test_resize_downsample_scales") &&
       folder.native().ends_with("align_corners"))
-    return "ONNX has since changed the expected values";
+    return "not run: ONNX has since changed the expected values";
   options.threads = 1;
   try {
     const Model model = LoadOnnx(folder / "model.onnx");

@@ -65,8 +65,8 @@ class NetRunner:
         return Job([*under, str(self.program), *common, *files, *flags], folder)
 
     def start_timing(self, net: str | Path, runs: int, *flags: str) -> Job:
-        # A net with state is recorded as a CUDA Graph in its third run.
-        timing = [f"--warmup={max(runs // 4, 4)}", f"--iter={runs}", "--report=report.json"]
+        # A net whose state takes turns in two places has its CUDA Graphs by the fifth run.
+        timing = [f"--warmup={max(runs // 4, 6)}", f"--iter={runs}", "--report=report.json"]
         return self.start(net, *timing, *flags)
 
     def fetch(

@@ -32,8 +32,8 @@ struct Executable {
     int end = 0;
     std::string collectives{};  // Its NCCL steps, which the ranks compare before each run.
     Device device{};
-    bool awaits_checks =
-        false;  // It writes over state, so a fault before it must be heard of first.
+    // It writes over state, so a fault before it must be heard of first.
+    bool awaits_checks = false;
     // For each step, those that it follows. Empty unless the batch is replayed as a CUDA Graph.
     std::vector<std::vector<int>> dependencies{};
   };

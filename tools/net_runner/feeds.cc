@@ -90,7 +90,7 @@ void WarnOfUnusedFeeds(Strings feeds, const std::set<std::string>& used) {
 }  // namespace
 
 Workspace MakeWorkspace(const Request& request, WeightNames names, Net weights) {
-  Net init_net = request.init_net.empty() ? Net() : LoadFilledNet(request.init_net);
+  Net init_net = request.init_net.empty() ? Net() : LoadNet(request.init_net);
   const std::map<std::string, NamedTensors> feeds = LoadFeeds(request);
   Workspace workspace = Merged(feeds);
   const Strings fed = workspace.Names();

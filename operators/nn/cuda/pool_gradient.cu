@@ -68,6 +68,13 @@ __device__ __noinline__ int CountTies(const PoolGeometry<Index>& geometry, const
   return ties;
 }
 
+// An exact division would take half as long again as the rest of the kernel.
+template <class Value>
+__device__ Value ShareOf(int ties) {
+  if constexpr (std::is_same_v<Value, float>) return __fdividef(1, static_cast<float>(ties));
+  return ties == 1 ? 1 : Value(1) / ties;
+}
+
 // Adds what a pack of inputs gets from the pack of outputs at `offset`. `count_ties(element)` is
 // for a window that has no marks.
 template <Pooling::Kind kKind, class P, class Value, class Count>
@@ -88,7 +95,7 @@ __device__ void AddShare(const PoolOperands& operands, int64_t offset, const P& 
       const int ties = !shares_ties                 ? 1
                        : kKind == Pooling::kMaximum ? count_ties(e)
                                                     : __popc(marks.elements[e]);
-      totals[e] += ties == 1 ? gradient : gradient / ties;
+      totals[e] += gradient * ShareOf<Value>(ties);
     }
   }
 }

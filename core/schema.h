@@ -100,8 +100,8 @@ class DOPPIO_API Schema {
   Schema& Stateful();
   // The same, for kernels whose state is all in State<T>(). Checkpoints hold what `save` returns.
   template <class T>
-  Schema& Stateful(std::function<std::string(const T&)> save,
-                   std::function<T(std::string_view)> restore) {
+  Schema& Stateful(const std::function<std::string(const T&)>& save,
+                   const std::function<T(std::string_view)>& restore) {
     return SavedState([save](const void* state) { return save(*static_cast<const T*>(state)); },
                       [restore](std::string_view bytes, std::shared_ptr<void>& state) {
                         if (state == nullptr) {

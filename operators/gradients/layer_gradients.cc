@@ -37,7 +37,7 @@ Parts SoftmaxGradient(Composer& op) {
   const Part y = AsMatrix(op, 0, AxisArg(op, "axis", 0));
   const Part dx = op.Compute({y, InShape(op, 1, y.shape())}, [&](const Exprs& in) {
     // A row that a mask hides whole is NaN. If nothing depends on it, it passes nothing back.
-    const Expr weights = Where((in[0] != in[0]) & (in[1] == 0), 0, in[0]);
+    const Expr weights = Where((in[0] != Expr(in[0])) & (in[1] == 0), 0, in[0]);
     return Cast(Widen(weights * (in[1] - ReduceSum(weights * in[1], {1}))), y.dtype());
   });
   return {op.Reshape(dx, op.input(0).shape)};

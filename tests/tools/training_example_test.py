@@ -4,7 +4,6 @@ import os
 import re
 import sys
 import unittest
-from pathlib import Path
 
 from harness import NET_RUNNER, ROOT, NetRunnerTest
 

@@ -67,6 +67,7 @@ TEST_P(StreamTest, ADestroyedStreamsWorkIsNotOvertaken) {
   net.Add("Add", {"x", "sum"}, {"y"});
   const Predictor predictor(Net{}, net, options());
   std::vector<std::pair<Tensor, Tensor>> calls;
+  calls.reserve(12);
   for (int i = 0; i < 12; ++i) calls.emplace_back(Filled(static_cast<float>(i)), Filled(0));
   for (const auto& [x, y] : calls) {
     cudaStream_t stream = nullptr;
@@ -78,7 +79,8 @@ TEST_P(StreamTest, ADestroyedStreamsWorkIsNotOvertaken) {
   }
   open_ = true;
   ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
-  for (int i = 0; i < 12; ++i) EXPECT_THAT(calls[i].second.ToVector<float>(), Each(i * (kSize + 1)));
+  for (int i = 0; i < 12; ++i)
+    EXPECT_THAT(calls[i].second.ToVector<float>(), Each(i * (kSize + 1)));
 }
 
 TEST_P(StreamTest, QueuesBehindTheCallersWorkAndDoesNotWait) {

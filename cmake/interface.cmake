@@ -27,6 +27,7 @@ set(DOPPIO_PUBLIC_HEADERS
   runtime/predictor.h
   runtime/quantize.h
   runtime/runner.h
+  runtime/state.h
   runtime/testing.h
   runtime/training_files.h
   runtime/workspace.h)

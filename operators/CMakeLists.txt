@@ -116,6 +116,7 @@ set(sources
   nn/cpu/direct_filter_sum.cc
   nn/cpu/filter_gradient.cc
   nn/cpu/product.cc
+  nn/cpu/recurrence.cc
   nn/cpu/row_kernels.cc
   nn/cpu/scatter.cc
   nn/cpu/strips.cc

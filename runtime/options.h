@@ -23,10 +23,13 @@ struct Options {
   Precision precision = Precision::kFp32;
   // False runs the operators one by one, in file order.
   bool optimize = true;
-  // Called on the caller's thread before each turn of a loop, and each step on the CPU until state
-  // is written over. To stop the run, throw: the exception passes through as it is, and leaves the
-  // blobs as a fault does.
+  // Called on the caller's thread while it compiles, and before each turn of a loop and each step
+  // on the CPU until state is written over. To stop the run, throw: the exception passes through as
+  // it is, and leaves the blobs as a fault does.
   std::function<void()> poll{};
+  // Outputs that become inputs of the next run, each as "OUTPUT=INPUT". A * on both sides stands
+  // for the same text, as in "present.*=past.*". A Predictor keeps them in a State.
+  std::vector<std::string> state{};
 };
 
 }  // namespace doppio

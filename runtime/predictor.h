@@ -2,11 +2,14 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "doppio/core/api.h"
 #include "doppio/core/net.h"
 #include "doppio/core/tensor.h"
 #include "doppio/runtime/options.h"
+#include "doppio/runtime/state.h"
 #include "doppio/runtime/workspace.h"
 
 namespace doppio {
@@ -32,9 +35,20 @@ class DOPPIO_API Predictor {
   void Run(const NamedTensors& inputs, NamedTensors& outputs,
            std::optional<CudaStream> stream = std::nullopt) const;
 
+  // With Options::state, each call takes one. Its first value is an input of its first call, else a
+  // weight, else zeros of the shape that an ONNX model declares, empty along the axis that grows.
+  // An input that is given takes its place. What it carries is no output unless Options::outputs
+  // says so.
+  State NewState() const;
+  NamedTensors Run(const NamedTensors& inputs, State& state) const;
+  void Run(const NamedTensors& inputs, NamedTensors& outputs, State& state,
+           std::optional<CudaStream> stream = std::nullopt) const;
+
+  const std::vector<std::string>& outputs() const;
+
  private:
   struct Impl;
-  std::unique_ptr<Impl> impl_;
+  std::shared_ptr<Impl> impl_;
 };
 
 }  // namespace doppio

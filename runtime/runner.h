@@ -24,7 +24,8 @@ struct StepTime {
 };
 
 // A net, loaded to run on workspaces. It is compiled once for each set of input shapes. One thread
-// at a time may use it; a Predictor serves many.
+// at a time may use it; a Predictor serves many. With Options::state it holds one state itself,
+// which begins as the workspace has those inputs.
 class DOPPIO_API Runner {
  public:
   // Checks all that does not depend on the feeds, and reports every fault that it finds.

@@ -1,11 +1,12 @@
 #include "doppio/core/cuda/disk_cache.h"
 
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
 #include <functional>
 #include <iomanip>
-#include <mutex>
+#include <map>
 #include <random>
 #include <sstream>
 
@@ -32,13 +33,21 @@ fs::path Variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// A draft is written in moments, so an old one is a killed process's.
-void RemoveOldDrafts(const fs::path& folder) {
+// Removes the entries that were used longest ago, down to `budget`. A draft is written in moments,
+// so an old one is a killed process's.
+void Tidy(const fs::path& folder, uintmax_t budget) {
   const auto limit = fs::file_time_type::clock::now() - std::chrono::minutes(10);
+  std::multimap<fs::file_time_type, fs::directory_entry, std::greater<>> entries;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().extension() == ".kernel") entries.emplace(entry.last_write_time(error), entry);
     if (entry.path().extension() == ".draft" && entry.last_write_time(error) < limit)
       fs::remove(entry, error);
+  }
+  uintmax_t total = 0;
+  for (const auto& [time, entry] : entries) {
+    const uintmax_t bytes = entry.file_size(error);
+    if (!error && (total += bytes) > budget) fs::remove(entry, error);
   }
 }
 
@@ -62,6 +71,8 @@ std::optional<std::string> DiskCache::Find(std::string_view key) const {
   if (entry.size() < header_size) return std::nullopt;
   const std::string_view value = entry.substr(header_size);
   if (!entry.starts_with(Header(key, value))) return std::nullopt;
+  std::error_code ignored;
+  fs::last_write_time(folder_ / FileName(key), fs::file_time_type::clock::now(), ignored);
   return std::string(value);
 }
 
@@ -69,8 +80,12 @@ void DiskCache::Store(std::string_view key, std::string_view value) const {
   if (folder_.empty()) return;
   std::error_code error;
   fs::create_directories(folder_, error);
-  static std::once_flag once;
-  std::call_once(once, RemoveOldDrafts, folder_);
+  // The first store of a process tidies, and then one for each eighth of the budget.
+  static std::atomic<uintmax_t> stored = UINTMAX_MAX / 2;
+  if ((stored += key.size() + value.size()) > budget_ / 8) {
+    stored = 0;
+    Tidy(folder_, budget_ - budget_ / 8);
+  }
   const fs::path path = folder_ / FileName(key);
   const fs::path draft = StrCat(path.native(), ".", std::random_device{}(), ".draft");
   std::ofstream file(draft, std::ios::binary);

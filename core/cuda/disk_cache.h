@@ -13,7 +13,8 @@ namespace doppio::cuda {
 class DiskCache {
  public:
   // With an empty path it keeps nothing.
-  explicit DiskCache(std::filesystem::path folder = {}) : folder_(std::move(folder)) {}
+  explicit DiskCache(std::filesystem::path folder = {}, uintmax_t budget = 256 << 20)
+      : folder_(std::move(folder)), budget_(budget) {}
   // $DOPPIO_CACHE_DIR, else $XDG_CACHE_HOME/doppio, else ~/.cache/doppio.
   static DiskCache FromEnvironment();
 
@@ -23,6 +24,7 @@ class DiskCache {
 
  private:
   std::filesystem::path folder_;
+  uintmax_t budget_;  // In bytes.
 };
 
 }  // namespace doppio::cuda

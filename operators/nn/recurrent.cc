@@ -1,8 +1,6 @@
-// Recurrent layers. The inputs' products are one for all steps; the steps are then written out,
-// each a product with the same packed weights and one loop.
+// Recurrent layers. The inputs' products are one for all steps, which _Recurrence then takes.
 
 #include <algorithm>
-#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,85 +11,107 @@
 #include "doppio/operators/common/elementwise.h"
 #include "doppio/operators/common/inputs.h"
 #include "doppio/operators/nn/layers.h"
+#include "doppio/operators/nn/recurrence.h"
 
 namespace doppio {
 namespace {
 
 enum RecurrentInput : uint8_t { kX, kW, kR, kB, kLengths, kHidden, kCell, kPeepholes };
 
-constexpr int64_t kMostSteps = 20'000;
+struct CellKind {
+  int64_t gates;
+  int states;
+  Strings activations;
+};
 
-using Activation = std::function<Expr(const Expr&)>;
-
-// Each that has parameters takes the next of the alphas and betas.
-std::vector<Activation> ParseActivations(const OpContext& op, const Strings& names) {
+// _Recurrence's arguments for the activations [begin, end). Each activation that has parameters
+// takes the next of the alphas and betas.
+Arguments ParseActivations(const OpContext& op, const Strings& names, size_t begin, size_t end) {
+  const Strings known = {"sigmoid", "tanh", "relu", "leakyrelu", "hardsigmoid"};
   const auto taker = [&](const char* name) {
     return [&list = op.arg<Floats>(name), next = size_t{0}](float fallback) mutable {
       return next < list.size() ? list[next++] : fallback;
     };
   };
-  auto alpha = taker("activation_alpha");
-  auto beta = taker("activation_beta");
-  std::vector<Activation> functions;
-  for (const std::string& given : names) {
-    const std::string name = Lowercase(given);
-    Activation& f = functions.emplace_back();
-    if (name == "sigmoid") f = [](const Expr& x) { return 1 / (1 + Exp(-x)); };
-    if (name == "tanh") f = [](const Expr& x) { return Tanh(x); };
-    if (name == "relu") f = [](const Expr& x) { return Max(x, 0); };
-    if (name == "leakyrelu")
-      f = [a = alpha(0.01F)](const Expr& x) { return Where(x < 0, a * x, x); };
-    if (name == "hardsigmoid")
-      f = [a = alpha(0.2F), b = beta(0.5F)](const Expr& x) { return Clamp(a * x + b, 0, 1); };
-    Require(f != nullptr, "the activation ", Quoted(given),
+  auto next_alpha = taker("activation_alpha");
+  auto next_beta = taker("activation_beta");
+  Ints functions;
+  Floats alphas;
+  Floats betas;
+  for (size_t i = 0; i < end; ++i) {
+    const int64_t function = std::ranges::find(known, Lowercase(names[i])) - known.begin();
+    Require(function < std::ssize(known), "the activation ", Quoted(names[i]),
             " is not one of Sigmoid, Tanh, Relu, LeakyRelu and HardSigmoid");
+    const bool is_hard = function == Cell::kHardSigmoid;
+    const float alpha = is_hard                        ? next_alpha(0.2F)
+                        : function == Cell::kLeakyRelu ? next_alpha(0.01F)
+                                                       : 0;
+    const float beta = is_hard ? next_beta(0.5F) : 0;
+    if (i < begin) continue;
+    functions.push_back(function);
+    alphas.push_back(alpha);
+    betas.push_back(beta);
   }
-  return functions;
+  return {{"functions", functions}, {"alphas", alphas}, {"betas", betas}};
 }
 
 // One direction of a layer, in float32 or float64.
 class Direction {
  public:
-  Direction(Composer& op, int64_t index, int64_t count, int64_t gates,
-            std::vector<Activation> functions)
-      : op_(op), index_(index), count_(count), gates_(gates), functions_(std::move(functions)) {
-    const Part x = CastPart(op, op.input_part(kX), dtype());
-    x_ = op.arg<bool>("batch_first") ? op.Transpose(x, {1, 0, 2}) : x;
-    hidden_ = op.input(kR).shape.back();
+  Direction(Composer& op, int64_t index, int64_t count, int64_t gates)
+      : op_(op), index_(index), count_(count), gates_(gates), hidden_(op.input(kR).shape.back()) {
     Require(!op.has_arg("hidden_size") || op.arg<int64_t>("hidden_size") == hidden_,
             "`hidden_size` is not the last size of R");
   }
 
-  Composer& op() const { return op_; }
+  // The outputs as [steps, 1, batch, hidden], and then the last states as [1, batch, hidden].
+  Parts Run(const Part& x, Arguments arguments) const {
+    const int64_t steps = x.shape()[0];
+    const int64_t batch = x.shape()[1];
+    const Part biases = Weights(kB, {2 * gates_ * hidden_});
+    const Part absent = Zeros(op_, {dtype(), {}});
+    const bool resets_first = gates_ == 3 && !op_.arg<bool>("linear_before_reset");
+    arguments["gates"] = gates_;
+    for (const char* name : {"clip", "input_forget"}) {
+      if (op_.has_arg(name)) arguments[name] = op_.argument(name);
+    }
+    const Part products =
+        op_.Add("FC", {x, Weights(kW, {gates_ * hidden_, x.shape()[2]}), Gates(biases, 0, gates_)},
+                {{"axis", 2}});
+    Parts results =
+        op_.Add("_Recurrence",
+                {products, Filter(0, resets_first ? 2 : gates_),
+                 resets_first ? Filter(2, 1) : absent, Gates(biases, gates_, gates_),
+                 has(kPeepholes) ? Weights(kPeepholes, {3 * hidden_}) : absent,
+                 has(kHidden) ? InitialState(kHidden, batch) : absent,
+                 has(kCell) ? InitialState(kCell, batch) : absent,
+                 has(kLengths) ? op_.Reshape(CheckedRange(op_, op_.input_part(kLengths), steps,
+                                                          "a length is past the last step"),
+                                             {batch})
+                               : absent},
+                std::move(arguments), 3);
+    return {op_.Reshape(results[0], {steps, 1, batch, hidden_}),
+            op_.Reshape(results[1], {1, batch, hidden_}),
+            op_.Reshape(results[2], {1, batch, hidden_})};
+  }
+
+ private:
+  DType dtype() const { return Widened(op_.input(kX).dtype); }
   bool has(RecurrentInput input) const {
     return input < op_.num_inputs() && op_.input(input).size() > 0;
   }
-  int64_t steps() const { return x_.shape()[0]; }
 
-  // X times W and its bias, as [steps, batch, gates * hidden].
-  Part InputProducts() const {
-    return op_.Add("FC",
-                   {x_, Weights(kW, {gates_ * hidden_, x_.shape()[2]}), Gates(Biases(), 0, gates_)},
-                   {{"axis", 2}});
-  }
-
-  // Multiplies a state by some gates of R, and adds their bias.
-  std::function<Part(const Part&)> Recurrence(int64_t first, int64_t count) const {
-    const Part filter = op_.Derive([&] {
-      const Part r = Weights(kR, {gates_ * hidden_, hidden_});
-      return PrepareFilter(op_, op_.Slice(r, 0, first * hidden_, count * hidden_), 1);
+  Part Filter(int64_t first_gate, int64_t gates) const {
+    return op_.Derive([&] {
+      return PrepareFilter(op_, Gates(Weights(kR, {gates_ * hidden_, hidden_}), first_gate, gates),
+                           1);
     });
-    return [&op = op_, filter, bias = Gates(Biases(), gates_ + first, count)](const Part& state) {
-      return op.Add("_FC", {state, filter, bias});
-    };
   }
 
-  Part InitialState(RecurrentInput input) const {
-    const Shape shape = {x_.shape()[1], hidden_};
-    if (!has(input)) return Zeros(op_, {dtype(), shape});
+  Part InitialState(RecurrentInput input, int64_t batch) const {
     Part all = op_.input_part(input);
     if (op_.arg<bool>("batch_first") && all.rank() == 3) all = op_.Transpose(all, {1, 0, 2});
-    return Own(all, shape);
+    return Own(all, {batch, hidden_});
   }
 
   Part Weights(RecurrentInput input, const Shape& shape) const {
@@ -99,32 +119,10 @@ class Direction {
       return has(input) ? Own(op_.input_part(input), shape) : Zeros(op_, {dtype(), shape});
     });
   }
-  Part Peepholes() const { return Weights(kPeepholes, {3 * hidden_}); }
 
-  // Views of the last dimension.
-  Part Gates(const Part& part, int64_t first, int64_t count = 1) const {
-    return op_.Slice(part, part.rank() - 1, first * hidden_, count * hidden_);
+  Part Gates(const Part& part, int64_t first, int64_t count) const {
+    return op_.Slice(part, 0, first * hidden_, count * hidden_);
   }
-  Parts EachGate(const Parts& parts) const {
-    Parts each;
-    for (const Part& part : parts) {
-      for (int64_t gate = 0; gate * hidden_ < part.shape().back(); ++gate)
-        each.push_back(Gates(part, gate));
-    }
-    return each;
-  }
-
-  Expr Activate(int function, const Expr& x) const {
-    if (!op_.has_arg("clip")) return Unclipped(function, x);
-    return Unclipped(function, Clamp(x, -op_.arg<float>("clip"), op_.arg<float>("clip")));
-  }
-  Expr Unclipped(int function, const Expr& x) const {
-    return functions_[index_ * (functions_.size() / count_) + function](x);
-  }
-
- private:
-  DType dtype() const { return Widened(op_.input(kX).dtype); }
-  Part Biases() const { return Weights(kB, {2 * gates_ * hidden_}); }
 
   // This direction's slice of an input.
   Part Own(const Part& all, const Shape& shape) const {
@@ -139,106 +137,10 @@ class Direction {
   int64_t index_;
   int64_t count_;
   int64_t gates_;
-  std::vector<Activation> functions_;
-  Part x_;
   int64_t hidden_;
 };
 
-// From one step's input products and the states to the next states. The first is the output.
-using Recurrence = std::function<Parts(const Part& x, const Parts& states)>;
-
-Recurrence PlainStep(const Direction& layer) {
-  return [&, recur = layer.Recurrence(0, 1)](const Part& x, const Parts& states) {
-    return layer.op().ComputeAll({x, recur(states[0])}, [&](const Exprs& in) {
-      return Exprs{layer.Activate(0, in[0] + in[1])};
-    });
-  };
-}
-
-Recurrence GruStep(const Direction& layer) {
-  const bool resets_last = layer.op().arg<bool>("linear_before_reset");
-  return [&, resets_last, recur = layer.Recurrence(0, resets_last ? 3 : 2),
-          recur_reset = resets_last ? nullptr : layer.Recurrence(2, 1)](const Part& x,
-                                                                        const Parts& states) {
-    Composer& op = layer.op();
-    Parts parts = layer.EachGate({states[0], x, recur(states[0])});
-    const auto reset = [&](const Exprs& in) { return layer.Activate(0, in[2] + in[5]); };
-    if (!resets_last)
-      parts.push_back(
-          recur_reset(op.Compute(parts, [&](const Exprs& in) { return reset(in) * in[0]; })));
-    return op.ComputeAll(parts, [&](const Exprs& in) {
-      const Expr update = layer.Activate(0, in[1] + in[4]);
-      const Expr candidate = layer.Activate(1, in[3] + (resets_last ? reset(in) * in[6] : in[6]));
-      return Exprs{(1 - update) * candidate + update * in[0]};
-    });
-  };
-}
-
-Recurrence LstmStep(const Direction& layer) {
-  enum Gate : uint8_t { kInput, kOutput, kForget, kCandidate, kCount };
-  return [&, recur = layer.Recurrence(0, kCount), peepholes = layer.Peepholes()](
-             const Part& x, const Parts& states) {
-    return layer.op().ComputeAll(
-        layer.EachGate({x, recur(states[0]), peepholes, states[1]}), [&](const Exprs& in) {
-          const auto sum = [&](Gate gate) { return in[gate] + in[kCount + gate]; };
-          const auto opening = [&](Gate gate, const Expr& cell) {
-            return layer.Activate(
-                0, layer.has(kPeepholes) ? sum(gate) + in[2 * kCount + gate] * cell : sum(gate));
-          };
-          const Expr input = opening(kInput, in.back());
-          const Expr forget =
-              layer.op().arg<bool>("input_forget") ? 1 - input : opening(kForget, in.back());
-          const Expr cell = forget * in.back() + input * layer.Activate(1, sum(kCandidate));
-          return Exprs{opening(kOutput, cell) * layer.Unclipped(2, cell), cell};
-        });
-  };
-}
-
-struct Cell {
-  int64_t gates;
-  int states;
-  Strings activations;
-  Recurrence (*prepare)(const Direction&);
-};
-
-// The outputs as [steps, 1, batch, hidden], and then the last states as [1, batch, hidden].
-Parts RunDirection(const Direction& layer, const Cell& cell, bool reverse) {
-  Composer& op = layer.op();
-  const Part products = layer.InputProducts();
-  const int64_t batch = products.shape()[1];
-  Part lengths;
-  if (layer.has(kLengths)) {
-    lengths = op.Reshape(
-        CheckedRange(op, op.input_part(kLengths), layer.steps(), "a length is past the last step"),
-        {batch, 1});
-  }
-  Parts states = {layer.InitialState(kHidden)};
-  if (cell.states == 2) states.push_back(layer.InitialState(kCell));
-  const Recurrence step = cell.prepare(layer);
-  Parts outputs(layer.steps());
-  for (int64_t turn = 0; turn < layer.steps(); ++turn) {
-    const int64_t t = reverse ? layer.steps() - 1 - turn : turn;
-    Parts next =
-        step(op.Reshape(op.Slice(products, 0, t, 1), {batch, products.shape()[2]}), states);
-    Part output = next[0];
-    if (layer.has(kLengths)) {
-      output = op.Compute({lengths, output},
-                          [&](const Exprs& in) { return Where(in[0] > t, in[1], 0); });
-      for (int i = 0; i < cell.states; ++i) {
-        next[i] = op.Compute({lengths, next[i], states[i]},
-                             [&](const Exprs& in) { return Where(in[0] > t, in[1], in[2]); });
-      }
-    }
-    outputs[t] = op.Reshape(output, {1, 1, batch, output.shape()[1]});
-    states = next;
-  }
-  Parts results = {op.Concat(outputs, 0)};
-  for (const Part& state : states)
-    results.push_back(op.Reshape(state, {1, batch, state.shape()[1]}));
-  return results;
-}
-
-Parts Recurrent(Composer& op, const Cell& cell) {
+Parts Recurrent(Composer& op, const CellKind& cell) {
   const std::string& direction = op.arg<std::string>("direction");
   Require(direction == "forward" || direction == "reverse" || direction == "bidirectional",
           "`direction` must be forward, reverse or bidirectional");
@@ -247,21 +149,22 @@ Parts Recurrent(Composer& op, const Cell& cell) {
             "X, W and R must have rank 3, and may not be empty");
   }
   const bool batch_first = op.arg<bool>("batch_first");
-  Require(op.input(kX).shape[batch_first ? 1 : 0] <= kMostSteps, "the limit is ", kMostSteps,
-          " steps");
+  Part x = CastPart(op, op.input_part(kX), Widened(op.input(kX).dtype));
+  if (batch_first) x = op.Transpose(x, {1, 0, 2});
   const int64_t count = direction == "bidirectional" ? 2 : 1;
   Strings names = op.arg<Strings>("activations");
   for (int64_t d = 0; d < count && !op.has_arg("activations"); ++d)
     names.insert(names.end(), cell.activations.begin(), cell.activations.end());
   Require(names.size() >= count * cell.activations.size(), "`activations` needs ",
           cell.activations.size(), " for each direction");
-  names.resize(count * cell.activations.size());
-
   const auto run = [&](int64_t index) {
-    return RunDirection({op, index, count, cell.gates, ParseActivations(op, names)}, cell,
-                        index == 1 || direction == "reverse");
+    const size_t each = cell.activations.size();
+    Arguments arguments = ParseActivations(op, names, index * each, (index + 1) * each);
+    arguments["reverse"] = index == 1 || direction == "reverse";
+    return Direction(op, index, count, cell.gates).Run(x, std::move(arguments));
   };
   Parts results = run(0);
+  results.erase(results.begin() + 1 + cell.states, results.end());
   const Parts backward = count == 2 ? run(1) : Parts{};
   for (size_t i = 0; i < results.size(); ++i) {
     Part& y = results[i];
@@ -272,7 +175,7 @@ Parts Recurrent(Composer& op, const Cell& cell) {
   return results;
 }
 
-Schema RecurrentSchema(std::string type, const std::string& doc, const Cell& cell) {
+Schema RecurrentSchema(std::string type, const std::string& doc, const CellKind& cell) {
   return Schema(std::move(type))
       .Doc(doc + " An optional input that is empty counts as absent.")
       .Input("X", kFloatTypes, "[steps, batch, inputs]")
@@ -297,17 +200,35 @@ Schema RecurrentSchema(std::string type, const std::string& doc, const Cell& cel
 }  // namespace
 
 DOPPIO_OPERATORS(recurrent, registry) {
+  registry.Add(Schema("_Recurrence")
+                   .InputList("X")
+                   .Output("Y")
+                   .Output("h")
+                   .Output("c")
+                   .Arg("gates", 1, "1, 3 or 4.")
+                   .Arg("reverse", false, "It takes the last step first.")
+                   .Arg("input_forget", false, "As in LSTMLayer.")
+                   .Arg("clip", INFINITY, "Likewise.")
+                   .Arg("functions", Ints{}, "Each activation's Cell::Function.")
+                   .Arg("alphas", Floats{}, "For each.")
+                   .Arg("betas", Floats{}, "For each.")
+                   .Shapes([](const OpContext& op) {
+                     TensorSpec y = op.input(kProducts);
+                     y.shape[2] /= op.arg<int64_t>("gates");
+                     const TensorSpec state = {y.dtype, {y.shape[1], y.shape[2]}};
+                     return std::vector{y, state, state};
+                   }));
   registry.Add(RecurrentSchema("RNNLayer", "A plain recurrent layer, which has one gate.",
-                               {1, 1, {"Tanh"}, PlainStep}));
+                               {1, 1, {"Tanh"}}));
   registry.Add(RecurrentSchema("GRULayer",
                                "Gated recurrent units. The gates are update, reset and candidate.",
-                               {3, 1, {"Sigmoid", "Tanh"}, GruStep})
+                               {3, 1, {"Sigmoid", "Tanh"}})
                    .Arg("linear_before_reset", false,
                         "The reset gate scales the product with R, not the state."));
   registry.Add(
       RecurrentSchema("LSTMLayer",
                       "Long short-term memory. The gates are input, output, forget and candidate.",
-                      {4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep})
+                      {4, 2, {"Sigmoid", "Tanh", "Tanh"}})
           .OptionalInput("initial_c", kPlainTypes, "As `initial_h`.")
           .OptionalInput("P", kPlainTypes, "[directions, 3 * hidden]: the peepholes.")
           .OptionalOutput("last_c", "As `initial_h`.")

@@ -208,6 +208,8 @@ DOPPIO_OPERATORS(axes, registry) {
           .Input("X")
           .OptionalArg("dtype", {ArgumentKind::kInt, ArgumentKind::kString}, "As Cast's `to`.")
           .OptionalArg("shape", {ArgumentKind::kInts}, "A -1 stands for any size.")
+          .OptionalArg("names", {ArgumentKind::kStrings},
+                       "Of the sizes. State that starts as zeros takes its own from other inputs.")
           .Composite(CheckTensor));
   registry.Add(StridedSliceSchema());
   registry.Add(Schema("MoveAxis")

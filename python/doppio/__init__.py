@@ -15,6 +15,7 @@ from doppio._pointwise import Expr, pointwise
 from doppio._predictor import Predictor
 from doppio._quantize import Quantized, quantize
 from doppio._runner import Runner, StepTime
+from doppio._state import State
 from doppio._training import SparseGradient, add_gradients, add_optimizer
 from doppio._workspace import Workspace
 
@@ -33,6 +34,7 @@ __all__ = [
     "Rank",
     "Runner",
     "SparseGradient",
+    "State",
     "Step",
     "StepTime",
     "Tensor",

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict
 
 from doppio import _core
@@ -19,6 +19,8 @@ class Options(TypedDict, total=False):
     """The lowest that matrix products and convolutions may use."""
     optimize: bool
     """False runs the operators one by one, in order."""
+    state: str | Iterable[str] | Mapping[str, str]
+    """Outputs that become inputs of the next run: "present.*=past.*", or {"present.*": "past.*"}."""
 
 
 def listed(names: str | Iterable[str]) -> list[str]:
@@ -34,6 +36,9 @@ def to_core(options: Options) -> _core.Options:
     if precision not in precisions:
         raise _core.Error(f"there is no precision {precision!r}; there are {', '.join(precisions)}")
     device = options.get("device")
+    state = options.get("state", ())
+    if isinstance(state, Mapping):
+        state = [f"{output}={name}" for output, name in state.items()]
     return _core.Options(
         device=None if device is None else str(device),
         outputs=listed(options.get("outputs", ())),
@@ -41,4 +46,5 @@ def to_core(options: Options) -> _core.Options:
         seed=options.get("seed", 0),
         precision=precisions[precision],
         optimize=bool(options.get("optimize", True)),
+        state=listed(state),
     )

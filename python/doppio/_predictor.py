@@ -5,6 +5,7 @@ from doppio import _core
 from doppio._core import Tensor
 from doppio._net import Source, as_model
 from doppio._options import Options, to_core
+from doppio._state import State
 from doppio._workspace import Weights, gather
 
 
@@ -38,21 +39,28 @@ class Predictor:
 
     def __call__(self, /, **inputs: object) -> dict[str, Tensor]:
         """Runs on the named arrays. Each result is new, and on the device that computed it."""
-        return self._core.run(inputs, {})
+        return self._core.run(inputs, {}, None)
+
+    def new_state(self) -> State:
+        """For `run`, if the Predictor has the option `state`."""
+        return State(self._core.new_state())
 
     def run(
         self,
         inputs: Mapping[str, object],
         *,
         out: Mapping[str, object] | None = None,
+        state: State | None = None,
         stream: object = None,
     ) -> dict[str, Tensor]:
         """A call for any names, which writes the outputs that `out` names into its arrays.
 
+        `state` gives the inputs that it carries, unless `inputs` does, and takes their new values.
+
         With a CUDA stream of PyTorch or CuPy, or its address, the work is queued there and the call
         does not wait for it.
         """
-        arrays = dict(inputs), dict(out) if out else {}
+        arrays = dict(inputs), dict(out) if out else {}, None if state is None else state._core
         if stream is None:
             return self._core.run(*arrays)
         return self._core.queue(*arrays, _stream_number(stream), stream)

@@ -20,18 +20,20 @@ void BindOptions(nb::module_& module) {
       .value("fp16", Precision::kFp16)
       .value("bf16", Precision::kBf16);
   const auto construct = [](Options* self, std::optional<std::string_view> device, Strings outputs,
-                            int threads, uint64_t seed, Precision precision, bool optimize) {
+                            int threads, uint64_t seed, Precision precision, bool optimize,
+                            Strings state) {
     new (self) Options{.device = device ? std::optional(ParseDevice(*device)) : std::nullopt,
                        .outputs = std::move(outputs),
                        .threads = threads,
                        .seed = seed,
                        .precision = precision,
                        .optimize = optimize,
-                       .poll = Poll};
+                       .poll = Poll,
+                       .state = std::move(state)};
   };
   nb::class_<Options>(module, "Options")
       .def("__init__", construct, "device"_a.none(), "outputs"_a, "threads"_a, "seed"_a,
-           "precision"_a, "optimize"_a)
+           "precision"_a, "optimize"_a, "state"_a)
       .def_rw("keep_all", &Options::keep_all);
 }
 
@@ -122,10 +124,39 @@ std::shared_ptr<const Queued> Queue(const Stream& stream, const NamedTensors& in
   return queued;
 }
 
+struct SharedState {
+  State state;
+  Users users = {.noun = "State"};
+};
+
+void BindState(nb::module_& module) {
+  nb::class_<SharedState>(module, "State")
+      .def("reset",
+           [](SharedState& self) {
+             const Use use(self.users, Use::kWrite);
+             self.state.Reset();
+           })
+      .def("copy",
+           [](SharedState& self) {
+             const Use use(self.users, Use::kRead);
+             return SharedState{self.state};
+           })
+      .def("tensors", [](SharedState& self) {
+        const Use use(self.users, Use::kRead);
+        nb::typed<nb::dict, std::string, Array> tensors = nb::dict();
+        // Borrowed, so that they are read-only.
+        for (const auto& [name, tensor] : self.state.tensors()) {
+          tensors[nb::cast(name)] =
+              Array{Tensor::Borrow(tensor.raw_data(), tensor.spec(), tensor.device(),
+                                   tensor.strides(), std::make_shared<Tensor>(tensor))};
+        }
+        return tensors;
+      });
+}
+
 struct OrderedPredictor {
   OrderedPredictor(const SharedWorkspace& weights, Net net, const Options& options)
-      : names(options.outputs.empty() ? DefaultOutputs(net) : options.outputs),
-        device(options.device.value_or(kCpu)),
+      : device(options.device.value_or(kCpu)),
         predictor(Make(weights.Snapshot(), std::move(net), options)) {}
 
   static Predictor Make(Workspace weights, Net net, const Options& options) {
@@ -133,23 +164,26 @@ struct OrderedPredictor {
   }
 
   nb::typed<nb::dict, std::string, Array> Run(const nb::dict& given, const nb::dict& out,
-                                              const Stream* stream) const {
+                                              SharedState* state, const Stream* stream) const {
+    std::optional<Use> use;
+    if (state != nullptr) use.emplace(state->users, Use::kWrite);
     const NamedTensors inputs = ImportAll(given, stream);
     NamedTensors outputs = ImportAll(out, stream, ImportToWrite);
     ReleaseReached();
     WithoutGil([&] {
-      predictor.Run(inputs, outputs, stream ? std::optional(stream->handle) : std::nullopt);
+      const auto handle = stream ? std::optional(stream->handle) : std::nullopt;
+      state != nullptr ? predictor.Run(inputs, outputs, state->state, handle)
+                       : predictor.Run(inputs, outputs, handle);
     });
     const auto queued = stream != nullptr ? Queue(*stream, inputs, outputs) : nullptr;
     nb::dict results;
-    for (const std::string& name : names) {
+    for (const std::string& name : predictor.outputs()) {
       const Tensor& tensor = outputs.at(name);
       results[nb::cast(name)] = Array{tensor, tensor.device().is_cpu() ? nullptr : queued};
     }
     return results;
   }
 
-  Strings names;
   Device device;
   Predictor predictor;
 };
@@ -157,15 +191,23 @@ struct OrderedPredictor {
 void BindPredictor(nb::module_& module) {
   nb::class_<OrderedPredictor>(module, "Predictor")
       .def(nb::init<const SharedWorkspace&, Net, const Options&>())
-      .def_ro("outputs", &OrderedPredictor::names)
-      .def("run", [](const OrderedPredictor& self, const nb::dict& inputs,
-                     const nb::dict& out) { return self.Run(inputs, out, nullptr); })
-      .def("queue", [](const OrderedPredictor& self, const nb::dict& inputs, const nb::dict& out,
-                       intptr_t number, nb::object owner) {
-        Require(!self.device.is_cpu(), "a stream needs a Predictor that has device='cuda'");
-        const Stream stream = {self.device, StreamFromNumber(number), std::move(owner)};
-        return self.Run(inputs, out, &stream);
-      });
+      .def_prop_ro("outputs", [](const OrderedPredictor& self) { return self.predictor.outputs(); })
+      .def("new_state",
+           [](const OrderedPredictor& self) { return SharedState{self.predictor.NewState()}; })
+      .def(
+          "run",
+          [](const OrderedPredictor& self, const nb::dict& inputs, const nb::dict& out,
+             SharedState* state) { return self.Run(inputs, out, state, nullptr); },
+          "inputs"_a, "out"_a, "state"_a.none())
+      .def(
+          "queue",
+          [](const OrderedPredictor& self, const nb::dict& inputs, const nb::dict& out,
+             SharedState* state, intptr_t number, nb::object owner) {
+            Require(!self.device.is_cpu(), "a stream needs a Predictor that has device='cuda'");
+            const Stream stream = {self.device, StreamFromNumber(number), std::move(owner)};
+            return self.Run(inputs, out, state, &stream);
+          },
+          "inputs"_a, "out"_a, "state"_a.none(), "number"_a, "owner"_a);
 }
 
 void CheckWeightNames(const Net& net, const Net& init_net, const SharedWorkspace& given,
@@ -205,6 +247,7 @@ void BindRunning(nb::module_& module) {
   BindOptions(module);
   BindWorkspace(module);
   BindRunner(module);
+  BindState(module);
   BindPredictor(module);
   module.def("check_weight_names", CheckWeightNames);
   module.def("quantize", Quantize);

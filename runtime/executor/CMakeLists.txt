@@ -1,18 +1,22 @@
 doppio_sources(doppio_objects
   blob_store.cc
   blob_table.cc
+  carrier.cc
+  declared_inputs.cc
   derived_weights.cc
+  device_queues.cc
   dot.cc
   dynamic_operator.cc
   executable.cc
+  executable_cache.cc
   explain.cc
-  device_queues.cc
   linked_executable.cc
   predictor.cc
   profiler.cc
   runner.cc
   session.cc
   streams.cc
+  structures.cc
   weight_names.cc
   workspace.cc
 )

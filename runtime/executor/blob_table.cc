@@ -63,8 +63,13 @@ void BlobTable::Override(BlobId blob, const Tensor& tensor) {
 }
 
 void BlobTable::Pin(BlobId blob, const Tensor& tensor) {
-  entries_[blob].pinned = tensor;
+  if (!entries_[blob].pinned.defined()) entries_[blob].pinned = tensor;
   touched_.push_back(blob);
+}
+
+void BlobTable::Offer(BlobId blob, const Room& room, const Tensor& memory) {
+  entries_[blob].room = room;
+  entries_[blob].room_memory = memory;
 }
 
 void BlobTable::Release() {
@@ -74,9 +79,11 @@ void BlobTable::Release() {
     // A dynamic operator may have passed the caller's memory on.
     const bool is_borrowed =
         entry.local.blob.is_tensor() && entry.local.blob.tensor().is_borrowed();
-    if (entry.pinned.defined()) entry.spare = {};
-    if (entry.pinned.defined() || is_borrowed) entry.local.blob = {};
-    entry.pinned = {};
+    const bool was_lent = std::exchange(entry.lies_in_a_room, false) || entry.pinned.defined();
+    if (was_lent) entry.spare = {};
+    if (was_lent || is_borrowed) entry.local.blob = {};
+    entry.pinned = entry.room_memory = {};
+    entry.room = {};
   }
   Rewind();
 }
@@ -131,7 +138,11 @@ void* BlobTable::Acquire(BlobId blob, const Value& value, bool may_overwrite, bo
   Entry& entry = entries_[blob];
   const Blob& old = entry.target->blob;
   entry.writes_in_place = false;
-  if (is_last_write && Suits(entry.pinned, value, kFeedAlignment)) {
+  if (value.appends_to != kNoBlob) {
+    entry.lies_in_a_room = true;
+    entry.spare = entries_[value.appends_to].room_memory.View(value.spec, value.strides);
+    touched_.push_back(blob);
+  } else if (is_last_write && Suits(entry.pinned, value, kFeedAlignment)) {
     entry.spare = entry.pinned;
   } else if ((may_overwrite || entry.current != entry.target) && old.is_tensor() &&
              IsReusable(old.tensor(), value)) {

@@ -27,7 +27,9 @@ class BlobTable final : public BlobReader {
   // For this run: hides the store's blob, and names memory for an output.
   void Override(BlobId blob, const Tensor& tensor);
   void Pin(BlobId blob, const Tensor& tensor);
-  // Lets go of the tensors that those two were given.
+  // After Override: the tensor is the start of `memory`, which goes on along the room's axis.
+  void Offer(BlobId blob, const Room& room, const Tensor& memory);
+  // Lets go of the tensors that those three were given.
   void Release();
   void RequireFeeds() const;
 
@@ -40,6 +42,10 @@ class BlobTable final : public BlobReader {
   // The value of one integer, if the blob is that. Following a counter, it waits for a GPU once.
   std::optional<int64_t> ReadCount(BlobId blob);
   Steadiness SteadinessOf(BlobId blob) const override;
+  Room RoomOf(BlobId blob) const override {
+    return is_overridden(blob) ? entries_[blob].room : Room();
+  }
+  bool is_overridden(BlobId blob) const { return entries_[blob].current == &entries_[blob].given; }
   bool WasWritten(BlobId blob) const { return entries_[blob].current == entries_[blob].target; }
   const Slot& slot(BlobId blob) const { return *entries_[blob].current; }
   // The blob's tensor on a device: as it is, or a contiguous copy that lasts until it changes.
@@ -67,10 +73,13 @@ class BlobTable final : public BlobReader {
     bool source_is_shared = false;
     bool writes_in_place = false;
     bool is_held = false;
+    bool lies_in_a_room = false;
     Slot local;
     Slot given;
     Tensor spare;
     Tensor pinned;
+    Room room;
+    Tensor room_memory;
   };
 
   void Look(BlobStore& store, bool is_shared);

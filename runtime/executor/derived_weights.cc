@@ -10,51 +10,6 @@
 namespace doppio {
 namespace {
 
-void DescribeLoop(std::ostream& out, const Loop& loop) {
-  out << StrCat(loop.domain) << static_cast<int>(loop.reduction);
-  for (const Instruction& i : loop.program.code) {
-    out << static_cast<int>(i.primitive) << i.dtype << i.args[0] << ',' << i.args[1] << ','
-        << i.args[2] << ',' << i.immediate << ';';
-  }
-  for (const int32_t result : loop.program.results) out << result << ',';
-  for (const auto* maps : {&loop.inputs, &loop.outputs}) {
-    for (const AxisMap& map : *maps) out << StrCat(Ints(map.begin(), map.end()));
-  }
-  for (const Affine& affine : loop.affines) out << StrCat(affine.base, affine.steps);
-}
-
-// Equal for derivations that do the same work on the same blobs, in whichever graph.
-std::string Key(const Graph& graph, const Graph::Derivation& derivation) {
-  detail::TextStream out;
-  std::map<ValueId, size_t> numbers;
-  const auto describe = [&](ValueId id) {
-    const Value& value = graph.values[id];
-    const Value& root = graph.root(id);
-    out << StrCat('(', value.spec, value.strides, value.offset, value.device, '#',
-                  numbers.emplace(root.root, numbers.size()).first->second);
-    for (const float scale : value.spec.quantization.scales) out << ArgumentValue(scale) << ',';
-    for (const int32_t zero_point : value.spec.quantization.zero_points) out << zero_point << ',';
-    if (root.source == Value::Source::kBlob) out << 'b' << root.blob;
-    if (root.source == Value::Source::kConstant) {
-      out << 'c'
-          << std::hash<std::string_view>()(
-                 {static_cast<const char*>(root.known.raw_data()), root.extent_bytes()});
-    }
-  };
-  for (const Node& node : derivation.nodes) {
-    std::ranges::for_each(node.inputs, describe);
-    out << '>' << node.axis();
-    if (node.is<Loop>()) DescribeLoop(out, node.loop());
-    if (node.kernel() != nullptr) {
-      out << node.kernel()->def->type;
-      for (const auto& [name, value] : node.kernel()->def->arguments) out << name << value;
-    }
-    std::ranges::for_each(node.outputs, describe);
-  }
-  describe(derivation.value);
-  return std::move(out).str();
-}
-
 // Returns false after kUnsafeFold.
 bool RunNow(const CheckedNet& net, const Graph& graph, const Node& node,
             const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
@@ -70,13 +25,13 @@ bool RunNow(const CheckedNet& net, const Graph& graph, const Node& node,
   return status == 0;
 }
 
-Tensor Derive(const CheckedNet& net, const Graph& graph, const Graph::Derivation& derivation,
-              const BlobTable& blobs) {
+Tensor Derive(const CheckedNet& net, const Graph& graph, const BlobTable& blobs) {
   std::map<ValueId, Tensor> roots;
-  for (const ValueId id : derivation.blobs) {
-    roots[id] = blobs.Read(graph.values[id].blob).tensor().To(graph.values[id].device);
+  for (const Value& value : graph.values) {
+    if (value.source == Value::Source::kBlob)
+      roots[value.root] = blobs.Read(value.blob).tensor().To(value.device);
   }
-  for (const Node& node : derivation.nodes) {
+  for (const Node& node : graph.nodes) {
     std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;
     for (const ValueId id : node.inputs) {
@@ -89,7 +44,7 @@ Tensor Derive(const CheckedNet& net, const Graph& graph, const Graph::Derivation
       outputs.push_back(roots[id] = AllocateRoot(graph.values[id], node.device));
     if (!RunNow(net, graph, node, inputs, outputs)) return {};
   }
-  return roots.at(derivation.value);
+  return roots.at(graph.outputs[0].value);
 }
 
 }  // namespace
@@ -107,6 +62,10 @@ const Tensor& DerivedWeights::Handle::Get(const CheckedNet& net, const Graph& gr
   };
   if (is_current(result_.get())) return result_->tensor;
 
+  if (result_ == nullptr) {
+    const std::lock_guard lock(entry_->mutex);
+    if (is_current(entry_->result.get())) return (result_ = entry_->result)->tensor;
+  }
   queues.Wait();  // Queued work may still read the old result, or write the blobs.
   result_ = nullptr;
   const std::lock_guard lock(entry_->mutex);
@@ -118,16 +77,15 @@ const Tensor& DerivedWeights::Handle::Get(const CheckedNet& net, const Graph& gr
   // Idle executables still point to the old result, and must not keep its memory.
   if (is_shared && entry_->result != nullptr) *entry_->result = {};
   auto result = std::make_shared<Result>();
-  result->tensor = Derive(net, graph, derivation, blobs);
+  result->tensor = Derive(net, *derivation.recipe, blobs);
   result->is_valid = true;
   for (const ValueId id : derivation.blobs) result->versions.push_back(version(id));
   if (is_shared) entry_->result = result;
   return (result_ = std::move(result))->tensor;
 }
 
-DerivedWeights::Handle DerivedWeights::Find(const Graph& graph,
-                                            const Graph::Derivation& derivation) {
-  const std::string key = Key(graph, derivation);
+DerivedWeights::Handle DerivedWeights::Find(const Graph::Derivation& derivation) {
+  const uint64_t key = derivation.key;
   const std::lock_guard lock(mutex_);
   if (entries_.size() > next_sweep_) {
     std::erase_if(entries_, [](const auto& known) { return known.second.expired(); });

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -44,13 +43,13 @@ class DerivedWeights {
     std::shared_ptr<const Result> result_;
   };
 
-  Handle Find(const Graph& graph, const Graph::Derivation& derivation);
+  Handle Find(const Graph::Derivation& derivation);
   // Those that there are now outlive their executables.
   void KeepForGood();
 
  private:
   std::mutex mutex_;
-  std::unordered_map<std::string, std::weak_ptr<Entry>> entries_;
+  std::unordered_map<uint64_t, std::weak_ptr<Entry>> entries_;
   size_t next_sweep_ = 0;  // At this many entries, those that nobody holds are dropped.
   std::vector<std::shared_ptr<Entry>> kept_;
 };

@@ -1,6 +1,8 @@
 #include "doppio/runtime/executor/device_queues.h"
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "doppio/core/backend/evaluate.h"
 #include "doppio/core/world/deadline.h"
@@ -38,11 +40,32 @@ DeviceQueue& DeviceQueues::operator[](Device device) {
 
 std::byte* DeviceQueues::Reserve(DeviceQueue& queue, DeviceQueue::Block& block, size_t bytes) {
   if (bytes > block.bytes) {
+    // What has grown once may go on growing.
+    constexpr size_t kMostSpare = 16 << 20;
+    const size_t room = bytes + (block.bytes > 0 ? std::min(bytes / 2, kMostSpare) : 0);
     block = {};  // First, so that the old and the new need not fit together.
-    block = {Allocate(queue.device, bytes), bytes};
-    if (&block == &queue.counters) ZeroBytes(block.memory.get(), queue.device, bytes, queue.stream);
+    block = {Allocate(queue.device, room), room};
+    if (&block == &queue.counters) ZeroBytes(block.memory.get(), queue.device, room, queue.stream);
   }
+  block.recently_needed = std::max(block.recently_needed, bytes);
   return static_cast<std::byte*>(block.memory.get());
+}
+
+void DeviceQueues::ShrinkArenas() {
+  constexpr int kRecentRuns = 4;
+  constexpr size_t kSlack = 32 << 20;
+  if (++runs_since_shrinking_ <= kRecentRuns) return;
+  runs_since_shrinking_ = 1;
+  for (DeviceQueue& queue : queues_) {
+    if (queue.arena.bytes > 4 * std::exchange(queue.arena.recently_needed, 0) + kSlack)
+      queue.arena = {};
+  }
+}
+
+size_t DeviceQueues::arena_bytes() const {
+  size_t total = 0;
+  for (const DeviceQueue& queue : queues_) total += queue.arena.bytes;
+  return total;
 }
 
 void DeviceQueues::Begin(std::optional<CudaStream> stream) {

@@ -17,6 +17,7 @@ struct DeviceQueue {
   struct Block {
     std::shared_ptr<void> memory{};
     size_t bytes = 0;
+    size_t recently_needed = 0;
   };
 
   Device device{};
@@ -39,6 +40,10 @@ class DeviceQueues {
   DeviceQueue& operator[](Device device);
   // Returns the block's address, which changes if it has to grow. New counters are zero.
   std::byte* Reserve(DeviceQueue& queue, DeviceQueue::Block& block, size_t bytes);
+
+  // Called before each run, it frees an arena that is far larger than the last few runs needed.
+  void ShrinkArenas();
+  size_t arena_bytes() const;
 
   // Brackets a run, which follows the last one even on another stream.
   void Begin(std::optional<CudaStream> stream);
@@ -64,6 +69,7 @@ class DeviceQueues {
   std::shared_ptr<void> status_;
   bool is_running_ = false;
   int runs_since_milestone_ = 0;
+  int runs_since_shrinking_ = 0;
 };
 
 }  // namespace doppio

@@ -77,7 +77,7 @@ class Drawing {
 
   Strings Describe(BlobId blob, int op, bool is_input, size_t index) const {
     if (!IsCompiled(op)) return {net_.name(blob)};
-    const Graph::OperatorSpecs& specs = executable_->graph.specs[op];
+    const Graph::OperatorSpecs& specs = executable_->graph.specs_of(op);
     return {net_.name(blob), StrCat((is_input ? specs.inputs : specs.outputs)[index])};
   }
 

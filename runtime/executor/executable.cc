@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstring>
 #include <exception>
-#include <set>
 #include <utility>
 
 #include "doppio/core/cpu/threads.h"
+#include "doppio/runtime/graph/fingerprint.h"
 #include "doppio/runtime/graph/prepare.h"
 
 namespace doppio {
@@ -25,16 +25,24 @@ std::string StepName(const CheckedNet& net, const Graph& graph, const Node& node
   return name.empty() ? "copy" : name;
 }
 
+// A plug-in's kernel may have state, and a fault names its operator.
+bool MayShareItsKernel(const Node& node) {
+  return node.is<Loop>() || (node.is<KernelWork>() && !node.left_alone && !node.may_fail());
+}
+
 // Returns what each step reserved. NVRTC takes long, so a GPU's loops are compiled side by side.
 std::vector<Reservations> PrepareSteps(const CheckedNet& net, Executable& executable) {
+  constexpr size_t kStepsAPoll = 256;
   const Graph& graph = executable.graph;
   std::vector<Reservations> reserved;
   std::vector<std::exception_ptr> failures(graph.nodes.size());
   std::vector<size_t> gpu_loops;
+  std::vector<size_t> firsts;  // For each step, the first that is like it.
+  std::unordered_map<uint64_t, size_t> by_digest;
   const auto prepare = [&](size_t n) noexcept {
     try {
-      executable.steps[n].kernel = PrepareNode(net, graph, graph.nodes[n], reserved[n]);
-      executable.steps[n].method = reserved[n].method;
+      executable.steps[n].kernel =
+          std::make_shared<const Kernel>(PrepareNode(net, graph, graph.nodes[n], reserved[n]));
     } catch (...) {
       failures[n] = std::current_exception();
     }
@@ -43,6 +51,10 @@ std::vector<Reservations> PrepareSteps(const CheckedNet& net, Executable& execut
     const Node& node = graph.nodes[n];
     executable.steps.push_back({.name = StepName(net, graph, node)});
     reserved.emplace_back(node.device, net.options().threads);
+    const size_t first = firsts.emplace_back(
+        MayShareItsKernel(node) ? by_digest.emplace(DigestOf(graph, node), n).first->second : n);
+    if (first != n) continue;
+    if (!node.device.is_cpu() || n % kStepsAPoll == kStepsAPoll - 1) net.Poll();
     if (node.is<Loop>() && !node.device.is_cpu()) {
       gpu_loops.push_back(n);
     } else if (!node.is<Transfer>()) {
@@ -60,6 +72,9 @@ std::vector<Reservations> PrepareSteps(const CheckedNet& net, Executable& execut
     } catch (...) {
       RethrowFor(net, graph, graph.nodes[n]);
     }
+    executable.steps[n].kernel = executable.steps[firsts[n]].kernel;
+    executable.steps[n].method = reserved[firsts[n]].method;
+    reserved[n] = reserved[firsts[n]];
   }
   return reserved;
 }
@@ -102,20 +117,28 @@ void FormBatches(const CheckedNet& net, Executable& executable,
   }
 }
 
-void GatherSources(Executable& executable) {
-  std::set<ValueId> roots;
-  for (const Node& node : executable.graph.nodes) {
-    for (const ValueId input : node.inputs) {
-      if (executable.graph.root(input).source != Value::Source::kComputed)
-        roots.insert(executable.graph.root_id(input));
-    }
+Tensor SharedConstant(const Value& root, ValueId id, const Executable* earlier) {
+  if (earlier != nullptr && earlier->constants.contains(id)) {
+    const Value& old = earlier->graph.values[id];
+    if (old.known.raw_data() == root.known.raw_data() && old.spec == root.spec &&
+        old.strides == root.strides && old.device == root.device)
+      return earlier->constants.at(id);
   }
-  for (const ValueId id : roots) {
+  return ConstantOnDevice(root);
+}
+
+void GatherSources(Executable& executable, const Executable* earlier) {
+  std::vector<bool> is_read(executable.graph.values.size());
+  for (const Node& node : executable.graph.nodes) {
+    for (const ValueId input : node.inputs) is_read[executable.graph.root_id(input)] = true;
+  }
+  for (ValueId id = 0; id < std::ssize(is_read); ++id) {
+    if (!is_read[id]) continue;
     const Value& root = executable.graph.values[id];
     if (root.source == Value::Source::kRunNumber) executable.is_random = true;
     if (root.source == Value::Source::kBlob) executable.feeds.push_back(id);
     if (root.source == Value::Source::kConstant) {
-      executable.constants[id] = ConstantOnDevice(root);
+      executable.constants[id] = SharedConstant(root, id, earlier);
     }
   }
 }
@@ -142,7 +165,8 @@ bool Executable::Fits(BlobReader& blobs) const {
   for (const Graph::Assumption& assumed : graph.assumptions) {
     const Blob& blob = blobs.Read(assumed.blob);
     if (!blob.is_tensor() || blob.tensor().spec() != assumed.spec ||
-        blobs.SteadinessOf(assumed.blob) != assumed.steadiness)
+        blobs.SteadinessOf(assumed.blob) != assumed.steadiness ||
+        blobs.RoomOf(assumed.blob) != assumed.room)
       return false;
     if (assumed.values.defined() &&
         std::memcmp(blobs.ReadValues(assumed.blob).raw_data(), assumed.values.raw_data(),
@@ -163,17 +187,20 @@ bool Executable::Fits(BlobReader& blobs) const {
          });
 }
 
-std::shared_ptr<const Executable> Compile(const CheckedNet& net, int begin, KeptBlobs kept,
-                                          size_t output_alignment, BlobReader& blobs,
-                                          Folding folding) {
+std::shared_ptr<Executable> Compile(const CheckedNet& net, Graph built, size_t output_alignment,
+                                    const Executable* earlier) {
+  constexpr size_t kBytesOfAStep = 512;
   auto executable = std::make_shared<Executable>();
-  executable->kept = std::move(kept);
-  Graph& graph = executable->graph = BuildGraph(net, begin, *executable->kept, blobs);
-  RunPasses(net, graph, executable->folding = folding);
-  auto increments = Increments(net, graph.begin, graph.end);
-  for (const Graph::Output& output : graph.outputs) {
-    executable->increments.push_back(increments[output.blob]);
+  Graph& graph = executable->graph = std::move(built);
+  RunLastPasses(net, graph);
+  for (const Graph::Output& output : graph.outputs)
     graph.values[graph.root_id(output.value)].alignment = output_alignment;
+  if (earlier != nullptr && earlier->graph.end == graph.end) {
+    executable->increments = earlier->increments;
+  } else {
+    auto increments = Increments(net, graph.begin, graph.end);
+    for (const Graph::Output& output : graph.outputs)
+      executable->increments.push_back(increments[output.blob]);
   }
 
   std::vector<size_t> scratch_bytes;
@@ -185,7 +212,8 @@ std::shared_ptr<const Executable> Compile(const CheckedNet& net, int begin, Kept
   }
   executable->memory = LayOutMemory(graph, scratch_bytes, net.options().poll != nullptr);
   FormBatches(net, *executable, scratch_bytes);
-  GatherSources(*executable);
+  GatherSources(*executable, earlier);
+  executable->bytes = graph.bytes() + executable->steps.size() * kBytesOfAStep;
   VLOG(1) << "Compiled operators " << graph.begin << " to " << graph.end - 1 << " of "
           << net.net().name << " into " << executable->steps.size() << " steps";
   return executable;

@@ -21,7 +21,7 @@ using KeptBlobs = std::shared_ptr<const std::vector<bool>>;
 // threads share it.
 struct Executable {
   struct Step {
-    Kernel kernel{};  // Empty for a transfer.
+    std::shared_ptr<const Kernel> kernel{};  // Null for a transfer. Steps that are alike share one.
     std::string name{};
     std::string method{};  // If its kernel chose among several.
     size_t first_counter = 0;
@@ -38,7 +38,7 @@ struct Executable {
     std::vector<std::vector<int>> dependencies{};
   };
 
-  KeptBlobs kept;
+  size_t bytes = 0;  // About how much memory it holds.
   Folding folding = Folding::kScalesAndShifts;
   bool is_random = false;
   // It completes the net's state, after checks that no batch has waited for.
@@ -59,10 +59,9 @@ struct Executable {
 // The blobs that those operators change only by counting up, and by how much.
 std::unordered_map<BlobId, int64_t> Increments(const CheckedNet& net, int begin, int end);
 
-// Compiles the operators from `begin` on, as far as their shapes are known. The memory of the
-// outputs will be aligned to `output_alignment`.
-std::shared_ptr<const Executable> Compile(const CheckedNet& net, int begin, KeptBlobs kept,
-                                          size_t output_alignment, BlobReader& blobs,
-                                          Folding folding = Folding::kScalesAndShifts);
+// Finishes a graph that has been through RunPasses. The memory of the outputs will be aligned to
+// `output_alignment`. It shares what it can with `earlier`, which is null or of the same stretch.
+std::shared_ptr<Executable> Compile(const CheckedNet& net, Graph built, size_t output_alignment,
+                                    const Executable* earlier);
 
 }  // namespace doppio

@@ -1,42 +1,17 @@
 #pragma once
 
-#include <algorithm>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
-#include <vector>
 
 #include "doppio/runtime/executor/derived_weights.h"
 #include "doppio/runtime/executor/executable.h"
+#include "doppio/runtime/executor/recently_used.h"
+#include "doppio/runtime/executor/structures.h"
 
 namespace doppio {
-
-// Holds the most recently used few of something.
-template <class T, size_t kCapacity>
-class RecentlyUsed {
- public:
-  template <class Predicate>
-  T* Find(Predicate predicate) {
-    const auto found = std::ranges::find_if(items_, predicate);
-    if (found == items_.end()) return nullptr;
-    std::rotate(items_.begin(), found, found + 1);
-    return &items_.front();
-  }
-
-  const T* latest() const { return items_.empty() ? nullptr : &items_.front(); }
-
-  T& Add(T item) {
-    if (items_.size() == kCapacity) items_.pop_back();
-    return *items_.insert(items_.begin(), std::move(item));
-  }
-
- private:
-  std::vector<T> items_;
-};
-
-// For each place at which a net is compiled.
-inline constexpr size_t kExecutablesKept = 32;
 
 // A checked net and its executables, which the sessions of a Runner or a Predictor share.
 class ExecutableCache {
@@ -47,26 +22,31 @@ class ExecutableCache {
   const CheckedNet& net() const { return net_; }
   DerivedWeights& derived() { return derived_; }
 
+  // No lock is held while it compiles, so two callers may both compile one.
   std::shared_ptr<const Executable> Get(int begin, const KeptBlobs& kept, BlobReader& blobs,
-                                        Folding folding) {
-    const std::lock_guard lock(mutex_);
-    auto& executables = executables_[begin];
-    const auto* found = executables.Find([&](const auto& executable) {
-      return executable->folding == folding && *executable->kept == *kept &&
-             executable->Fits(blobs);
-    });
-    return found != nullptr
-               ? *found
-               : executables.Add(Compile(net_, begin, kept, output_alignment_, blobs, folding));
-  }
+                                        Folding folding);
+
+  // The bytes that a cache of what is made from this graph's stretch may hold.
+  size_t BudgetOf(const Graph& graph) const;
 
  private:
+  // What has been compiled from one operator on, for one set of kept blobs and one folding.
+  struct Stretch {
+    KeptBlobs kept;
+    Folding folding;
+    std::mutex mutex{};
+    RecentlyUsed<std::shared_ptr<const Executable>> executables{};
+    Structures structures{};
+  };
+
+  std::shared_ptr<Stretch> StretchAt(int begin, const KeptBlobs& kept, Folding folding);
+  Graph GraphOf(int begin, Stretch& stretch, bool have_shapes_changed, BlobReader& blobs);
+
   const CheckedNet net_;
   const size_t output_alignment_;
   DerivedWeights derived_;
   std::mutex mutex_;
-  std::unordered_map<int, RecentlyUsed<std::shared_ptr<const Executable>, kExecutablesKept>>
-      executables_;
+  std::unordered_map<int, RecentlyUsed<std::shared_ptr<Stretch>, 4>> stretches_;
 };
 
 }  // namespace doppio

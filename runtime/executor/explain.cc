@@ -97,7 +97,8 @@ std::string Explain(const CheckedNet& net, const std::vector<const Executable*>&
     if (graph.begin > 0)
       out << "\nfrom " << Named(net, graph.begin) << ", with its latest shapes: ";
     out << Counted(graph.end - graph.begin, "operator") << " in "
-        << Counted(std::ssize(executable->steps), "step") << '\n';
+        << Counted(std::ssize(executable->steps), "step")
+        << (graph.is_resized ? ", resized from an earlier shape\n" : "\n");
     ExplainSteps(out, net, *executable);
     ExplainNotes(out, net, graph);
     for (const auto& [device, arena] : executable->memory.arenas) {

@@ -35,7 +35,7 @@ LinkedExecutable::LinkedExecutable(ExecutableCache& executables,
     return !batch.dependencies.empty();
   });
   for (const Graph::Derivation& derivation : executable_->graph.derivations) {
-    derived_.push_back(executables.derived().Find(executable_->graph, derivation));
+    derived_.push_back(executables.derived().Find(derivation));
   }
   Link();
 }
@@ -245,7 +245,7 @@ void LinkedExecutable::QueueOnCpu(const Executable::Batch& batch, Profiler* prof
     if (poll && step > 0 && step <= executable_->memory.first_update) poll();
     try {
       if (profiler != nullptr) profiler->Start(queues_[kCpu]);
-      executable_->steps[step].kernel(calls_[step]);
+      (*executable_->steps[step].kernel)(calls_[step]);
       if (profiler != nullptr) profiler->Stop(queues_[kCpu], *executable_, step);
     } catch (...) {
       RethrowFor(net_, executable_->graph, executable_->graph.nodes[step]);
@@ -266,7 +266,7 @@ void LinkedExecutable::QueueOnGpu(int step, CudaStream stream) {
       queues_.Copy(call.outputs[0], to.device, call.inputs[0], graph.values[node.inputs[0]].device,
                    to.spec.bytes());
     } else {
-      executable_->steps[step].kernel(call);
+      (*executable_->steps[step].kernel)(call);
       gpu.CheckLaunch();
     }
   } catch (...) {

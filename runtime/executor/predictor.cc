@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <shared_mutex>
 #include <utility>
 
 #include "doppio/core/base/text.h"
+#include "doppio/runtime/executor/carrier.h"
 #include "doppio/runtime/executor/session_pool.h"
 #include "doppio/runtime/runner.h"
 
@@ -34,8 +36,9 @@ bool Overlap(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 struct Predictor::Impl {
-  Impl(Workspace workspace, Net net, Options options)
+  Impl(Workspace workspace, Net net, Options options, Carries carried)
       : weights(std::move(workspace)),
+        carries(std::move(carried)),
         executables(std::move(net), std::move(options), kFeedAlignment) {}
 
   void Give(std::unique_ptr<Session> session) {
@@ -110,10 +113,41 @@ struct Predictor::Impl {
     malloc_trim(0);
   }
 
+  void Run(const NamedTensors& inputs, NamedTensors& outputs, Carrier* carrier,
+           std::optional<CudaStream> stream) {
+    std::shared_lock cold(weights_mutex, std::defer_lock);
+    if (!is_warm) cold.lock();
+    std::unique_ptr<Session> session = idle.Take();
+    try {
+      session->blobs().AttachShared(weights.store());
+      Feed(session->blobs(), inputs, outputs);
+      std::vector<Tensor> carried;
+      session->OnStream(stream, [&] {
+        if (carrier != nullptr) carrier->Lend(*session);
+        session->Queue(nullptr);
+        if (carrier != nullptr) carried = carrier->Collect(*session);
+        Deliver(*session, outputs);
+      });
+      if (!stream || executables.net().can_fault()) session->Wait();
+      if (cold) {
+        cold.unlock();
+        const std::unique_lock alone(weights_mutex, std::try_to_lock);
+        if (alone && !is_warm) PageOutPackedWeights(*session);
+        if (alone) is_warm = true;
+      }
+      if (carrier != nullptr) carrier->Keep(std::move(carried));
+    } catch (...) {
+      Give(std::move(session));
+      throw;
+    }
+    Give(std::move(session));
+  }
+
   Workspace weights;
+  const Carries carries;
   ExecutableCache executables;
-  // Calls wait for the first to succeed, since it changes what the workspace holds.
-  std::mutex first_call;
+  // The first call that ends with no other under way changes what the workspace holds.
+  std::shared_mutex weights_mutex;
   std::atomic<bool> is_warm = false;
   SessionPool idle{executables};
 };
@@ -122,10 +156,17 @@ Predictor::Predictor(Net init_net, Net net, const Options& options)
     : Predictor(Initialized(std::move(init_net), options), std::move(net), options) {}
 
 Predictor::Predictor(Workspace weights, Net net, Options options) {
-  if (options.outputs.empty()) options.outputs = DefaultOutputs(net);
+  Carries carries = FindCarries(net, options.state);
+  const bool has_outputs = !options.outputs.empty();
+  if (!has_outputs) options.outputs = DefaultOutputs(net);
   options.keep_all = false;
   net.external_outputs.clear();
-  impl_ = std::make_unique<Impl>(std::move(weights), std::move(net), std::move(options));
+  for (const auto& [output, input] : carries) {
+    net.external_outputs.push_back(output);
+    if (!has_outputs) std::erase(options.outputs, output);
+  }
+  impl_ = std::make_shared<Impl>(std::move(weights), std::move(net), std::move(options),
+                                 std::move(carries));
 }
 
 Predictor::Predictor(Predictor&&) noexcept = default;
@@ -140,27 +181,30 @@ NamedTensors Predictor::Run(const NamedTensors& inputs) const {
 
 void Predictor::Run(const NamedTensors& inputs, NamedTensors& outputs,
                     std::optional<CudaStream> stream) const {
-  std::unique_lock first(impl_->first_call, std::defer_lock);
-  if (!impl_->is_warm) first.lock();
-  if (first && impl_->is_warm) first.unlock();
-  std::unique_ptr<Session> session = impl_->idle.Take();
-  try {
-    session->blobs().AttachShared(impl_->weights.store());
-    impl_->Feed(session->blobs(), inputs, outputs);
-    session->OnStream(stream, [&] {
-      session->Queue(nullptr);
-      impl_->Deliver(*session, outputs);
-    });
-    if (!stream || impl_->executables.net().can_fault()) session->Wait();
-    if (first) {
-      impl_->PageOutPackedWeights(*session);
-      impl_->is_warm = true;
-    }
-  } catch (...) {
-    impl_->Give(std::move(session));
-    throw;
-  }
-  impl_->Give(std::move(session));
+  Require(impl_->carries.empty(), "this Predictor carries state, so each call needs a State");
+  impl_->Run(inputs, outputs, nullptr, stream);
 }
+
+State Predictor::NewState() const {
+  Require(!impl_->carries.empty(), "this Predictor carries nothing; give it the option `state`");
+  return State(std::make_unique<State::Impl>(
+      State::Impl{impl_, Carrier(impl_->executables.net(), impl_->carries)}));
+}
+
+NamedTensors Predictor::Run(const NamedTensors& inputs, State& state) const {
+  NamedTensors outputs;
+  Run(inputs, outputs, state);
+  return outputs;
+}
+
+void Predictor::Run(const NamedTensors& inputs, NamedTensors& outputs, State& state,
+                    std::optional<CudaStream> stream) const {
+  const std::weak_ptr<const void>& owner = state.impl().owner;
+  Require(!owner.owner_before(impl_) && !impl_.owner_before(owner),
+          "another Predictor made the State");
+  impl_->Run(inputs, outputs, &state.impl().carrier, stream);
+}
+
+const Strings& Predictor::outputs() const { return impl_->executables.net().options().outputs; }
 
 }  // namespace doppio

@@ -5,20 +5,37 @@
 #include <unordered_set>
 #include <utility>
 
+#include "doppio/runtime/executor/carrier.h"
 #include "doppio/runtime/executor/explain.h"
 #include "doppio/runtime/executor/session.h"
 
 namespace doppio {
 
 struct Runner::Impl {
-  Impl(Net net, Options options)
-      : executables(std::move(net), std::move(options), kAlignment), session(executables) {}
+  Impl(Net net, Options options, const Carries& carries)
+      : executables(std::move(net), std::move(options), kAlignment),
+        session(executables),
+        carrier(executables.net(), carries) {}
 
   template <class Work>
   void On(Workspace& workspace, std::optional<CudaStream> stream, Work work) {
     session.blobs().Attach(workspace.store());
     session.blobs().Rewind();
-    session.OnStream(stream, work);
+    if (carrier.empty()) return session.OnStream(stream, work);
+    session.blobs().Release();  // What an earlier run was lent, even one that failed.
+    session.OnStream(stream, [&] {
+      carrier.Lend(session);
+      work();
+    });
+  }
+
+  void Queue(Profiler* profiler) {
+    session.Queue(profiler);
+    if (carrier.empty()) return;
+    if (executables.net().can_fault()) session.Wait();
+    std::vector<Tensor> outputs = carrier.Collect(session);
+    session.blobs().Release();
+    carrier.Keep(std::move(outputs));
   }
 
   const Executable* FirstExecutable(Workspace& workspace) {
@@ -29,10 +46,17 @@ struct Runner::Impl {
 
   ExecutableCache executables;
   Session session;
+  Carrier carrier;
 };
 
-Runner::Runner(Net net, Options options)
-    : impl_(std::make_unique<Impl>(std::move(net), std::move(options))) {}
+Runner::Runner(Net net, Options options) {
+  const Carries carries = FindCarries(net, options.state);
+  const bool keeps_all = net.external_outputs.empty() && options.outputs.empty();
+  for (const auto& [output, input] : carries) {
+    if (!keeps_all) options.outputs.push_back(output);
+  }
+  impl_ = std::make_unique<Impl>(std::move(net), std::move(options), carries);
+}
 Runner::Runner(Runner&&) noexcept = default;
 Runner& Runner::operator=(Runner&&) noexcept = default;
 Runner::~Runner() = default;
@@ -43,7 +67,7 @@ void Runner::Run(Workspace& workspace) {
 }
 
 void Runner::Launch(Workspace& workspace, std::optional<CudaStream> stream) {
-  impl_->On(workspace, stream, [&] { impl_->session.Queue(nullptr); });
+  impl_->On(workspace, stream, [&] { impl_->Queue(nullptr); });
 }
 
 void Runner::Wait() { impl_->session.Wait(); }
@@ -62,7 +86,8 @@ bool Runner::Prepare(Workspace& workspace) {
 }
 
 std::string Runner::Explain(Workspace& workspace) {
-  impl_->FirstExecutable(workspace);
+  // State that grows would have other shapes now than in the last run.
+  if (impl_->carrier.tensors().empty()) impl_->FirstExecutable(workspace);
   return doppio::Explain(impl_->executables.net(), impl_->session.LatestExecutables());
 }
 
@@ -72,7 +97,7 @@ std::string Runner::Dot(Workspace& workspace) {
 
 std::vector<StepTime> Runner::Profile(Workspace& workspace) {
   Profiler profiler;
-  impl_->On(workspace, std::nullopt, [&] { impl_->session.Queue(&profiler); });
+  impl_->On(workspace, std::nullopt, [&] { impl_->Queue(&profiler); });
   Wait();
   std::vector<StepTime> steps = profiler.Finish();
   for (StepTime& step : steps) {
@@ -86,6 +111,7 @@ std::vector<StepTime> Runner::Profile(Workspace& workspace) {
 void RunInitNet(Net net, Workspace& workspace, Options options) {
   options.keep_all = true;
   options.outputs.clear();
+  options.state.clear();
   Workspace scratch = workspace.Child();
   Runner(std::move(net), std::move(options)).Run(scratch);
   for (const std::string& name : scratch.Names()) {

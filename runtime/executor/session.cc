@@ -25,8 +25,9 @@ LinkedExecutable& Session::ExecutableAt(int begin, Folding folding) {
       })) {
     return **found;
   }
-  return *linked.Add(std::make_unique<LinkedExecutable>(
-      executables_, executables_.Get(begin, kept_, blobs_, folding), queues_));
+  const auto executable = executables_.Get(begin, kept_, blobs_, folding);
+  return *linked.Add(std::make_unique<LinkedExecutable>(executables_, executable, queues_),
+                     executable->bytes, executables_.BudgetOf(executable->graph));
 }
 
 LinkedExecutable& Session::BoundExecutableAt(int begin) {
@@ -56,6 +57,7 @@ LinkedExecutable* Session::FirstExecutable(bool bound) {
 
 void Session::Queue(Profiler* profiler) {
   blobs_.RequireFeeds();
+  queues_.ShrinkArenas();
   has_run_number_ = false;
   bool follows_executable = false;
   for (int next = 0; next < net_.size();) {
@@ -67,7 +69,7 @@ void Session::Queue(Profiler* profiler) {
     }
     // What follows an executable acts on data, which a fault would have spoilt.
     if (std::exchange(follows_executable, !op.is_dynamic()) && net_.can_fault()) Wait();
-    if (net_.options().poll) net_.options().poll();
+    net_.Poll();
     next = op.is_dynamic() ? QueueDynamic(op, profiler) : QueueExecutable(next, profiler);
     if (next <= op.index) has_run_number_ = false;
   }

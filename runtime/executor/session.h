@@ -51,6 +51,10 @@ class Session {
   using DueHandler = std::function<void(const CheckedOperator&, std::vector<Blob>)>;
   void WhenDue(DueHandler handler) { due_handler_ = std::move(handler); }
 
+  // For its pool.
+  uint64_t calls = 0;
+  bool is_neglected = false;
+
  private:
   LinkedExecutable& ExecutableAt(int begin, Folding folding = Folding::kScalesAndShifts);
   LinkedExecutable& BoundExecutableAt(int begin);
@@ -66,8 +70,7 @@ class Session {
   DeviceQueues queues_;
   BlobTable blobs_;
   KeptBlobs kept_;
-  std::unordered_map<int, RecentlyUsed<std::unique_ptr<LinkedExecutable>, kExecutablesKept>>
-      linked_;
+  std::unordered_map<int, RecentlyUsed<std::unique_ptr<LinkedExecutable>>> linked_;
   // Random operators get one number for a run or a turn of a loop, wherever the net is split.
   bool has_run_number_ = false;
   std::optional<int64_t> run_number_;

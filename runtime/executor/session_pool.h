@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <utility>
 
 #include "doppio/runtime/executor/session.h"
 
@@ -28,14 +29,34 @@ class SessionPool {
     return std::make_unique<Session>(executables_);
   }
 
-  // A session for which there is no place is destroyed.
   void Give(std::unique_ptr<Session> session) {
+    constexpr uint64_t kCallsASweep = 64;
+    session->is_neglected = false;
+    if (++session->calls % kCallsASweep == 0) DropNeglected();
+    Put(std::move(session));
+  }
+
+ private:
+  // Once callers are fewer, nobody would take some sessions again, and so shrink their arenas.
+  void DropNeglected() {
+    constexpr size_t kLargeArena = 32 << 20;
+    for (Place& place : places_) {
+      if (place.session.load(std::memory_order_relaxed) == nullptr) continue;
+      std::unique_ptr<Session> idle(place.session.exchange(nullptr));
+      if (idle == nullptr ||
+          (std::exchange(idle->is_neglected, true) && idle->queues().arena_bytes() >= kLargeArena))
+        continue;
+      Put(std::unique_ptr<Session>(place.session.exchange(idle.release())));
+    }
+  }
+
+  // A session for which there is no place is destroyed.
+  void Put(std::unique_ptr<Session> session) {
     for (size_t i = 0; i < kPlaces && session != nullptr; ++i) {
       session.reset(Nearby(i).exchange(session.release()));
     }
   }
 
- private:
   static constexpr size_t kPlaces = 512;
 
   struct alignas(kAlignment) Place {

@@ -8,8 +8,10 @@ doppio_sources(doppio_objects
   describe.cc
   expand.cc
   expressions.cc
+  fingerprint.cc
   graph.cc
   prepare.cc
+  size_rules.cc
   verify.cc
   versions.cc
 )

@@ -7,6 +7,7 @@
 
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/graph/expand.h"
+#include "doppio/runtime/graph/fingerprint.h"
 #include "doppio/runtime/graph/operator_context.h"
 #include "doppio/runtime/graph/prepare.h"
 
@@ -18,20 +19,20 @@ struct ValuesNotKnownYet {};
 
 class Builder final : GraphSources {
  public:
-  Builder(const CheckedNet& net, int begin, BlobReader& blobs) : net_(net), blobs_(blobs) {
+  Builder(const CheckedNet& net, int begin, BlobReader& blobs)
+      : net_(net), blobs_(blobs), written_(net.num_blobs(), kNotWritten) {
     graph_.begin = graph_.end = begin;
   }
 
   Graph Build(const std::vector<bool>& kept) && {
-    while (graph_.end < net_.size() && TryToAdd(net_.operators()[graph_.end])) ++graph_.end;
-    graph_.specs.resize(graph_.end - graph_.begin);
+    AddOperators(&Builder::TryToAdd);
     for (int index = graph_.begin; index < graph_.end; ++index) {
       const CheckedOperator& op = net_.operators()[index];
       for (size_t i = 0; i < op.outputs.size(); ++i) {
         const BlobId blob = op.outputs[i];
         if (op.last_reader[i] >= graph_.end || (op.is_final[i] && kept[blob])) {
           graph_.outputs.push_back(
-              {blob, written_.at(blob),
+              {blob, written_[blob],
                kept[blob] && net_.is_state(blob) && graph_.end >= net_.state_end()});
         }
       }
@@ -40,7 +41,14 @@ class Builder final : GraphSources {
     return std::move(graph_);
   }
 
+  Graph Outline() && {
+    AddOperators(&Builder::TryToOutline);
+    return std::move(graph_);
+  }
+
  private:
+  static constexpr ValueId kNotWritten = -1;
+
   class BlobInputs final : public OperatorInputs {
    public:
     BlobInputs(Builder& builder, const CheckedOperator& op) : builder_(builder), op_(op) {}
@@ -55,6 +63,86 @@ class Builder final : GraphSources {
     const CheckedOperator& op_;
   };
 
+  struct Outlined {
+    int op;
+    std::vector<ValueId> outputs;
+  };
+
+  void AddOperators(bool (Builder::*try_to_add)(const CheckedOperator&)) {
+    constexpr int kOperatorsAPoll = 512;
+    while (graph_.end < net_.size() && (this->*try_to_add)(net_.operators()[graph_.end])) {
+      if ((++graph_.end - graph_.begin) % kOperatorsAPoll == 0) net_.Poll();
+    }
+    graph_.specs.resize(graph_.end - graph_.begin);
+  }
+
+  bool TryToOutline(const CheckedOperator& op) {
+    if (op.is_dynamic()) return false;
+    Digest digest;
+    try {
+      digest.Add(DigestOf(op));
+      for (const BlobId blob : op.inputs)
+        digest.Add(LookOf(blob, op.device), std::ranges::count(op.outputs, blob));
+    } catch (const Error&) {
+      return TryToAdd(op);  // It says what is wrong.
+    }
+    if (const Room* room = RoomFor(op)) digest.Add(room->axis, room->capacity);
+    if (const auto twin = outlined_.find(digest.value()); twin != outlined_.end()) {
+      graph_.specs.push_back({.twin = twin->second.op});
+      for (size_t i = 0; i < op.outputs.size(); ++i)
+        written_[op.outputs[i]] = twin->second.outputs[i];
+      return true;
+    }
+    has_read_a_blob_ = false;
+    if (!TryToAdd(op)) return false;
+    EvaluatePending();
+    Outlined outlined = {op.index, {}};
+    for (const BlobId blob : op.outputs) {
+      const Value& root = graph_.root(outlined.outputs.emplace_back(written_[blob]));
+      // A later operator may ask for the elements of a view of this blob, and not of a twin's.
+      has_read_a_blob_ |=
+          root.source == Value::Source::kBlob && root.spec.size() <= kMaxKnownElements;
+    }
+    if (!has_read_a_blob_) outlined_.emplace(digest.value(), std::move(outlined));
+    return true;
+  }
+
+  uint64_t LookOf(BlobId blob, Device device) {
+    if (written_[blob] == kNotWritten) Assume(blob);
+    const ValueId id = written_[blob] != kNotWritten ? written_[blob] : ValueOf(blob, device);
+    looks_.resize(graph_.values.size());
+    if (looks_[id] == 0) {
+      const Tensor& known = graph_.root(id).known;
+      looks_[id] = DigestOf(graph_, id, known.defined() ? DigestOf(known) : 0);
+    }
+    return looks_[id];
+  }
+
+  // That of the operator's first input, if it is for the operator's first output.
+  const Room* RoomFor(const CheckedOperator& op) {
+    if (op.inputs.empty() || op.outputs.empty() || !op.is_final[0] ||
+        written_[op.inputs[0]] != kNotWritten)
+      return nullptr;
+    const Room& room = Assume(op.inputs[0]).room;
+    return room.output == op.outputs[0] ? &room : nullptr;
+  }
+
+  // Lays a concatenation that has just been added over the blob that it begins with.
+  void TryToAppend(const CheckedOperator& op, ValueId result) {
+    const Room* room = RoomFor(op);
+    if (room == nullptr || graph_.nodes.empty() || !net_.options().optimize) return;
+    const Node& node = graph_.nodes.back();
+    if (!node.is<Concatenation>() || node.axis() != room->axis || node.outputs[0] != result) return;
+    const Value& first = graph_.values[node.inputs[0]];
+    Value& whole = graph_.values[result];
+    if (first.source != Value::Source::kBlob || first.blob != op.inputs[0] ||
+        blobs_.Read(first.blob).tensor().device() != whole.device ||
+        whole.spec.shape[room->axis] > room->capacity)
+      return;
+    whole.strides = first.strides;
+    whole.appends_to = first.blob;
+  }
+
   bool TryToAdd(const CheckedOperator& op) {
     if (op.is_dynamic()) return false;
     Graph::OperatorSpecs& specs = graph_.specs.emplace_back();
@@ -65,6 +153,7 @@ class Builder final : GraphSources {
       const std::shared_ptr<const CheckedOperator> unowned(std::shared_ptr<void>(), &op);
       const std::vector<ValueId> outputs =
           Expand(net_, graph_, *this, unowned, specs.inputs, inputs);
+      if (!outputs.empty()) TryToAppend(op, outputs[0]);
       for (size_t i = 0; i < outputs.size(); ++i) {
         Value& value = graph_.values[outputs[i]];
         value.blob = op.outputs[i];
@@ -95,24 +184,27 @@ class Builder final : GraphSources {
   }
 
   Graph::Assumption& Assume(BlobId blob) {
-    const auto [entry, is_new] = assumed_.emplace(blob, graph_.assumptions.size());
-    if (is_new) {
+    if (!assumed_.contains(blob)) {
       const Blob& found = blobs_.Read(blob);
       if (found.empty()) Fail("the blob ", Quoted(net_.name(blob)), kNotWrittenOnThisPath);
       if (!found.is_tensor()) Fail("the blob ", Quoted(net_.name(blob)), " does not hold a tensor");
-      graph_.assumptions.push_back({blob, found.tensor().spec(), blobs_.SteadinessOf(blob)});
+      assumed_[blob] = graph_.assumptions.size();
+      graph_.assumptions.push_back(
+          {blob, found.tensor().spec(), blobs_.SteadinessOf(blob), blobs_.RoomOf(blob)});
     }
-    return graph_.assumptions[entry->second];
+    return graph_.assumptions[assumed_[blob]];
   }
 
   TensorSpec SpecOf(BlobId blob) {
-    const auto found = written_.find(blob);
-    return found != written_.end() ? graph_.values[found->second].spec : Assume(blob).spec;
+    return written_[blob] != kNotWritten ? graph_.values[written_[blob]].spec : Assume(blob).spec;
   }
 
   Tensor ValuesOfBlob(BlobId blob) {
-    const auto found = written_.find(blob);
-    if (found != written_.end()) return ValuesOf(found->second);
+    return written_[blob] != kNotWritten ? ValuesOf(written_[blob]) : ReadValues(blob);
+  }
+
+  Tensor ReadValues(BlobId blob) {
+    has_read_a_blob_ = true;
     return Assume(blob).values = blobs_.ReadValues(blob).Clone();
   }
 
@@ -122,8 +214,7 @@ class Builder final : GraphSources {
     if (const Value& root = graph_.root(id); root.source == Value::Source::kBlob &&
                                              value.spec.shape == root.spec.shape &&
                                              value.strides == root.strides && value.offset == 0) {
-      const Tensor values = Assume(root.blob).values = blobs_.ReadValues(root.blob).Clone();
-      return values.View(value.spec, {});
+      return ReadValues(root.blob).View(value.spec, {});
     }
     EvaluatePending();
     Tensor known = graph_.Known(id);
@@ -154,9 +245,7 @@ class Builder final : GraphSources {
   }
 
   ValueId ValueOf(BlobId blob, Device device) {
-    if (const auto found = written_.find(blob); found != written_.end()) {
-      return OnDevice(found->second, device);
-    }
+    if (written_[blob] != kNotWritten) return OnDevice(written_[blob], device);
     const auto [entry, is_new] = feeds_.emplace(std::pair{blob, device}, 0);
     if (!is_new) return entry->second;
     const Tensor& tensor = blobs_.Read(blob).tensor();
@@ -195,11 +284,16 @@ class Builder final : GraphSources {
   const CheckedNet& net_;
   BlobReader& blobs_;
   Graph graph_;
-  std::unordered_map<BlobId, ValueId> written_;
+  std::vector<ValueId> written_;  // By blob.
   std::unordered_map<BlobId, size_t> assumed_;
   std::map<std::pair<BlobId, Device>, ValueId> feeds_;
   std::map<std::pair<ValueId, Device>, ValueId> transfers_;
   size_t evaluated_ = 0;
+
+  // For an outline.
+  std::unordered_map<uint64_t, Outlined> outlined_;
+  std::vector<uint64_t> looks_;  // By value.
+  bool has_read_a_blob_ = false;
 };
 
 }  // namespace
@@ -207,6 +301,10 @@ class Builder final : GraphSources {
 Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept,
                  BlobReader& blobs) {
   return Builder(net, begin, blobs).Build(kept);
+}
+
+Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs) {
+  return Builder(net, begin, blobs).Outline();
 }
 
 }  // namespace doppio

@@ -18,6 +18,7 @@ class BlobReader {
   virtual ~BlobReader() = default;
   virtual const Blob& Read(BlobId blob) const = 0;
   virtual Steadiness SteadinessOf(BlobId blob) const = 0;
+  virtual Room RoomOf(BlobId /*blob*/) const { return {}; }
   // A contiguous host tensor with the elements that the blob has once all queued work is done.
   virtual Tensor ReadValues(BlobId blob) = 0;
 };
@@ -34,5 +35,9 @@ inline size_t FeedAlignment(const Tensor& tensor, Device device) {
 // `kept` says which blobs outlive the run. The operator at `begin` is not dynamic.
 Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept,
                  BlobReader& blobs);
+
+// The same checks, for a fraction of the work: an operator is left out if an earlier one, its twin,
+// does the same to inputs that look the same. It cannot run, but has every size that the graph has.
+Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs);
 
 }  // namespace doppio

@@ -45,6 +45,7 @@ struct CheckedOperator {
   mutable std::shared_ptr<void> state{};
   mutable std::mutex state_mutex{};
   mutable std::atomic<bool> has_stateful_part = false;  // Known once it has been compiled.
+  mutable std::atomic<uint64_t> digest = 0;             // Once DigestOf has been asked.
 
   bool is_dynamic() const { return jump || (kernel != nullptr && kernel->dynamic); }
 };
@@ -103,6 +104,11 @@ class CheckedNet {
   int32_t DeclareFault(int op, const std::string& cause) const;
   Fault FaultOf(int32_t code) const;
   bool can_fault() const;
+
+  // Lets the caller stop the work, by Options::poll.
+  void Poll() const {
+    if (options_.poll) options_.poll();
+  }
 
   // Counts the runs that draw random numbers, so that each draws others.
   int64_t NextRunNumber() const { return runs_++; }

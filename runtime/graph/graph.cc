@@ -1,6 +1,7 @@
 #include "doppio/runtime/graph/graph.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 namespace doppio {
@@ -83,6 +84,45 @@ Tensor Graph::Known(ValueId id) const {
   const Value& value = values[id];
   const Tensor& whole = root(id).known;
   return whole.defined() ? whole.View(value.spec, value.strides, value.offset) : Tensor();
+}
+
+void Graph::TakeUsedValues(const std::vector<Value>& all) {
+  std::vector<Value> used;
+  std::unordered_map<ValueId, ValueId> numbers;
+  const auto number = [&](ValueId id) {
+    const auto [entry, is_new] = numbers.emplace(id, used.size());
+    if (is_new) used.push_back(all[id]);
+    return entry->second;
+  };
+  const auto renumber = [&](ValueId& id) {
+    const ValueId root = number(all[id].root);
+    id = number(id);
+    used[id].root = used[root].root = root;
+  };
+  for (Node& node : nodes) {
+    std::ranges::for_each(node.inputs, renumber);
+    std::ranges::for_each(node.outputs, renumber);
+  }
+  for (Output& output : outputs) renumber(output.value);
+  for (Derivation& derivation : derivations) {
+    renumber(derivation.value);
+    std::ranges::for_each(derivation.blobs, renumber);
+  }
+  for (Value& value : used) {
+    if (value.source != Value::Source::kConstant) value.known = {};
+  }
+  values = std::move(used);
+}
+
+size_t Graph::bytes() const {
+  constexpr size_t kLists = 128;  // Of shapes, maps and the like, in each.
+  size_t total = (sizeof(Assumption) + kLists) * assumptions.size() + sizeof(Note) * notes.size();
+  for (const OperatorSpecs& op : specs)
+    total += sizeof(op) + (sizeof(TensorSpec) + kLists) * (op.inputs.size() + op.outputs.size());
+  for (const Value& value : values)
+    total += sizeof(value) + kLists + (value.known.defined() ? value.known.bytes() : 0);
+  for (const Node& node : nodes) total += sizeof(node) + 4 * kLists + node.code().size_bytes();
+  return total;
 }
 
 void RethrowFor(const CheckedNet& net, const Graph& graph, const Node& node) {

@@ -38,11 +38,21 @@ struct Value {
   Source source = Source::kComputed;
   Steadiness steadiness = Steadiness::kChanges;
   size_t alignment = kAlignment;
+  BlobId appends_to = kNoBlob;  // It begins with that blob, and lies in that blob's Room.
   Tensor known{};  // On the host: the elements of a constant, or ones worked out while compiling.
 
   bool is_contiguous() const { return IsContiguous(spec.shape, strides); }
   int64_t byte_offset() const { return offset * static_cast<int64_t>(SizeOf(spec.dtype)); }
   size_t extent_bytes() const { return ExtentOf(spec.shape, strides).size() * SizeOf(spec.dtype); }
+};
+
+// Memory past the end of a blob, into which a concatenation that makes `output` may continue it.
+struct Room {
+  BlobId output = kNoBlob;
+  int axis = 0;
+  int64_t capacity = 0;  // Along the axis, with what is there.
+
+  bool operator==(const Room&) const = default;
 };
 
 struct KernelWork {
@@ -97,6 +107,7 @@ struct Graph {
     BlobId blob = kNoBlob;
     TensorSpec spec{};
     Steadiness steadiness = Steadiness::kChanges;
+    Room room{};
     Tensor values{};  // Contiguous, on the host; defined if a shape depends on them.
   };
   struct Output {
@@ -108,12 +119,14 @@ struct Graph {
   struct OperatorSpecs {
     std::vector<TensorSpec> inputs{};
     std::vector<TensorSpec> outputs{};
+    int twin = -1;  // In place of those: an earlier operator that has the same.
   };
   // How a root is worked out from weights, outside the run.
   struct Derivation {
     ValueId value = -1;
-    std::vector<Node> nodes{};
-    std::vector<ValueId> blobs{};  // The roots that they read from the workspace.
+    std::shared_ptr<const Graph> recipe{};  // Its one output is the result.
+    uint64_t key = 0;                       // Equal for the same work on the same blobs.
+    std::vector<ValueId> blobs{};           // The roots that it reads from the workspace.
   };
   // What a pass has to say of an operator, for Runner::Explain.
   struct Note {
@@ -133,6 +146,7 @@ struct Graph {
   std::vector<Derivation> derivations;
   std::vector<Output> outputs;
   std::vector<Note> notes;
+  bool is_resized = false;  // The passes made it for other sizes.
 
   // A contiguous root, unless `value` has strides.
   ValueId AddRoot(Value value);
@@ -156,7 +170,15 @@ struct Graph {
   bool SameElements(ValueId a, ValueId b) const;
   // The elements, if the root's are known.
   Tensor Known(ValueId id) const;
-  const std::vector<TensorSpec>& input_specs(int op) const { return specs[op - begin].inputs; }
+  const OperatorSpecs& specs_of(int op) const {
+    const OperatorSpecs& own = specs[op - begin];
+    return own.twin < 0 ? own : specs[own.twin - begin];
+  }
+  const std::vector<TensorSpec>& input_specs(int op) const { return specs_of(op).inputs; }
+  // Replaces the values by those of `all` that the nodes, the outputs and the derivations use.
+  void TakeUsedValues(const std::vector<Value>& all);
+  // About how much memory it holds.
+  size_t bytes() const;
 };
 
 // Rethrows the exception that is being handled as an Error of the node's operator.

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "doppio/runtime/io/place.h"
-
 namespace doppio {
 namespace {
 
@@ -96,8 +94,13 @@ class Verifier {
 
 void Verify(const Graph& graph) {
   Verifier verifier(graph);
-  for (size_t n = 0; n < graph.nodes.size(); ++n)
-    io::At("node " + std::to_string(n), [&] { verifier.Visit(graph.nodes[n]); });
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    try {
+      verifier.Visit(graph.nodes[n]);
+    } catch (const Error& error) {
+      Fail("node ", n, ": ", error.what());
+    }
+  }
   for (const Graph::Output& output : graph.outputs) verifier.Read(output.value);
 }
 

@@ -41,6 +41,7 @@ ValueDef ValueDefOf(const onnx_file::ValueInfo& proto) {
   Shape& shape = value.shape.emplace();
   for (const onnx_file::Type::Dimension& dimension : type.tensor_type().shape().dim()) {
     shape.push_back(dimension.has_dim_value() ? std::max<int64_t>(dimension.dim_value(), -1) : -1);
+    value.size_names.push_back(dimension.dim_param());
   }
   return value;
 }

@@ -52,6 +52,7 @@ struct ValueDef {
   bool is_tensor = true;
   int64_t data_type = 0;         // 0 if it is not declared.
   std::optional<Shape> shape{};  // A symbolic size is -1.
+  Strings size_names{};          // For each dimension; empty where it has none.
 };
 
 struct GraphDef {

@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include "doppio/runtime/graph/fingerprint.h"
 #include "doppio/runtime/graph/uses.h"
 #include "doppio/runtime/passes/passes.h"
 
@@ -21,9 +22,17 @@ Graph::Derivation Trace(const Graph& graph, ValueId value, const std::vector<Nod
     const std::vector<ValueId>& inputs = hoisted[hoisted_as[root]].inputs;
     open.insert(open.end(), inputs.begin(), inputs.end());
   }
-  Graph::Derivation derivation = {value, {}, {blobs.begin(), blobs.end()}};
-  for (const int node : nodes) derivation.nodes.push_back(hoisted[node]);
-  return derivation;
+  const auto recipe = std::make_shared<Graph>();
+  for (const int node : nodes) recipe->nodes.push_back(hoisted[node]);
+  recipe->outputs = {{.value = value}};
+  recipe->TakeUsedValues(graph.values);
+  for (const Node& node : recipe->nodes) {
+    for (const ValueId id : node.outputs) recipe->values[id].source = Value::Source::kComputed;
+  }
+  const Fingerprint print = FingerprintOf(*recipe);
+  const uint64_t key =
+      Digest().Add(print.structure).AddAll(print.sizes).AddAll(print.constants).value();
+  return {value, recipe, key, {blobs.begin(), blobs.end()}};
 }
 
 }  // namespace

@@ -27,10 +27,11 @@ bool HasNothingToDo(const Graph& graph, const Node& node) {
   return !has_effect && std::ranges::all_of(node.outputs, is_empty);
 }
 
-// Whether the value is all of a root that the graph computes, in row-major order.
+// Whether the value is all of a root that the graph computes, in row-major order or in its Room.
 bool FillsItsRoot(const Graph& graph, ValueId id) {
   const Value& value = graph.values[id];
   const Value& root = graph.root(id);
+  if (root.appends_to != kNoBlob) return graph.SameElements(id, root.root);
   return root.source == Value::Source::kComputed && value.offset == 0 && value.is_contiguous() &&
          value.spec.bytes() == root.extent_bytes();
 }
@@ -61,7 +62,11 @@ void Materialize(const CheckedNet& net, Graph& graph) {
   }
   std::unordered_set<ValueId> taken;
   for (Graph::Output& output : graph.outputs) {
-    if (FillsItsRoot(graph, output.value) && taken.insert(graph.root_id(output.value)).second) {
+    const BlobId owner = graph.root(output.value).appends_to != kNoBlob
+                             ? graph.root(output.value).blob
+                             : output.blob;
+    if (output.blob == owner && FillsItsRoot(graph, output.value) &&
+        taken.insert(graph.root_id(output.value)).second) {
       continue;
     }
     output.value = graph.AddCopy(output.value, nodes);

@@ -171,8 +171,11 @@ class Arranger {
           RoundUp(static_cast<int64_t>(buffer.interval.bytes), AbilitiesOf(device).alignment);
     }
     const Peak peak = MostAlive(intervals);
+    // A shape that may never come again is not worth a search.
+    constexpr double kSlackOfAPassingShape = 0.5;
     const Packing packing =
-        AbilitiesOf(device).overlaps_steps
+        graph_.is_resized ? Pack(intervals, kSlackOfAPassingShape)
+        : AbilitiesOf(device).overlaps_steps
             ? PackForOverlap(intervals, peak, static_cast<int>(graph_.nodes.size()))
             : Pack(intervals);
     for (size_t i = 0; i < buffers.size(); ++i) buffers[i]->place.offset = packing.offsets[i];

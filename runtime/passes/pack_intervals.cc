@@ -111,7 +111,7 @@ Packing PackInTime(std::span<const Interval> intervals) {
 
 }  // namespace
 
-Packing Pack(std::span<const Interval> intervals) {
+Packing Pack(std::span<const Interval> intervals, double slack) {
   constexpr size_t kMostForQuadraticTime = 4096;
   // Past this, offsets could overflow. No device has so much, so the run fails as out of memory.
   constexpr size_t kHopeless = size_t{1} << 62;
@@ -128,7 +128,7 @@ Packing Pack(std::span<const Interval> intervals) {
            [](const Interval& i) { return -static_cast<double>(i.bytes); },
            [](const Interval& i) { return -static_cast<double>(i.bytes) * (i.last - i.first + 1); },
            [](const Interval& i) { return static_cast<double>(i.first - i.last); }}) {
-    if (best.bytes == floor) break;
+    if (static_cast<double>(best.bytes - floor) <= slack * static_cast<double>(floor)) break;
     Packing packing = PackInOrder(intervals, SortedBy(intervals, key));
     if (packing.bytes < best.bytes) best = std::move(packing);
   }
@@ -136,15 +136,16 @@ Packing Pack(std::span<const Interval> intervals) {
 }
 
 Peak MostAlive(std::span<const Interval> intervals) {
-  std::map<int, size_t> changes;  // A decrease wraps around.
+  std::vector<size_t> changes;  // By step. A decrease wraps around.
   for (const Interval& interval : intervals) {
+    changes.resize(std::max<size_t>(changes.size(), interval.last + 2));
     changes[interval.first] += interval.bytes;
     changes[interval.last + 1] -= interval.bytes;
   }
   size_t alive = 0;
   Peak peak;
-  for (const auto& [step, change] : changes) {
-    alive += change;
+  for (int step = 0; step < std::ssize(changes); ++step) {
+    alive += changes[step];
     if (alive > peak.bytes) peak = {step, alive};
   }
   return peak;

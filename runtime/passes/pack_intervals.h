@@ -19,7 +19,8 @@ struct Packing {
 };
 
 // Offsets at which no two intervals that share a step overlap. Each is a sum of their sizes.
-Packing Pack(std::span<const Interval> intervals);
+// It stops looking for better ones once it wastes no more than the share `slack`.
+Packing Pack(std::span<const Interval> intervals, double slack = 0);
 
 struct Peak {
   int step = 0;

@@ -7,14 +7,24 @@
 
 namespace doppio {
 
-void RunPasses(const CheckedNet& net, Graph& graph, Folding folding) {
-  static const bool kVerifies = std::getenv("DOPPIO_VERIFY") != nullptr;
-  const bool optimize = net.options().optimize;
-  const auto run = [&](const char* name, bool is_wanted, const std::function<void(Graph&)>& pass) {
+namespace {
+
+auto RunnerOfPasses(const CheckedNet& net, Graph& graph) {
+  return [&](const char* name, bool is_wanted, const std::function<void(Graph&)>& pass) {
+    constexpr size_t kLeastNodesToPoll = 256;
+    static const bool kVerifies = std::getenv("DOPPIO_VERIFY") != nullptr;
     if (!is_wanted) return;
+    if (graph.nodes.size() >= kLeastNodesToPoll) net.Poll();
     pass(graph);
     if (kVerifies) io::At(StrCat("the graph is unsound after ", name), [&] { Verify(graph); });
   };
+}
+
+}  // namespace
+
+void RunPasses(const CheckedNet& net, Graph& graph, Folding folding) {
+  const bool optimize = net.options().optimize;
+  const auto run = RunnerOfPasses(net, graph);
   const auto with_net = [&](void (*pass)(const CheckedNet&, Graph&)) {
     return std::bind_front(pass, std::cref(net));
   };
@@ -36,7 +46,12 @@ void RunPasses(const CheckedNet& net, Graph& graph, Folding folding) {
   run("MarkMaxima", optimize, with_net(MarkMaxima));
   run("AdvanceUpdates", optimize, AdvanceUpdates);
   run("HoistHostWork", optimize && !net.gpus().empty(), HoistHostWork);
-  run("PlaceConcats", true, [&](Graph&) { PlaceConcats(graph, optimize); });
+  run("TakeUsedValues", true, [](Graph& whole) { whole.TakeUsedValues(whole.values); });
+}
+
+void RunLastPasses(const CheckedNet& net, Graph& graph) {
+  const auto run = RunnerOfPasses(net, graph);
+  run("PlaceConcats", true, [&](Graph&) { PlaceConcats(graph, net.options().optimize); });
   run("RemoveEmptyNodes", true, RemoveEmptyNodes);
   run("DelayUpdatesPastChecks", true, DelayUpdatesPastChecks);
 }

@@ -14,8 +14,10 @@ namespace doppio {
 // ends with kUnsafeFold, and the graph must then be compiled without.
 enum class Folding : uint8_t { kScalesAndShifts, kShifts };
 
-// Runs the passes below. With DOPPIO_VERIFY in the environment, it verifies the graph after each.
+// These two run the passes below: first those whose result serves other sizes too, and then the
+// rest. With DOPPIO_VERIFY in the environment, they verify the graph after each.
 void RunPasses(const CheckedNet& net, Graph& graph, Folding folding);
+void RunLastPasses(const CheckedNet& net, Graph& graph);
 
 // Makes constants of fills and of arithmetic on shapes, and writes single constants into the loops
 // that read them.

@@ -26,7 +26,9 @@ class Placer {
     const Strides strides = graph_.values[whole].strides;
     std::vector<Node> copies;
     int64_t begin = 0;
-    for (const ValueId part : concat.inputs) {
+    const bool appends = graph_.values[whole].appends_to != kNoBlob;
+    if (appends) begin = graph_.values[concat.inputs[0]].spec.shape[concat.axis()];
+    for (const ValueId part : std::span(concat.inputs).subspan(appends ? 1 : 0)) {
       const TensorSpec spec = graph_.values[part].spec;
       const ValueId slice = graph_.AddView(whole, spec, strides, begin * strides[concat.axis()]);
       graph_.values[slice].blob = graph_.values[whole].blob;
@@ -40,7 +42,9 @@ class Placer {
     }
     if (copies.size() < concat.inputs.size()) {
       graph_.notes.push_back({Graph::Note::Topic::kRewritten, concat.operators[0],
-                              "the producers of its parts write straight into its result"});
+                              appends
+                                  ? "it appends to the state in place"
+                                  : "the producers of its parts write straight into its result"});
     }
     return copies;
   }

@@ -79,8 +79,9 @@ class NetRehearsal final : BlobReader {
     try {
       graph = BuildGraph(net_, next_, kept_, *this);
       if (explain_) {
-        executables_.push_back(
-            Compile(net_, next_, std::make_shared<std::vector<bool>>(kept_), kAlignment, *this));
+        Graph rewritten = graph;
+        RunPasses(net_, rewritten, Folding::kScalesAndShifts);
+        executables_.push_back(Compile(net_, std::move(rewritten), kAlignment, nullptr));
       }
     } catch (const Error&) {
       if (needs_a_run_) return false;
@@ -89,7 +90,7 @@ class NetRehearsal final : BlobReader {
     for (; next_ < graph.end; ++next_) {
       const CheckedOperator& op = net_.operators()[next_];
       for (size_t i = 0; i < op.outputs.size(); ++i) {
-        blobs_[op.outputs[i]] = Placeholder(graph.specs[next_ - graph.begin].outputs[i], op.device);
+        blobs_[op.outputs[i]] = Placeholder(graph.specs_of(next_).outputs[i], op.device);
       }
     }
     return true;

@@ -25,6 +25,7 @@ doppio_test(layers_test SOURCES
   int8_test.cc
   layer_gradients_test.cc
   layers_test.cc
+  recurrent_test.cc
   training_test.cc
 )
 

@@ -140,3 +140,18 @@ def test_quantization():
     assert 2 in doppio.quantize(net, weights, batches=iter(batches), exclude="y").float_operators
     with pytest.raises(doppio.Error):
         doppio.quantize(net, weights, batches=[])
+
+
+def test_states_share_a_predictor(device):
+    net = doppio.Net()
+    net.output(net.Add(net.input("total"), net.input("x"), outputs="new_total"))
+    net.output(net.Negative("new_total", outputs="y"))
+    predictor = doppio.Predictor(net, {"total": 0.0}, state={"new_*": "*"}, device=device)
+    assert predictor.outputs == ("y",)
+    first = predictor.new_state()
+    predictor.run({"x": 1.0}, state=first)
+    second = first.copy()
+    assert [float(predictor.run({"x": 2.0}, state=first)["y"]) for _ in range(3)] == [-3, -5, -7]
+    assert float(second["total"]) == 1
+    first.reset()
+    assert float(predictor.run({"x": 2.0}, state=first)["y"]) == -2

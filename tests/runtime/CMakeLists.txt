@@ -2,6 +2,7 @@ add_subdirectory(transforms/data_parallel)
 add_subdirectory(transforms/onnx)
 
 doppio_test(passes_test SOURCES
+  passes/changing_shapes_test.cc
   passes/layer_passes_test.cc
   passes/passes_test.cc
   passes/patterns_test.cc

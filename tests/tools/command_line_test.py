@@ -190,6 +190,17 @@ class TimingTest(NetRunnerTest):
         self.assertIn("digraph", Path("net.dot").read_text())
         self.assertIn("Div", self.error(flags[0], self.feeds(a=1, b=1.0), "--check"))
 
+    def test_every_run_advances_the_state(self):
+        net = self.net(
+            'op { type: "Concat" input: ["old_a", "x"] output: "new_a" arg { name: "axis" i: 1 } }'
+        )
+        flags = net, self.feeds(old_a=[[1], [2]], x=[[3], [4]]), "--state=new_*=old_*"
+        for more, runs in ([], 1), (["--repeat=5"], 5), (["--warmup=1", "--iter=2"], 3):
+            expected = {"new_a": [[1] + runs * [3], [2] + runs * [4]]}
+            self.assert_arrays(self.arrays(*flags, *more), expected)
+        self.assertIn("appends to the state", self.output(*flags, "--repeat=3", "--explain"))
+        self.assertIn("--iter alone", self.error(*flags, "--repeat=2", "--iter=2"))
+
     def test_timing_prints_tensors_only_if_asked(self):
         self.assertRegex(self.output(*self.counter(), "--iter=2"), r"^[\d.]+ us a run[^\n]*\n$")
         self.assertIn("s: int64[]\n2\n", self.output(*self.counter(), "--iter=2", "--output=s"))

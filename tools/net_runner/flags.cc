@@ -31,6 +31,8 @@ DEFINE_uint64(seed, 0, "");
 DEFINE_string(precision, "fp32", "");
 DEFINE_bool(optimize, true, "");
 DEFINE_string(plugins, "", doppio::tools::kList);
+DEFINE_string(state, "", doppio::tools::kList);
+DEFINE_int32(repeat, 1, "");
 DEFINE_int32(warmup, 0, "");
 DEFINE_int32(iter, 10, "");
 DEFINE_bool(run_individual, false, "");
@@ -58,14 +60,14 @@ constexpr std::string_view kHelp =
 
   --net=FILE  --init_net=FILE       A NetDef or an ONNX model; the init net runs first
   --plan=FILE  --watch=loss,lr      A PlanDef, in place of --net; blobs to show as it runs
-  --resume  --resume_from=FILE      Go on from the plan's newest checkpoint, or from this one
-  --overwrite                       Start the plan over, and replace its earlier checkpoints
+  --resume  --resume_from=FILE  --overwrite   Go on from a checkpoint; or start over on them
   --input_file=in.npz               Feed every array under its name
   --input=a,b --input_file=a.npy,b.pb                   Feed one file a blob
   --input=a,b --input_dims="1,3;3" --input_type=float   Feed seeded random values
   --output=x,y                      Blobs to fetch, or * (default: the net's outputs)
   --output_file=out.npz             Save them in one file (default: print them)
   --output_folder=DIR               Save each as a BlobProto
+  --state=OUTPUT=INPUT  --repeat=N  Feed outputs to the next run, with * as a wildcard; run N times
   --device=cpu|cuda|cuda:N          Override every device_option
   --threads=N  --cpu_isa=NAME       CPU threads; the best instruction set to use
   --precision=fp32|tf32|fp16|bf16   The lowest precision for matrix work
@@ -161,7 +163,8 @@ Options ParseOptions() {
                      .threads = FLAGS_threads,
                      .seed = FLAGS_seed,
                      .precision = ParsePrecision(FLAGS_precision),
-                     .optimize = FLAGS_optimize};
+                     .optimize = FLAGS_optimize,
+                     .state = ListOf("state")};
   if (IsGiven("device")) options.device = ParseDevice(FLAGS_device);
   std::set<std::string> seen;
   for (const std::string& name : outputs) {
@@ -175,7 +178,10 @@ void AddTiming(Request& request) {
   Require(FLAGS_iter >= 1, "--iter takes 1 or more, not ", FLAGS_iter);
   request.timed = IsGiven("warmup") || IsGiven("iter") || FLAGS_run_individual;
   request.warmup = FLAGS_warmup;
-  request.iter = request.timed ? FLAGS_iter : 1;
+  Require(FLAGS_repeat >= 1, "--repeat takes 1 or more, not ", FLAGS_repeat);
+  Require(!request.timed || !IsGiven("repeat"),
+          "--repeat does not time the net; give --iter alone");
+  request.iter = request.timed ? FLAGS_iter : FLAGS_repeat;
   request.run_individual = FLAGS_run_individual;
 }
 
@@ -188,7 +194,8 @@ void AddPlan(Request& request) {
   for (const char* flag : {"watch", "resume", "resume_from", "overwrite"}) {
     Require(!IsGiven(flag) || !request.plan.empty(), "--", flag, " needs --plan");
   }
-  for (const char* flag : {"net", "warmup", "iter", "run_individual", "report", "trace", "dot"}) {
+  for (const char* flag :
+       {"net", "warmup", "iter", "run_individual", "report", "trace", "dot", "state", "repeat"}) {
     Require(!IsGiven(flag) || request.plan.empty(), "--", flag,
             " is for one net, and does not go with --plan, whose steps say what runs how often");
   }

@@ -56,8 +56,8 @@ struct Request {
   bool names_outputs() const { return options.keep_all || !options.outputs.empty(); }
   bool saves_outputs() const { return !output_file.empty() || !output_folder.empty(); }
   bool runs_net() const {
-    const bool wants_results =
-        names_outputs() || saves_outputs() || timed || !report.empty() || !trace.empty();
+    const bool wants_results = names_outputs() || saves_outputs() || timed || iter > 1 ||
+                               !report.empty() || !trace.empty();
     return !check && (wants_results || (!explain && dot.empty()));
   }
 };

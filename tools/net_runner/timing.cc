@@ -95,12 +95,10 @@ Timing RunNet(const Request& request, Runner& runner, Workspace& workspace,
 
   const bool traces = !request.trace.empty();
   start = Clock::now();
-  if (traces && !request.timed) {
-    timing.traced_steps = runner.Profile(workspace);
-  } else {
-    for (int i = 0; i < request.iter; ++i) runner.Launch(workspace);
-    runner.Wait();
-  }
+  const bool traces_last = traces && !request.timed;
+  for (int i = traces_last ? 1 : 0; i < request.iter; ++i) runner.Launch(workspace);
+  runner.Wait();
+  if (traces_last) timing.traced_steps = runner.Profile(workspace);
   timing.mean_us = 1e3 * MillisecondsSince(start) / request.iter;
   note_result();
 

@@ -12,6 +12,7 @@
 #include "doppio/operators/nn/cpu/window_gradients.h"
 #include "doppio/operators/nn/cpu/windows.h"
 #include "doppio/operators/nn/cpu/winograd.h"
+#include "doppio/operators/nn/recurrence.h"
 
 namespace doppio::cpu {
 namespace {
@@ -127,6 +128,7 @@ DOPPIO_OPERATORS(layer_kernels, registry) {
   registry.AddKernel("_MatMul", DeviceType::kCpu, cpu::PrepareMatMul);
   registry.AddKernel("_SoftmaxRows", DeviceType::kCpu, cpu::PrepareSoftmax);
   registry.AddKernel("_LayerNormRows", DeviceType::kCpu, cpu::PrepareLayerNorm);
+  registry.AddKernel("_Recurrence", DeviceType::kCpu, cpu::PrepareRecurrence);
   registry.AddKernel("_Pool", DeviceType::kCpu, cpu::PreparePool);
   registry.AddKernel("_ConvFilterGradient", DeviceType::kCpu, cpu::PrepareFilterGradient);
   registry.AddKernel("_PoolGradient", DeviceType::kCpu, cpu::PreparePoolGradient);

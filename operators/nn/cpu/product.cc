@@ -18,11 +18,10 @@ constexpr int kSharesPerThread = 2;
 }  // namespace
 
 Product::Product(ProductShape shape, int threads)
-    : shape_(std::move(shape)),
-      kernel_(FindStripKernel(shape_.dtype)),
-      element_(static_cast<int64_t>(SizeOf(shape_.dtype))),
-      strips_(DivideUp(shape_.columns, kernel_.columns)) {
+    : shape_(std::move(shape)), element_(static_cast<int64_t>(SizeOf(shape_.dtype))) {
   for (const ProductShape::Dimension& dimension : shape_.rows) rows_ *= dimension.size;
+  kernel_ = rows_ == 1 ? FindRowKernel(shape_.dtype) : FindStripKernel(shape_.dtype);
+  strips_ = DivideUp(shape_.columns, kernel_.columns);
   blocks_ = ChooseBlocks(threads == 1 ? 1 : kSharesPerThread * threads);
   CutDepth();
 }
@@ -41,11 +40,14 @@ int64_t Product::ChooseBlocks(int shares) const {
   return best;
 }
 
-// Joins the spans that touch, and deals them into chunks of about equal depth.
+// Joins the spans that touch, and deals them into chunks. A window's depth is dealt evenly. A
+// matrix's may be padded with zeros, which must not move the cuts.
 void Product::CutDepth() {
   int64_t total = 0;
   for (const Span& span : shape_.spans) total += span.depth;
-  const int64_t limit = DivideUp(total, std::max<int64_t>(DivideUp(total, kChunkDepth), 1));
+  const int64_t limit = shape_.spans.size() == 1
+                            ? kChunkDepth
+                            : DivideUp(total, std::max<int64_t>(DivideUp(total, kChunkDepth), 1));
   const auto advanced = [&](const Span& span, int64_t terms) {
     return Span{span.a + terms * shape_.a_step, span.b + terms * kLineBytes, span.depth - terms};
   };

@@ -48,6 +48,12 @@ class Product {
     while (const std::optional<int64_t> item = taker.Next())
       RunItem(operands_of(*item / items()), *item % items(), block);
   }
+  // Does the items [begin, end) of one product, in either order.
+  void Run(const Operands& operands, Range range, bool last_first) const {
+    Block block;
+    for (int64_t i = 0; i < range.size(); ++i)
+      RunItem(operands, last_first ? range.end - 1 - i : range.begin + i, block);
+  }
 
  private:
   static constexpr int64_t kBlockRows = 240;

@@ -56,25 +56,38 @@ HWY_INLINE Vector FoldEach(const Vector* vectors) {
   return vectors[0];
 }
 
-// A vector whose lanes add up to `tail` and `term(i)` for each vector before `end`. Runs are short,
-// and meet in a double, so the error does not grow with the row.
+// A vector whose lanes add up to `term(i)` for each vector before `end`, and then `tail`. Runs are
+// short, and meet in a tree, so the error hardly grows with the row. The order depends only on each
+// element's place, so zeros at the end change no bit.
+template <class Term>
+HWY_INLINE Vector SumOfRun(int64_t begin, int64_t end, Vector tail, const Term& term) {
+  Vector even = hn::Zero(kFloats);
+  Vector odd = even;
+  int64_t i = begin;
+  for (; i + 2 * kLanes <= end; i += 2 * kLanes) {
+    even += term(i);
+    odd += term(i + kLanes);
+  }
+  return i < end ? (even + term(i)) + (odd + tail) : (even + tail) + odd;
+}
+
 template <class Term>
 HWY_INLINE Vector SumOfRow(int64_t end, Vector tail, const Term& term) {
   constexpr int64_t kRun = 64 * kLanes;
-  double total = 0;
-  Vector even = tail;
-  for (int64_t i = 0;; even = hn::Zero(kFloats)) {
-    Vector odd = hn::Zero(kFloats);
-    const int64_t stop = std::min(end, i + kRun);
-    for (; i + 2 * kLanes <= stop; i += 2 * kLanes) {
-      even += term(i);
-      odd += term(i + kLanes);
-    }
-    for (; i < stop; i += kLanes) even += term(i);
-    if (end <= kRun) return even + odd;
-    total += hn::GetLane(hn::SumOfLanes(kFloats, even + odd));
-    if (i == end) return Repeat(static_cast<float>(total / kLanes));
+  if (end < kRun) return SumOfRun(0, end, tail, term);
+  std::array<Vector, 64> levels;  // Level n holds 2^n runs, if that bit of their count is set.
+  int64_t runs = 0;
+  for (; (runs + 1) * kRun <= end; ++runs) {
+    Vector sum = SumOfRun(runs * kRun, (runs + 1) * kRun, hn::Zero(kFloats), term);
+    int level = 0;
+    for (; (runs >> level & 1) != 0; ++level) sum += levels[level];
+    levels[level] = sum;
   }
+  Vector sum = SumOfRun(runs * kRun, end, tail, term);
+  for (int level = 0; runs >> level != 0; ++level) {
+    if ((runs >> level & 1) != 0) sum += levels[level];
+  }
+  return sum;
 }
 
 // It may drop a NaN, which still reaches the sum.

@@ -140,6 +140,16 @@ void MultiplyStrip(const Strip& strip) {
   }
 }
 
+constexpr int kRowVectors = 8;
+
+template <class T>
+void MultiplyRow(const Strip& strip) {
+  static constexpr auto kTiles = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{&Tile<hn::ScalableTag<T>, 1, kIndex + 1>::Multiply...};
+  }(std::make_integer_sequence<int, kRowVectors>());
+  kTiles[DivideUp(strip.columns, Channels<T>::kLanes) - 1](strip, strip.rows.data(), strip.b);
+}
+
 // Packs whole squares of a panel of a matrix whose columns are dense. Returns the rows it has done.
 template <class T>
 int64_t TransposeSquares([[maybe_unused]] const std::byte* from,
@@ -206,6 +216,14 @@ StripKernel TargetStripKernel(DType dtype) {
   return dtype == DType::kFloat32 ? kStripKernel<float> : kStripKernel<double>;
 }
 
+StripKernel TargetRowKernel(DType dtype) {
+  StripKernel kernel = TargetStripKernel(dtype);
+  if (HWY_TARGET == HWY_SCALAR || dtype != DType::kFloat32) return kernel;
+  kernel.columns = kRowVectors * Channels<float>::kLanes;
+  kernel.multiply = MultiplyRow<float>;
+  return kernel;
+}
+
 }  // namespace doppio::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -213,6 +231,7 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::cpu {
 
 StripKernel FindStripKernel(DType dtype) { return DOPPIO_DISPATCH(TargetStripKernel)(dtype); }
+StripKernel FindRowKernel(DType dtype) { return DOPPIO_DISPATCH(TargetRowKernel)(dtype); }
 
 }  // namespace doppio::cpu
 #endif

@@ -61,5 +61,7 @@ struct StripKernel {
 
 // For float32 or float64, on the instruction set that is allowed now.
 StripKernel FindStripKernel(DType dtype);
+// For one row, which needs wider strips to keep the multipliers busy. It gives the same bits.
+StripKernel FindRowKernel(DType dtype);
 
 }  // namespace doppio::cpu

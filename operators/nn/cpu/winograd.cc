@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <vector>
 
 #include "doppio/core/base/integers.h"
@@ -46,15 +47,14 @@ double Cost(const Geometry& g, const Cut& cut, int64_t strip_columns, int thread
   return point * static_cast<double>(cut.points() * DivideUp(cut.blocks * cut.parts, threads));
 }
 
-// Its `m` is 0 if the direct method is best.
-Cut Choose(const Geometry& g, int64_t strip_columns, int threads) {
+// The best cut for one of these tile sizes. Its `m` is 0 if it costs no less than `least`.
+Cut Choose(const Geometry& g, const Ints& tile_sizes, int64_t strip_columns, int threads,
+           double least = INFINITY) {
   const int64_t columns = RoundUp(g.output_channels, kPanelColumns);
   const int64_t unit = RoundUp(strip_columns / 2, kPanelColumns);
   const int64_t units = DivideUp(columns, unit);
   Cut best;
-  double least = static_cast<double>(g.output_pixels()) *
-                 static_cast<double>(kTaps * g.channels * columns) / threads;
-  for (const int64_t m : {2, 4}) {
+  for (const int64_t m : tile_sizes) {
     const int64_t tiles = CountTiles(g, m);
     const int64_t fewest = DivideUp(tiles, kBlockTiles);
     for (int64_t blocks = fewest; blocks < std::min(fewest + threads, tiles + 1); ++blocks) {
@@ -69,6 +69,15 @@ Cut Choose(const Geometry& g, int64_t strip_columns, int threads) {
     }
   }
   return best;
+}
+
+// The size of the tiles, or 0 if the direct method is best. It changes the rounding, so it may
+// depend on neither the batch nor the threads.
+int64_t TileSize(Geometry g, int64_t strip_columns) {
+  g.images = 1;
+  const int64_t direct =
+      g.output_pixels() * kTaps * g.channels * RoundUp(g.output_channels, kPanelColumns);
+  return Choose(g, {2, 4}, strip_columns, 1, static_cast<double>(direct)).m;
 }
 
 class Winograd {
@@ -195,8 +204,9 @@ Kernel PrepareWinograd(KernelSetup& setup, const Geometry& geometry, Clamp clamp
   const int threads = ThreadsFor(
       static_cast<double>(geometry.output_pixels()) * static_cast<double>(setup.input(1).size()),
       setup);
-  const Cut cut = Choose(geometry, kernel.columns, threads);
-  if (cut.m == 0) return nullptr;
+  const int64_t m = TileSize(geometry, kernel.columns);
+  if (m == 0) return nullptr;
+  const Cut cut = Choose(geometry, {m}, kernel.columns, threads);
   const Winograd winograd(geometry, clamp, cut, kernel);
   setup.ReserveScratch(BusyThreads(threads, winograd.items()) * winograd.scratch_bytes());
   return [=, inputs = setup.num_inputs()](const KernelCall& call) {

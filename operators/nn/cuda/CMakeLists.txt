@@ -8,6 +8,7 @@ set(sources
   passes.cu
   pool.cu
   pool_gradient.cu
+  recurrence.cu
   trial.cu
   tuning.cc
   unfolded.cc)

@@ -56,6 +56,26 @@ std::string Describe(const Product& product) {
   return text;
 }
 
+// These two leave out what changes with a batch or a sequence, but for how rows are aligned.
+Layer Unsized(Layer layer) {
+  layer.batch = 0;
+  for (WindowAxis& axis : layer.axes) axis.input = axis.output = std::min<int64_t>(axis.output, 2);
+  return layer;
+}
+
+Product Unsized(Product product) {
+  constexpr int64_t kVector = 8;
+  product.batch = std::min<int64_t>(product.batch, 2);
+  product.m = 0;
+  if (product.batch == 1) return product;
+  product.n %= kVector;
+  product.k %= kVector;
+  for (Matrices* matrices : {&product.x, &product.w, &product.y})
+    *matrices = {matrices->column_major, matrices->pitch % kVector,
+                 matrices->batch_stride % kVector};
+  return product;
+}
+
 Family OwnKernel(const std::string& name, const Method& method) {
   return {"Doppio", [=] { return Candidates{{name, [=] { return method; }}}; }};
 }
@@ -74,6 +94,8 @@ Method Choose(const Problem& problem, int64_t outputs, int64_t depth, Trial tria
   int64_t step = DivideUp(outputs, kSamples);
   while (std::gcd(step, outputs) > 1) ++step;
   trial.problem = Describe(problem);
+  trial.kind = Describe(Unsized(problem));
+  trial.scale = static_cast<int64_t>(std::min(work, 0x1p62));
   trial.dtype = problem.arithmetic.dtype;
   trial.reference = [&](const Operands& operands) { ComputeDirectly(problem, operands, step); };
   const Method chosen = ChooseMethod(trial, families);
@@ -147,6 +169,8 @@ Method MethodFor(const FilterGradient& gradient) {
   if (is_narrow || work <= kLittleWork) families.push_back(OwnKernel("direct", direct));
   const Trial trial = {
       .problem = "Filter gradient of: " + Describe(gradient),
+      .kind = "Filter gradient of: " + Describe(Unsized(gradient)),
+      .scale = static_cast<int64_t>(std::min(work, 0x1p62)),
       .dtype = gradient.arithmetic.dtype,
       .x = gradient.x_rows() * gradient.x_pitch,
       .w = gradient.y_rows() * gradient.y_pitch,

@@ -4,6 +4,7 @@
 #include "doppio/operators/nn/cuda/choose.h"
 #include "doppio/operators/nn/cuda/kernels.h"
 #include "doppio/operators/nn/layers.h"
+#include "doppio/operators/nn/recurrence.h"
 #include "doppio/operators/nn/window.h"
 
 namespace doppio {
@@ -132,6 +133,7 @@ DOPPIO_OPERATORS(layer_kernels, registry) {
   registry.AddKernel("_ConvTranspose", DeviceType::kCuda, cuda::PrepareConvTranspose);
   registry.AddKernel("_FC", DeviceType::kCuda, cuda::PrepareFC);
   registry.AddKernel("_MatMul", DeviceType::kCuda, cuda::PrepareMatMul);
+  registry.AddKernel("_Recurrence", DeviceType::kCuda, cuda::PrepareRecurrence);
   registry.AddKernel("_Pool", DeviceType::kCuda, cuda::PreparePool);
   registry.AddKernel("_ConvFilterGradient", DeviceType::kCuda, cuda::PrepareFilterGradient);
   registry.AddKernel("_PoolGradient", DeviceType::kCuda, cuda::PreparePoolGradient);

@@ -1,10 +1,12 @@
 #include "doppio/operators/nn/cuda/tuning.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "doppio/core/cuda/disk_cache.h"
 #include "doppio/core/cuda/recording.h"
@@ -138,6 +140,8 @@ Method Build(const Family& family, const Candidate& candidate) {
 struct Outcome {
   Method method{};
   std::string record{};  // The winner's name on the first line, then how each candidate fared.
+  // No candidate of the winner's family was wrong, so the family may be trusted with other sizes.
+  bool is_trusted = false;
 };
 
 // How much faster a method must be for its scratch memory: by 3% for 32 MiB, and by 10% for each
@@ -153,11 +157,15 @@ Outcome TryAll(const Trial& trial, const Families& families) {
   Outcome outcome;
   double best = INFINITY;
   for (const Family& family : families) {
+    const double best_before = best;
+    int unverified = 0;
     for (const Candidate& candidate : family.list()) {
       const std::string name = FullName(family, candidate);
       try {
         const Method method = Build(family, candidate);
+        ++unverified;
         bench.Verify(method);
+        --unverified;
         const double time = bench.Time(method, best);
         outcome.record +=
             StrCat("\n", name, ": ", time, " us, ", method.scratch_bytes, " bytes of scratch");
@@ -169,25 +177,34 @@ Outcome TryAll(const Trial& trial, const Families& families) {
         bench.Wait();  // A fault on the GPU is the end of every candidate.
       }
     }
+    if (best < best_before) outcome.is_trusted = unverified == 0;
   }
   outcome.record = (outcome.method.run ? outcome.method.name : "") + outcome.record + "\n";
   return outcome;
 }
 
-// The winner of an earlier trial, if its library still offers it.
+// The winner of an earlier trial or, if its library does not offer it for this problem, the
+// library's first choice.
 std::optional<Method> Rebuild(const std::string& record, const Families& families) {
   const std::string winner = record.substr(0, record.find('\n'));
   for (const Family& family : families) {
     if (!winner.starts_with(family.name + ":")) continue;
-    for (const Candidate& candidate : family.list()) {
-      if (FullName(family, candidate) == winner) return Build(family, candidate);
+    const Candidates candidates = family.list();
+    const auto same = std::ranges::find(candidates, winner, [&](const Candidate& candidate) {
+      return FullName(family, candidate);
+    });
+    try {
+      if (!candidates.empty())
+        return Build(family, same != candidates.end() ? *same : candidates[0]);
+    } catch (const Error&) {
+      Ignore(cudaGetLastError());
     }
   }
   return std::nullopt;
 }
 
 std::string GpuModel() {
-  static std::map<int, std::string> models;
+  thread_local std::map<int, std::string> models;
   std::string& model = models[CurrentGpu()];
   if (model.empty()) {
     cudaDeviceProp properties{};
@@ -197,28 +214,87 @@ std::string GpuModel() {
   return model;
 }
 
+// In place of a winner whose family is not trusted.
+constexpr std::string_view kEachSizeAlone = "Each size has a trial of its own.";
+
+// The winners of this process's trials.
+class Winners {
+ public:
+  // Once a kind has come in many sizes, more are likely, and a neighbour's winner spares a trial.
+  std::string Find(const std::string& kind, int bucket, const std::string& problem) {
+    constexpr size_t kManySizes = 8;
+    constexpr int kFurthestNeighbour = 3;
+    const std::lock_guard lock(mutex_);
+    Kind& known = Of(kind);
+    if (known.problems.size() < kManySizes) known.problems.insert(problem);
+    const int reach = known.problems.size() < kManySizes ? 0 : kFurthestNeighbour;
+    for (int distance = 0; distance <= reach; ++distance) {
+      for (const int near : {bucket + distance, bucket - distance}) {
+        if (known.by_bucket.contains(near)) return known.by_bucket[near];
+      }
+    }
+    return "";
+  }
+
+  void Add(const std::string& kind, int bucket, const std::string& record) {
+    const std::lock_guard lock(mutex_);
+    Of(kind).by_bucket[bucket] = record.substr(0, record.find('\n'));
+  }
+
+ private:
+  struct Kind {
+    std::set<std::string> problems;
+    std::map<int, std::string> by_bucket;
+  };
+
+  Kind& Of(const std::string& kind) {
+    constexpr size_t kMostKinds = 4096;
+    if (kinds_.size() > kMostKinds) kinds_.clear();
+    return kinds_[kind];
+  }
+
+  std::mutex mutex_;
+  std::map<std::string, Kind> kinds_;
+};
+
 }  // namespace
 
 Method ChooseMethod(const Trial& trial, const Families& families) {
+  static Winners winners;
+  const RelaxedCapture relaxed;
+  const auto bucket = static_cast<int>(std::bit_width<uint64_t>(trial.scale - 1));
+  const std::string kind = StrCat(trial.kind, "\non ", GpuModel());
+  const auto for_this_size = [&] {
+    Trial exact = trial;
+    exact.kind = trial.problem;
+    return exact;
+  };
+  const auto key_of = [&](const Trial& of) {
+    std::string key = StrCat(of.kind, "\non ", GpuModel(), "\nup to 2^", bucket, ", among");
+    for (const Family& family : families) key += StrCat(" (", family.name, ")");
+    return key + "\n";
+  };
+  const DiskCache cache = DiskCache::FromEnvironment();
+  std::string record = winners.Find(kind, bucket, trial.problem);
+  if (record.empty()) {
+    record = cache.Find(key_of(trial)).value_or("");
+    if (!record.empty()) winners.Add(kind, bucket, record);
+  }
+  if (record == kEachSizeAlone) return ChooseMethod(for_this_size(), families);
+  if (const std::optional<Method> method = Rebuild(record, families)) return *method;
+
   // One trial at a time, or they would disturb each other's timing.
   static std::mutex mutex;
-  // Never destroyed, because the libraries may be gone by then.
-  static auto& chosen = *new std::map<std::pair<int, std::string>, Method>;
   const std::lock_guard lock(mutex);
-  const RelaxedCapture relaxed;
-  const std::pair id(CurrentGpu(), trial.problem);
-  if (const auto known = chosen.find(id); known != chosen.end()) return known->second;
-
-  std::string key = StrCat(trial.problem, "\non ", GpuModel(), "\namong");
-  for (const Family& family : families) key += StrCat(" (", family.name, ")");
-  key += "\n";
-  const DiskCache cache = DiskCache::FromEnvironment();
-  if (const std::optional<Method> method = Rebuild(cache.Find(key).value_or(""), families)) {
-    return chosen[id] = *method;
-  }
   const Outcome outcome = TryAll(trial, families);
-  cache.Store(key, outcome.record);
-  return chosen[id] = outcome.method;
+  record = outcome.record + trial.problem + "\n";
+  if (!outcome.is_trusted && trial.kind != trial.problem) {
+    cache.Store(key_of(for_this_size()), record);
+    record = kEachSizeAlone;
+  }
+  cache.Store(key_of(trial), record);
+  winners.Add(kind, bucket, record);
+  return outcome.method;
 }
 
 }  // namespace doppio::cuda

@@ -11,6 +11,9 @@ namespace doppio::cuda {
 // What it takes to try methods on made-up operands.
 struct Trial {
   std::string problem{};  // Tells it from every other.
+  // The same without the sizes that a batch or a sequence changes, and the product of those.
+  std::string kind{};
+  int64_t scale = 1;
   DType dtype = DType::kFloat32;
   // The elements that each operand spans; 0 if there is no such operand.
   int64_t x = 0;
@@ -23,7 +26,8 @@ struct Trial {
 };
 
 // The fastest candidate on the current GPU that agrees with the reference; if none does, a method
-// whose `run` is empty. The choice is remembered in the process and in the disk cache.
+// whose `run` is empty. The choice is remembered in the process and in the disk cache, and serves
+// each problem of the kind whose scale has as many bits.
 Method ChooseMethod(const Trial& trial, const Families& families);
 
 }  // namespace doppio::cuda

@@ -128,6 +128,8 @@ void Importer::AddInputs(Scope& scope) {
       if (input.data_type != 0) declared["dtype"] = std::string(NameOfOnnxType(input.data_type));
       // Some exporters write no dimensions where they mean an unknown shape.
       if (input.shape && !input.shape->empty()) declared["shape"] = *input.shape;
+      if (std::ranges::count(input.size_names, "") < std::ssize(input.size_names))
+        declared["names"] = input.size_names;
       main_.net.Add("CheckTensor", {input.name}, {}, std::move(declared));
     });
   }

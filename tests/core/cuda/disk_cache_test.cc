@@ -39,6 +39,17 @@ class DiskCacheTest : public testing::Test {
   const DiskCache cache_{root_ / "not yet made"};
 };
 
+TEST_F(DiskCacheTest, StaysWithinItsBudgetAndKeepsWhatIsUsed) {
+  const DiskCache small(cache_.folder(), 20'000);
+  small.Store("used", "value");
+  for (int i = 0; i < 100; ++i) {
+    small.Store(StrCat(i), std::string(1000, 'x'));
+    ASSERT_EQ(small.Find("used"), "value");
+    ASSERT_LE(Files().size(), 21);
+  }
+  EXPECT_GT(Files().size(), 10);
+}
+
 TEST_F(DiskCacheTest, FindsWhatWasStored) {
   const std::string value("a\0\r\nb", 5);
   EXPECT_EQ(cache_.Find("key"), std::nullopt);
@@ -77,9 +88,9 @@ TEST_F(DiskCacheTest, CompilingFillsAndRepairsTheCache) {
   EXPECT_EQ(Compile(kSource, 90, cache_), cubin);
   const fs::path file = Files().front();
   const std::string entry = Read(file);
-  const fs::file_time_type written = fs::last_write_time(file);
+  fs::create_hard_link(file, root_ / "first");
   EXPECT_EQ(Compile(kSource, 90, cache_), cubin);
-  EXPECT_EQ(fs::last_write_time(file), written);
+  EXPECT_TRUE(fs::equivalent(file, root_ / "first"));
 
   Write(file, entry.substr(0, entry.size() - 100));
   EXPECT_EQ(Compile(kSource, 90, cache_), cubin);

@@ -26,6 +26,22 @@ int64_t Growth(int steps, const std::function<void(int)>& step) {
 
 class LongRuns : public NetTest {};
 
+TEST_P(LongRuns, TheMemoryOfOneHugeRequestGoesBack) {
+  if (!device().is_cpu()) GTEST_SKIP() << "It measures the host's heap";
+  Runner runner = Load(
+      {{"MatMul", {"x", "x"}, {"square"}, {{"trans_b", 1}}}, {"SumElements", {"square"}, {"y"}}},
+      {"y"});
+  const auto run = [&](int64_t rows) {
+    workspace.Feed("x", Full({rows, 1}, 0));
+    runner.Run(workspace);
+    return HeapBytes();
+  };
+  const int64_t small = run(2);
+  EXPECT_GT(run(5000) - small, 90 << 20);
+  for (int i = 0; i < 10; ++i) run(3);
+  EXPECT_LT(run(3) - small, 1 << 20);
+}
+
 TEST_P(LongRuns, AMillionStepsOfTrainingLeaveMemoryFlat) {
   Net init = MakeNet({{"ConstantFill", {}, {"w"}, {{"shape", Ints{2}}}}});
   Net net =

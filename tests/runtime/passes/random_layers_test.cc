@@ -22,8 +22,8 @@ class LayerNet {
   }
 
   Tensor NextImages() {
-    return Noise({dice_.Pick({0, 1, 1, 2, 5}), first_channels_, dice_.Pick({1, 2, 7, 16}),
-                  dice_.Pick({1, 5, 18})});
+    return Noise({dice_.Pick({0, 1, 1, 2, 5}), first_channels_, dice_.Pick({1, 2, 7, 9, 16}),
+                  dice_.Pick({1, 5, 6, 11, 18})});
   }
 
   Net net;
@@ -122,14 +122,15 @@ class RandomLayers : public TargetTest {};
 
 TEST_P(RandomLayers, StayCloseToFloat64AsShapesChange) {
   const uint64_t first = FromEnvironment("DOPPIO_RANDOM_SEED", 0);
-  const uint64_t count = FromEnvironment("DOPPIO_RANDOM_NETS", device().is_cpu() ? 90 : 9);
+  const uint64_t count = FromEnvironment("DOPPIO_RANDOM_NETS", device().is_cpu() ? 60 : 9);
   for (uint64_t seed = first; seed < first + count; ++seed) {
     const DType dtype = std::array{kFloat32, kFloat16, kBFloat16}[seed % 3];
     LayerNet layers(seed, dtype);
     const Predictor tested = InDType(layers, dtype, options());
     const Predictor plain = InDType(layers, kFloat64, {.device = kCpu, .optimize = false});
-    const Tensors series = {layers.NextImages(), layers.NextImages(), layers.NextImages()};
-    for (const int i : {0, 1, 0, 2, 0, 1}) {
+    Tensors series(9);
+    std::ranges::generate(series, [&] { return layers.NextImages(); });
+    for (const int i : {0, 1, 0, 2, 3, 4, 5, 6, 7, 8, 0}) {
       const NamedTensors expected = plain.Run({{"x", series[i].Cast(kFloat64)}});
       for (const auto& [name, y] : tested.Run({{"x", series[i]}})) {
         Real largest = 1;

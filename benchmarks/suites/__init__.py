@@ -9,6 +9,7 @@ NAMES = (
     "python",
     "models",
     "onnx_models",
+    "changing",
     "attention",
     "int8",
     "training",

@@ -1,6 +1,6 @@
 """Embeds sentences with all-MiniLM-L6-v2, and ranks them by their likeness to a query.
 
-pip install huggingface_hub tokenizers
+pip install huggingface_hub 'tokenizers<1'
 python rank_sentences.py "How do I brew coffee?" [SENTENCE...]
 """
 

@@ -19,7 +19,10 @@ SMOLLM2 = {
     "num_key_value_heads": 3,
     "tie_word_embeddings": True,
 }
-BERT = exported.PublicModel("BERT", "", "BertModel", {}, exported.sentence_pair_feeds, ())
+# In float16, the exporter gives the default attention inputs of two dtypes.
+BERT = exported.PublicModel(
+    "BERT", "", "BertModel", {"attn_implementation": "eager"}, exported.sentence_pair_feeds, ()
+)
 LSTM_FEATURES = 80
 
 

@@ -1,40 +1,23 @@
 #include "doppio/core/cpu/accumulator.h"
 
-#include <algorithm>
+#include <bit>
 #include <cstring>
-#include <utility>
 
 #include "doppio/core/base/integers.h"
 
 namespace doppio::cpu {
 namespace {
 
-// How many strips, or sums from the level below, one level takes before it is carried up.
-constexpr int64_t kFanIn = 32;
-
-int64_t LevelBytes(const CompiledLoop& loop) {
-  const int64_t elements = std::max(loop.tiling.capacity(), Accumulator::MaxSums(loop.tiling));
+int64_t RoomFor(const CompiledLoop& loop, int64_t elements) {
   return RoundUp(elements * loop.outputs.back().size, kGranule) + kGranule;
-}
-
-// The extent of the partial sums in dimension `d`, where a strip has `extent`.
-int64_t SumsAlong(const Tiling& tiling, int d, int64_t extent) {
-  if (!tiling[d].reduced) return extent;
-  return d == tiling.last() ? 1 : tiling[d].block;
 }
 
 }  // namespace
 
 int64_t Accumulator::ScratchBytes(const CompiledLoop& loop) {
-  int64_t buffers = 2;
-  for (int64_t left = loop.tiling.reduced_strips(); left >= kFanIn; left /= kFanIn) ++buffers;
-  return buffers * LevelBytes(loop);
-}
-
-int64_t Accumulator::MaxSums(const Tiling& tiling) {
-  int64_t sums = 1;
-  for (int d = 0; d < tiling.rank(); ++d) sums *= SumsAlong(tiling, d, tiling[d].span);
-  return sums;
+  const auto levels = static_cast<int64_t>(std::bit_width<uint64_t>(loop.tiling.reduced_strips()));
+  return 2 * RoomFor(loop, loop.tiling.capacity()) +
+         levels * RoomFor(loop, MaxResults(loop.tiling));
 }
 
 int64_t Accumulator::MaxResults(const Tiling& tiling) {
@@ -48,74 +31,95 @@ Accumulator::Accumulator(const CompiledLoop& loop, std::byte* scratch)
       folds_(*loop.folds),
       output_(loop.outputs.back()),
       scratch_(scratch),
-      level_bytes_(LevelBytes(loop)) {}
+      spare_bytes_(RoomFor(loop, tiling_.capacity())),
+      level_bytes_(RoomFor(loop, MaxResults(tiling_))) {}
 
 void Accumulator::Start(const Tile& strip) {
   count_ = 1;
   for (int d = tiling_.last(); d >= 0; --d) {
     if (d == tiling_.swept()) swept_stride_ = tiling_[d].reduced ? 0 : count_ * output_.size;
-    extent_[d] = SumsAlong(tiling_, d, strip.extent[d]);
-    count_ *= extent_[d];
+    if (!tiling_[d].reduced) count_ *= strip.extent[d];
   }
   swept_start_ = strip.origin[tiling_.swept()];
-  strips_ = 0;
-  folds_.clear(Level(0), count_);
+  strips_ = levels_ = 0;
 }
 
 std::byte* Accumulator::SumsOf(const Tile& piece) const {
   const int last = tiling_.last();
-  std::byte* sums = Level(0) + (piece.origin[tiling_.swept()] - swept_start_) * swept_stride_;
+  std::byte* sums =
+      Level(levels_ - 1) + (piece.origin[tiling_.swept()] - swept_start_) * swept_stride_;
   const bool is_within_row = !tiling_[last].reduced && tiling_.swept() != last;
   return is_within_row ? sums + piece.origin[last] * output_.size : sums;
 }
 
+// The second of a pair is added straight to the first.
+void Accumulator::BeginStrips(int64_t count) {
+  if ((strips_ & count) == 0) folds_.clear(Level(levels_++), count_);
+}
+
+void Accumulator::EndStrips(int64_t count) {
+  strips_ += count;
+  while (levels_ > std::popcount<uint64_t>(strips_)) MergeTopLevels();
+}
+
+void Accumulator::MergeTopLevels() {
+  --levels_;
+  folds_.combine(Level(levels_ - 1), Level(levels_), count_, {});
+}
+
+void Accumulator::BeginPieces(const Tile& tile) {
+  if (!tiling_[tiling_.last()].reduced) return;
+  pieces_start_ = tile.origin[tiling_.last()];
+  folds_.clear(Spare(1), DivideUp(tile.count, kGranule));
+}
+
+void Accumulator::AddGranules(const Tile& piece, const std::byte* values) {
+  const int64_t size = output_.size;
+  const int64_t whole = piece.count / kGranule;
+  const int64_t rest = piece.count % kGranule;
+  if (whole > 0) folds_.fold_rows(Spare(0), values, whole, kGranule);
+  if (rest > 0)
+    folds_.fold_rows(Spare(0) + whole * size, values + whole * kGranule * size, 1, rest);
+  std::memcpy(Spare(1) + (piece.origin[tiling_.last()] - pieces_start_) / kGranule * size, Spare(0),
+              DivideUp(piece.count, kGranule) * size);
+}
+
+void Accumulator::EndPieces(const Tile& tile) {
+  if (pieces_start_ < 0) return;
+  pieces_start_ = -1;
+  folds_.fold_rows(Spare(0), Spare(1), 1, DivideUp(tile.count, kGranule));
+  folds_.combine(SumsOf(tile), Spare(0), 1, {});
+}
+
 void Accumulator::Add(const Tile& piece, const void* values, const Lookaheads& ahead) {
-  const int last = tiling_.last();
-  if (!tiling_[last].reduced) return folds_.combine(SumsOf(piece), values, piece.count, ahead);
-  const int64_t rows = tiling_.is_rows() ? 1 : piece.count / piece.extent[last];
-  folds_.fold_rows(Spare(), values, rows, piece.extent[last]);
-  folds_.combine(SumsOf(piece), Spare(), rows, {});
+  if (pieces_start_ >= 0) return AddGranules(piece, static_cast<const std::byte*>(values));
+  int64_t planes = piece.count;
+  int64_t columns = 1;
+  int folded = 0;
+  for (int d = tiling_.last(); d >= tiling_.outermost(); --d) {
+    planes = d == tiling_.outermost() ? 1 : planes / piece.extent[d];
+    if (!tiling_[d].reduced) columns *= piece.extent[d];
+    for (int64_t rows = tiling_[d].reduced ? piece.extent[d] : 1; rows > 1;) {
+      std::byte* spare = Spare(folded++ % 2);
+      if (columns == 1) {
+        folds_.fold_rows(spare, values, planes, rows);
+      } else {
+        folds_.fold_columns(spare, values, planes, rows, columns);
+      }
+      rows = columns == 1 ? 1 : DivideUp(rows, kFoldedAtOnce);
+      values = spare;
+    }
+  }
+  folds_.combine(SumsOf(piece), values, columns, folded == 0 ? ahead : Lookaheads());
 }
 
 void Accumulator::AddStack(const Tile& tile, const void* values, int64_t stride) {
   folds_.combine_stack(SumsOf(tile), values, tile.count, stride);
 }
 
-// Each level holds as many items as its digit of `strips_` says.
-void Accumulator::EndStrip() {
-  if (++strips_ % kFanIn != 0) return;
-  int level = 0;
-  for (int64_t items = strips_; items % kFanIn == 0; ++level) {
-    items /= kFanIn;
-    if (items % kFanIn == 1) {
-      std::memcpy(Level(level + 1), Level(level), count_ * output_.size);
-    } else {
-      folds_.combine(Level(level + 1), Level(level), count_, {});
-    }
-  }
-  folds_.clear(Level(0), count_);
-}
-
 const std::byte* Accumulator::Finish() {
-  int level = 1;
-  for (int64_t items = strips_ / kFanIn; items > 0; items /= kFanIn, ++level) {
-    if (items % kFanIn != 0) folds_.combine(Level(0), Level(level), count_, {});
-  }
-  std::byte* values = Level(0);
-  std::byte* spare = Spare();
-  int64_t planes = 1;
-  int64_t columns = count_;
-  for (int d = 0; d < tiling_.last(); ++d) {
-    if (extent_[d] == 1) continue;
-    columns /= extent_[d];
-    if (!tiling_[d].reduced) {
-      planes *= extent_[d];
-    } else {
-      folds_.fold_columns(spare, values, planes, extent_[d], columns);
-      std::swap(values, spare);
-    }
-  }
-  return values;
+  while (levels_ > 1) MergeTopLevels();
+  return Level(0);
 }
 
 void StoreResults(const CompiledLoop& loop, const Tile& strip, const std::byte* results,

@@ -7,43 +7,52 @@
 
 namespace doppio::cpu {
 
-// Reduces the tiles that feed one box of the output. A tile's rows are folded at once if they are
-// reduced; otherwise tiles are combined element by element, in a cascade that keeps the error of
-// a sum logarithmic, and the other reduced dimensions are folded at the end.
+// Reduces the tiles that feed one box of the output. Each tile is folded along its reduced
+// dimensions, and the strips' sums then continue the same tree: see Folds.
 class Accumulator {
  public:
   static int64_t ScratchBytes(const CompiledLoop& loop);
-  // The most partial sums that are kept, and the most elements of the output that a strip feeds.
-  static int64_t MaxSums(const Tiling& tiling);
+  // The most elements of the output that a strip feeds.
   static int64_t MaxResults(const Tiling& tiling);
 
   Accumulator(const CompiledLoop& loop, std::byte* scratch);
 
   // Begins the box that `strip` feeds.
   void Start(const Tile& strip);
-  // `piece` is a tile, or a part of a one-row tile.
+  // Whether kStackDepth strips would now be a whole branch of the tree.
+  bool takes_stack() const { return strips_ % kStackDepth == 0; }
+  // These enclose the tiles of one strip, or of a stack of them.
+  void BeginStrips(int64_t count);
+  void EndStrips(int64_t count);
+  // These enclose the pieces of a one-row tile, which begin at whole granules and may leave gaps.
+  void BeginPieces(const Tile& tile);
+  void EndPieces(const Tile& tile);
+  // `piece` is a tile, or a piece of one.
   void Add(const Tile& piece, const void* values, const Lookaheads& ahead);
-  // Adds a tile whose rows are kept, and those of the next strips, which lie `stride` apart.
+  // Adds a tile with no reduced extent, and those of the next strips, which lie `stride` apart.
   void AddStack(const Tile& tile, const void* values, int64_t stride);
-  void EndStrip();
   // The box's results, dense. They last until the next call.
   const std::byte* Finish();
 
  private:
+  void AddGranules(const Tile& piece, const std::byte* values);
+  void MergeTopLevels();
   std::byte* SumsOf(const Tile& piece) const;
-  std::byte* Spare() const { return scratch_; }
-  std::byte* Level(int level) const { return scratch_ + (level + 1) * level_bytes_; }
+  std::byte* Spare(int which) const { return scratch_ + which * spare_bytes_; }
+  std::byte* Level(int level) const { return Spare(2) + level * level_bytes_; }
 
   const Tiling& tiling_;
   const Folds& folds_;
   const Operand& output_;
   std::byte* scratch_;
+  int64_t spare_bytes_;
   int64_t level_bytes_;
-  Coordinates extent_;  // Of a level.
-  int64_t count_ = 0;
+  int64_t count_ = 0;  // Of a level.
   int64_t swept_start_ = 0;
   int64_t swept_stride_ = 0;  // In bytes.
+  int64_t pieces_start_ = -1;
   int64_t strips_ = 0;
+  int levels_ = 0;  // One for each bit that is set in `strips_`.
 };
 
 // Writes the results of the box that `strip` feeds.

@@ -1,6 +1,7 @@
 #include "doppio/core/cpu/engine.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "doppio/core/base/integers.h"
@@ -73,9 +74,13 @@ class LoopKernel {
   void PlanReduction() {
     const Tiling& tiling = loop_.tiling;
     const int64_t boxes = tiling.strips() / tiling.reduced_strips();
-    const int64_t least = std::max(kMinPart, kMinPartDepth * Accumulator::MaxSums(tiling));
-    parts_ = std::clamp<int64_t>(tiling.reduced_strips() / DivideUp(least, tiling.strip_capacity()),
-                                 1, DivideUp(kReductionParts, boxes));
+    const int64_t least = std::max(kMinPart, kMinPartDepth * Accumulator::MaxResults(tiling));
+    const int64_t strips = tiling.reduced_strips();
+    const int64_t wanted = std::clamp<int64_t>(strips / DivideUp(least, tiling.strip_capacity()), 1,
+                                               DivideUp(kReductionParts, boxes));
+    // Each part is a whole branch of the sum's tree.
+    part_strips_ = static_cast<int64_t>(std::bit_ceil<uint64_t>(DivideUp(strips, wanted)));
+    parts_ = DivideUp(strips, part_strips_);
     items_ = boxes * parts_;
     thread_bytes_ += Accumulator::ScratchBytes(loop_);
     if (parts_ > 1) partial_bytes_ = Accumulator::MaxResults(tiling) * loop_.outputs.back().size;
@@ -110,15 +115,14 @@ class LoopKernel {
     Accumulator accumulator(loop_, scratch + Worker::ScratchBytes(loop_));
     Worker worker(loop_, call, scratch, &accumulator);
     Tile strip;
-    loop_.tiling.Seek(strip,
-                      begin / parts_ * box_strips + ShareStart(box_strips, parts_, begin % parts_));
+    loop_.tiling.Seek(strip, begin / parts_ * box_strips + begin % parts_ * part_strips_);
     for (int64_t item = begin; item < end; ++item, loop_.tiling.Advance(strip)) {
       accumulator.Start(strip);
       if (parts_ == 1) {
         worker.Run(strip, box_strips);
         StoreResults(loop_, strip, accumulator.Finish(), ReducedOutput(call));
       } else {
-        worker.Run(strip, box_strips / parts_ + (item % parts_ < box_strips % parts_ ? 1 : 0));
+        worker.Run(strip, std::min(part_strips_, box_strips - item % parts_ * part_strips_));
         std::memcpy(PartialOf(call, item), accumulator.Finish(), partial_bytes_);
       }
     }
@@ -149,10 +153,10 @@ class LoopKernel {
   }
 
   void MergeSlice(std::byte* first, int64_t count) const {
-    for (int64_t left = parts_; left > 1; left -= left / 2) {
-      for (int64_t part = 0; part < left / 2; ++part) {
+    for (int64_t step = 1; step < parts_; step *= 2) {
+      for (int64_t part = 0; part + step < parts_; part += 2 * step) {
         std::byte* const to = first + part * partial_bytes_;
-        loop_.folds->combine(to, to + (left - left / 2) * partial_bytes_, count, {});
+        loop_.folds->combine(to, to + step * partial_bytes_, count, {});
       }
     }
   }
@@ -160,6 +164,7 @@ class LoopKernel {
   CompiledLoop loop_;
   int64_t items_;
   int64_t parts_ = 1;
+  int64_t part_strips_ = 1;
   int64_t rounds_ = 1;  // The jobs of each busy thread.
   int64_t thread_bytes_ = 0;
   int64_t partial_bytes_ = 0;

@@ -1,5 +1,6 @@
 #include "doppio/core/cpu/folds.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "doppio/core/base/integers.h"
@@ -14,9 +15,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::cpu::HWY_NAMESPACE {
 namespace {
-
-// The longest run of additions into one accumulator, which bounds the error of a sum.
-constexpr int64_t kMaxRun = 32;
 
 template <Primitive kPrimitive, class T>
 class Folder {
@@ -51,26 +49,34 @@ class Folder {
     for (; i < count; ++i) FoldInto<kStackDepth>(Tag<1>(), sums + i, values + i, stride);
   }
 
+  // Each turn shortens the rows. While groups fit into them, they are taken as one long row.
   static void FoldRows(void* result, const void* values, int64_t rows, int64_t columns) {
     T* to = static_cast<T*>(result);
     const T* from = static_cast<const T*>(values);
-    // Folding neighbours fills whole vectors however short the rows are.
-    for (; columns % 2 == 0 && columns <= 2 * kWhole; columns /= 2, from = to) {
-      FoldPairs(to, from, rows * columns / 2);
+    if (columns == 1) std::copy_n(from, rows, to);
+    for (; columns > 1; from = to) {
+      const T* end = from + rows * columns;
+      if (columns % kFoldedAtOnce == 0) {
+        FoldGroups<kFoldedAtOnce>(to, from, rows * columns, end);
+        columns /= kFoldedAtOnce;
+      } else if (columns > kFoldedAtOnce * kWhole) {
+        const int64_t groups = DivideUp(columns, kFoldedAtOnce);
+        for (int64_t row = 0; row < rows; ++row)
+          FoldGroups<kFoldedAtOnce>(to + row * groups, from + row * columns, columns, end);
+        columns = groups;
+      } else if (columns % 2 == 0 && columns <= 2 * kWhole) {
+        FoldGroups<2>(to, from, rows * columns, end);
+        columns /= 2;
+      } else {
+        return FoldShortRows<kFoldedAtOnce>(to, from, rows, columns);
+      }
     }
-    if (columns > 1 || from != to) FoldEachRow<kWhole>(to, from, rows, columns);
   }
 
-  static void FoldColumns(void* result, void* values, int64_t planes, int64_t rows,
+  static void FoldColumns(void* result, const void* values, int64_t planes, int64_t rows,
                           int64_t columns) {
-    for (int64_t plane = 0; plane < planes; ++plane) {
-      T* from = static_cast<T*>(values) + plane * rows * columns;
-      int64_t left = rows;
-      for (; left > kMaxRun / 2; left -= left / 2) {
-        Combine(from, from + (left - left / 2) * columns, left / 2 * columns, {});
-      }
-      FoldEachColumn<kWhole>(static_cast<T*>(result) + plane * columns, from, left, columns);
-    }
+    FoldEachColumn<kWhole>(static_cast<T*>(result), static_cast<const T*>(values), planes, rows,
+                           columns);
   }
 
   static constexpr Folds kFolds = {Clear, Combine, CombineStack, FoldRows, FoldColumns};
@@ -95,96 +101,132 @@ class Folder {
     return Binary<kPrimitive>(a, b);
   }
 
+  // Folds the first `rows` of kRows vectors, lane by lane.
+  template <int64_t kRows, class D>
+  static HWY_INLINE hn::Vec<D> FoldDown(D d, const T* from, int64_t stride, int64_t rows = kRows) {
+    if constexpr (kRows == 1) {
+      return hn::LoadU(d, from);
+    } else {
+      constexpr int64_t kHalf = kRows / 2;
+      if (rows <= kHalf) return FoldDown<kHalf>(d, from, stride, rows);
+      return Fold(FoldDown<kHalf>(d, from, stride),
+                  FoldDown<kHalf>(d, from + kHalf * stride, stride, rows - kHalf));
+    }
+  }
+
   template <int64_t kDepth = 1, class D>
   static HWY_INLINE void FoldInto(D d, T* to, const T* from, int64_t stride = 0) {
-    auto total = hn::LoadU(d, to);
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < kDepth; ++i) total = Fold(total, hn::LoadU(d, from + i * stride));
-    hn::StoreU(total, d, to);
+    hn::StoreU(Fold(hn::LoadU(d, to), FoldDown<kDepth>(d, from, stride)), d, to);
   }
 
-  static void FoldPairs(T* to, const T* from, int64_t pairs) {
-    int64_t i = 0;
-#if HWY_TARGET != HWY_SCALAR
-    for (const Whole d; i + kWhole <= pairs; i += kWhole) {
-      const auto low = hn::LoadU(d, from + 2 * i);
-      const auto high = hn::LoadU(d, from + 2 * i + kWhole);
-      hn::StoreU(Fold(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low)), d, to + i);
-    }
+  static HWY_INLINE hn::Vec<Whole> FoldNeighbours(hn::Vec<Whole> low, hn::Vec<Whole> high) {
+#if HWY_TARGET == HWY_SCALAR
+    return Fold(low, high);
+#else
+    return Fold(hn::ConcatEven(Whole(), high, low), hn::ConcatOdd(Whole(), high, low));
 #endif
-    for (const Tag<1> d; i < pairs; ++i) {
-      hn::StoreU(Fold(hn::LoadU(d, from + 2 * i), hn::LoadU(d, from + 2 * i + 1)), d, to + i);
-    }
   }
 
-  template <class D>
-  static HWY_INLINE T FoldLanes([[maybe_unused]] D d, hn::Vec<D> v) {
-#if HWY_TARGET != HWY_SCALAR
-    if constexpr (hn::MaxLanes(D()) > 1) {
-      const hn::Half<D> half;
-      return FoldLanes(half, Fold(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
-    }
+#if HWY_TARGET == HWY_AVX2
+  // As FoldNeighbours, but in each half by itself, which takes half as many shuffles.
+  static HWY_INLINE hn::Vec<Whole> FoldInHalves(hn::Vec<Whole> low, hn::Vec<Whole> high) {
+    using Floats = hn::Vec256<float>;
+    const hn::Full256<float> f;
+    const auto a = hn::BitCast(f, low).raw;
+    const auto b = hn::BitCast(f, high).raw;
+    return Fold(hn::BitCast(Whole(), Floats{_mm256_shuffle_ps(a, b, 0x88)}),
+                hn::BitCast(Whole(), Floats{_mm256_shuffle_ps(a, b, 0xDD)}));
+  }
 #endif
-    return hn::GetLane(v);
-  }
 
-  // Folds a multiple of four whole vectors into one.
-  static hn::Vec<Whole> FoldVectors(const T* from, int64_t vectors) {
-    if (vectors > 4 * kMaxRun) {
-      const int64_t half = vectors / 8 * 4;
-      const auto first = FoldVectors(from, half);
-      return Fold(first, FoldVectors(from + half * kWhole, vectors - half));
-    }
+  // Lane i of the result is the fold of the i-th kGroup elements.
+  template <int64_t kGroup>
+  static HWY_INLINE hn::Vec<Whole> FoldAcross(const T* from) {
     const Whole d;
-    auto a = hn::Set(d, Identity());
-    auto b = a;
-    auto c = a;
-    auto e = a;
-    for (const T* end = from + vectors * kWhole; from != end; from += 4 * kWhole) {
-      a = Fold(a, hn::LoadU(d, from));
-      b = Fold(b, hn::LoadU(d, from + kWhole));
-      c = Fold(c, hn::LoadU(d, from + 2 * kWhole));
-      e = Fold(e, hn::LoadU(d, from + 3 * kWhole));
+    if constexpr (kGroup == 1) {
+      return hn::LoadU(d, from);
+#if HWY_TARGET == HWY_AVX2
+    } else if constexpr (kGroup == 8 && kWhole == 8) {
+      const auto a = FoldInHalves(FoldInHalves(hn::LoadU(d, from), hn::LoadU(d, from + 8)),
+                                  FoldInHalves(hn::LoadU(d, from + 16), hn::LoadU(d, from + 24)));
+      const auto b = FoldInHalves(FoldInHalves(hn::LoadU(d, from + 32), hn::LoadU(d, from + 40)),
+                                  FoldInHalves(hn::LoadU(d, from + 48), hn::LoadU(d, from + 56)));
+      return Fold(hn::ConcatLowerLower(d, b, a), hn::ConcatUpperUpper(d, b, a));
+#endif
+    } else {
+      return FoldNeighbours(FoldAcross<kGroup / 2>(from),
+                            FoldAcross<kGroup / 2>(from + kGroup / 2 * kWhole));
     }
-    return Fold(Fold(a, b), Fold(c, e));
   }
 
-  // Uses the widest vectors that fit in a row. The last overlaps the one before, and is masked.
+  // The same of only `count` elements, at least one. Nothing is read from `end` on.
+  template <int64_t kGroup>
+  static HWY_INLINE hn::Vec<Whole> FoldAcross(const T* from, int64_t count, const T* end) {
+    const Whole d;
+    const auto nothing = hn::Set(d, Identity());
+    if constexpr (kGroup == 1) {
+      if (end - from >= kWhole)
+        return hn::IfThenElse(hn::FirstN(d, count), hn::LoadU(d, from), nothing);
+      T lanes[kWhole];
+      hn::StoreU(nothing, d, lanes);
+      std::copy_n(from, count, lanes);
+      return hn::LoadU(d, lanes);
+    } else {
+      constexpr int64_t kHalf = kGroup / 2 * kWhole;
+      const bool has_half = count > kHalf;
+      const int64_t skipped = has_half ? kHalf : 0;
+      const auto last = FoldAcross<kGroup / 2>(from + skipped, count - skipped, end);
+      return has_half ? FoldNeighbours(FoldAcross<kGroup / 2>(from), last)
+                      : FoldNeighbours(last, nothing);
+    }
+  }
+
+  // Stores whole vectors.
+  template <int64_t kGroup>
+  static void FoldGroups(T* to, const T* from, int64_t count, const T* end) {
+    constexpr int64_t kStep = kGroup * kWhole;
+    for (; count >= kStep; count -= kStep, from += kStep, to += kWhole)
+      hn::StoreU(FoldAcross<kGroup>(from), Whole(), to);
+    if (count > 0) hn::StoreU(FoldAcross<kGroup>(from, count, end), Whole(), to);
+  }
+
+  // Makes one vector of each row, and then folds many of those together.
+  template <int64_t kGroup>
+  static void FoldShortRows(T* to, const T* from, int64_t rows, int64_t columns) {
+    if constexpr (kGroup > 1) {
+      if (columns <= kGroup / 2 * kWhole) return FoldShortRows<kGroup / 2>(to, from, rows, columns);
+    }
+    constexpr int64_t kRowsAtOnce = 64;
+    const T* end = from + rows * columns;
+    HWY_ALIGN T vectors[kRowsAtOnce * kWhole];
+    for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
+      const int64_t count = std::min(kRowsAtOnce, rows - first);
+      for (int64_t row = 0; row < count; ++row, from += columns)
+        hn::Store(FoldAcross<kGroup>(from, columns, end), Whole(), vectors + row * kWhole);
+      if constexpr (kWhole > 1) FoldRows(vectors, vectors, count, kWhole);
+      std::copy_n(vectors, count, to + first);
+    }
+  }
+
+  // Uses the widest vectors that fit in a row. The last overlaps the one before.
   template <int64_t kLanes>
-  static void FoldEachRow(T* to, const T* from, int64_t rows, int64_t columns) {
+  static void FoldEachColumn(T* to, const T* from, int64_t planes, int64_t rows, int64_t columns) {
     if constexpr (kLanes > 1) {
-      if (columns < kLanes) return FoldEachRow<kLanes / 2>(to, from, rows, columns);
+      if (columns < kLanes) return FoldEachColumn<kLanes / 2>(to, from, planes, rows, columns);
     }
     const Tag<kLanes> d;
     const int64_t last = columns - kLanes;
-    const auto overlap = hn::FirstN(d, RoundUp(columns, kLanes) - columns);
-    const int64_t bulk = last < 8 * kLanes ? 0 : DivideUp(last, kLanes) / 4 * 4;
-    for (int64_t row = 0; row < rows; ++row, from += columns) {
-      auto total = hn::Set(d, Identity());
-      if constexpr (kLanes == kWhole) {
-        if (bulk > 0) total = FoldVectors(from, bulk);
-      }
-      for (int64_t i = bulk * kLanes; i < last; i += kLanes) {
-        total = Fold(total, hn::LoadU(d, from + i));
-      }
-      total = hn::IfThenElse(overlap, total, Fold(total, hn::LoadU(d, from + last)));
-      to[row] = FoldLanes(d, total);
-    }
-  }
-
-  template <int64_t kLanes>
-  static void FoldEachColumn(T* to, const T* from, int64_t rows, int64_t columns) {
-    if constexpr (kLanes > 1) {
-      if (columns < kLanes) return FoldEachColumn<kLanes / 2>(to, from, rows, columns);
-    }
-    const Tag<kLanes> d;
-    for (int64_t i = 0; i < columns; i += kLanes) {
-      const int64_t column = std::min(i, columns - kLanes);
-      auto total = hn::LoadU(d, from + column);
-      for (int64_t row = 1; row < rows; ++row) {
-        total = Fold(total, hn::LoadU(d, from + row * columns + column));
-      }
-      hn::StoreU(total, d, to + column);
+    for (int64_t plane = 0; plane < planes; ++plane) {
+      const auto fold = [&](auto count) HWY_ATTR {
+        for (int64_t i = 0; i < last; i += kLanes)
+          hn::StoreU(FoldDown<kFoldedAtOnce>(d, from + i, columns, count), d, to + i);
+        hn::StoreU(FoldDown<kFoldedAtOnce>(d, from + last, columns, count), d, to + last);
+        from += count * columns;
+        to += columns;
+      };
+      for (int64_t left = rows / kFoldedAtOnce; left > 0; --left)
+        fold(std::integral_constant<int64_t, kFoldedAtOnce>());
+      if (rows % kFoldedAtOnce > 0) fold(rows % kFoldedAtOnce);
     }
   }
 };

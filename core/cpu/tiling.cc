@@ -1,6 +1,7 @@
 #include "doppio/core/cpu/tiling.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <numeric>
 
@@ -76,15 +77,15 @@ int64_t Computed(const Program& program) {
 }
 
 // Such a loop keeps nothing in the cache, and its reads should seldom pause.
-bool OnlyFoldsLongRows(const LoopNest& nest) {
+bool OnlyFoldsWithinTiles(const LoopNest& nest) {
   return nest.reduction != Reduction::kNone && nest.outputs.size() == 1 &&
-         nest.outputs[0].strides.back() == 0 && nest.inputs.size() == 1 &&
-         nest.inputs[0].strides.back() == 1 && Computed(nest.program) == 0 &&
-         nest.sizes.back() >= kMinChunkedLoop;
+         nest.inputs.size() == 1 && IsContiguous(nest.sizes, nest.inputs[0].strides) &&
+         Computed(nest.program) == 0 &&
+         (nest.outputs[0].strides.back() == 0 || nest.sizes.back() <= kMaxTile / 2);
 }
 
 int64_t TileLimit(const LoopNest& nest) {
-  if (OnlyFoldsLongRows(nest)) return kMaxPlainRow;
+  if (OnlyFoldsWithinTiles(nest)) return kMaxPlainRow;
   int64_t bytes = PeakTemporaryBytes(nest.program);
   // One pass over long rows, perhaps under a mask, keeps nothing in the cache.
   if (bytes <= 1 && nest.reduction == Reduction::kNone && nest.sizes.size() > 1 &&
@@ -93,9 +94,11 @@ int64_t TileLimit(const LoopNest& nest) {
   }
   for (const Access& input : nest.inputs) bytes += IsScalar(input) ? 0 : SizeOf(input.dtype);
   for (const Access& output : nest.outputs) bytes += SizeOf(output.dtype);
-  // A tile whose rows are reduced feeds few sums.
+  // A tile that has several rows, or whose rows are reduced, feeds few sums.
   const Access& last = nest.outputs.back();
-  if (nest.reduction != Reduction::kNone && last.strides.back() == 0) bytes -= SizeOf(last.dtype);
+  if (nest.reduction != Reduction::kNone &&
+      (last.strides.back() == 0 || nest.sizes.back() <= kMinTile))
+    bytes -= SizeOf(last.dtype);
   return std::clamp(kTileBytes / std::max<int64_t>(bytes, 1) / kGranule * kGranule, kMinTile,
                     kMaxTile);
 }
@@ -183,11 +186,12 @@ void Tiling::ChooseBlocks(const LoopNest& nest) {
   for (int d = last(); d >= 0; --d) {
     auto& [size, block, span, reduced] = dimensions_[d];
     if (is_cut && d != transposed) continue;
-    block = BlockFor(size, limit / inner / (d > transposed ? reserved : 1), inner);
+    const int64_t most = std::max<int64_t>(limit / inner / (d > transposed ? reserved : 1), 1);
+    // A reduced dimension is cut only between whole branches of its tree.
+    block = reduced && size > most ? static_cast<int64_t>(std::bit_floor<uint64_t>(most))
+                                   : BlockFor(size, most, inner);
     // Uncut, what was gathered for one plane may serve the next.
     if (has_row_values && d == last() - 1 && size * inner <= 2 * limit) block = size;
-    // A short tile must fill the start of the accumulator, with no gaps.
-    if (reduced && d > transposed && transposed >= 0 && d != last() && size % block != 0) block = 1;
     span = block;
     inner *= block;
     is_cut = is_cut || block < size || wants_rows;
@@ -203,7 +207,7 @@ void Tiling::ChooseSpans() {
   int d = last();
   for (; d > 0 && (dimensions_[d].reduced || dimensions_[d].block == dimensions_[d].size); --d) {
     elements *= dimensions_[d].size;
-    if (d < last() || !dimensions_[d].reduced) sums *= dimensions_[d].block;
+    if (!dimensions_[d].reduced) sums *= dimensions_[d].block;
     depth *= DivideUp(dimensions_[d].size, dimensions_[d].block);
   }
   if (d == 0 || d > outermost_ || !dimensions_[d - 1].reduced || depth > kMaxStripDepth) return;

@@ -27,9 +27,17 @@ int64_t TouchedBytes(const Tiling& tiling, const std::vector<Operand>& operands)
   return bytes;
 }
 
+// Whether a tile is added to the sums as it is, with no fold of its own.
+bool HasNoReducedExtent(const Tiling& tiling) {
+  for (int d = 0; d < tiling.rank(); ++d) {
+    if (tiling[d].reduced && tiling[d].block > 1) return false;
+  }
+  return true;
+}
+
 bool OnlyFoldsColumns(const CompiledLoop& loop) {
   const Routine& routine = loop.routines[0];
-  return loop.folds != nullptr && !loop.tiling[loop.tiling.last()].reduced && loop.masks.empty() &&
+  return loop.folds != nullptr && HasNoReducedExtent(loop.tiling) && loop.masks.empty() &&
          loop.inputs.size() == 1 && loop.inputs[0].layout == Layout::kDense &&
          routine.ops.empty() && routine.sinks.empty() && routine.sources.size() == 1 &&
          routine.sources[0].primitive == Primitive::kLoad;
@@ -50,7 +58,7 @@ void PlanPrefetches(const CompiledLoop& loop, int dimension, Routine& routine) {
                       .distance = ahead * input.size});
   }
   // Folding rows only reads, and leaves the hardware free to prefetch.
-  const bool combines = routine.reduced_slot >= 0 && !loop.tiling[loop.tiling.last()].reduced;
+  const bool combines = routine.reduced_slot >= 0 && HasNoReducedExtent(loop.tiling);
   const size_t passes = routine.ops.size() + (combines ? 1 : 0);
   if (inputs.empty() || passes == 0) return;
   // A lone pass that reads straight on is best left to the hardware too.

@@ -70,7 +70,6 @@ void Worker::Run(Tile& strip, int64_t count) {
   const Tiling& tiling = loop_.tiling;
   for (int64_t stacked = 0;; tiling.Advance(strip), --stacked) {
     if (stacked == 0) stacked = RunStrips(strip, count);
-    if (accumulator_ != nullptr) accumulator_->EndStrip();
     if (--count == 0) return;
   }
 }
@@ -79,12 +78,14 @@ void Worker::Run(Tile& strip, int64_t count) {
 int64_t Worker::RunStrips(Tile& strip, int64_t most) {
   const Tiling& tiling = loop_.tiling;
   const int d = loop_.stacked;
-  const bool stacks = d >= 0 && most >= kStackDepth &&
+  const bool stacks = d >= 0 && most >= kStackDepth && accumulator_->takes_stack() &&
                       strip.origin[d] + kStackDepth * tiling[d].span <= tiling[d].size;
   const auto run = [&](Tile& tile) {
     if (!stacks) return RunTile(tile);
     accumulator_->AddStack(tile, InputAt(0, tile), loop_.inputs[0].strides[d] * tiling[d].span);
   };
+  const int64_t count = stacks ? kStackDepth : 1;
+  if (accumulator_ != nullptr) accumulator_->BeginStrips(count);
   if (tiling.has_long_strips()) {
     Tile tile;
     tiling.FirstTile(strip, tile);
@@ -93,7 +94,8 @@ int64_t Worker::RunStrips(Tile& strip, int64_t most) {
   } else {
     run(strip);
   }
-  return stacks ? kStackDepth : 1;
+  if (accumulator_ != nullptr) accumulator_->EndStrips(count);
+  return count;
 }
 
 void Worker::RunTile(Tile& tile) {
@@ -103,6 +105,7 @@ void Worker::RunTile(Tile& tile) {
   const int last = loop_.tiling.last();
   const int64_t begin = tile.origin[last];
   const int64_t end = begin + tile.count;
+  if (accumulator_ != nullptr) accumulator_->BeginPieces(tile);
   while (tile.origin[last] < end) {
     tile.count = end - tile.origin[last];
     tile.count = tile.extent[last] = PieceLength(tile);
@@ -111,6 +114,7 @@ void Worker::RunTile(Tile& tile) {
   }
   tile.origin[last] = begin;
   tile.count = tile.extent[last] = end - begin;
+  if (accumulator_ != nullptr) accumulator_->EndPieces(tile);
 }
 
 // Whole granules up to the next edge of a mask, or the one that holds the edge, or the ragged end.

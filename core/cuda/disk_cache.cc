@@ -47,7 +47,9 @@ void Tidy(const fs::path& folder, uintmax_t budget) {
   uintmax_t total = 0;
   for (const auto& [time, entry] : entries) {
     const uintmax_t bytes = entry.file_size(error);
-    if (!error && (total += bytes) > budget) fs::remove(entry, error);
+    if (error) continue;
+    total += bytes;
+    if (total > budget) fs::remove(entry, error);
   }
 }
 
@@ -82,7 +84,8 @@ void DiskCache::Store(std::string_view key, std::string_view value) const {
   fs::create_directories(folder_, error);
   // The first store of a process tidies, and then one for each eighth of the budget.
   static std::atomic<uintmax_t> stored = UINTMAX_MAX / 2;
-  if ((stored += key.size() + value.size()) > budget_ / 8) {
+  stored += key.size() + value.size();
+  if (stored > budget_ / 8) {
     stored = 0;
     Tidy(folder_, budget_ - budget_ / 8);
   }

@@ -69,7 +69,8 @@ Expr ClipBound(const ArgumentValue& bound, DType dtype, float (*round)(float)) {
   const double whole = round(bound.as<float>());
   if (whole <= static_cast<double>(low)) return low;
   if (whole >= static_cast<double>(high)) return high;
-  Require(std::abs(whole) < 0x1p24, "a bound of ", whole, " may have lost digits; write it as `i:`");
+  Require(std::abs(whole) < 0x1p24, "a bound of ", whole,
+          " may have lost digits; write it as `i:`");
   return static_cast<int64_t>(whole);
 }
 

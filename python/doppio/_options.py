@@ -20,7 +20,7 @@ class Options(TypedDict, total=False):
     optimize: bool
     """False runs the operators one by one, in order."""
     state: str | Iterable[str] | Mapping[str, str]
-    """Outputs that become inputs of the next run: "present.*=past.*", or {"present.*": "past.*"}."""
+    """Outputs that are the next run's inputs: "present.*=past.*", or {"present.*": "past.*"}."""
 
 
 def listed(names: str | Iterable[str]) -> list[str]:

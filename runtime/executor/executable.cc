@@ -30,30 +30,39 @@ bool MayShareItsKernel(const Node& node) {
   return node.is<Loop>() || (node.is<KernelWork>() && !node.left_alone && !node.may_fail());
 }
 
-// Returns what each step reserved. NVRTC takes long, so a GPU's loops are compiled side by side.
-std::vector<Reservations> PrepareSteps(const CheckedNet& net, Executable& executable) {
+// NVRTC takes long, so a GPU's loops are compiled side by side.
+void PrepareSteps(const CheckedNet& net, Executable& executable, const Executable* earlier) {
   constexpr size_t kStepsAPoll = 256;
   const Graph& graph = executable.graph;
-  std::vector<Reservations> reserved;
+  std::vector<Executable::Step>& steps = executable.steps;
   std::vector<std::exception_ptr> failures(graph.nodes.size());
   std::vector<size_t> gpu_loops;
-  std::vector<size_t> firsts;  // For each step, the first that is like it.
-  std::unordered_map<uint64_t, size_t> by_digest;
+  std::vector<const Executable::Step*> firsts;  // For each step, the first that is like it.
+  std::unordered_map<uint64_t, const Executable::Step*> by_digest;
+  if (earlier != nullptr) {
+    for (const Executable::Step& step : earlier->steps) by_digest.emplace(step.digest, &step);
+  }
   const auto prepare = [&](size_t n) noexcept {
     try {
-      executable.steps[n].kernel =
-          std::make_shared<const Kernel>(PrepareNode(net, graph, graph.nodes[n], reserved[n]));
+      Reservations reserved(graph.nodes[n].device, net.options().threads);
+      steps[n].kernel =
+          std::make_shared<const Kernel>(PrepareNode(net, graph, graph.nodes[n], reserved));
+      steps[n].method = std::move(reserved.method);
+      steps[n].scratch_bytes = reserved.scratch_bytes();
+      steps[n].counters = reserved.counters();
     } catch (...) {
       failures[n] = std::current_exception();
     }
   };
-  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+  steps.resize(graph.nodes.size());
+  for (size_t n = 0; n < steps.size(); ++n) {
     const Node& node = graph.nodes[n];
-    executable.steps.push_back({.name = StepName(net, graph, node)});
-    reserved.emplace_back(node.device, net.options().threads);
-    const size_t first = firsts.emplace_back(
-        MayShareItsKernel(node) ? by_digest.emplace(DigestOf(graph, node), n).first->second : n);
-    if (first != n) continue;
+    firsts.push_back(&steps[n]);
+    if (MayShareItsKernel(node)) {
+      steps[n].digest = DigestOf(graph, node);
+      firsts[n] = by_digest.emplace(steps[n].digest, &steps[n]).first->second;
+    }
+    if (firsts[n] != &steps[n]) continue;
     if (!node.device.is_cpu() || n % kStepsAPoll == kStepsAPoll - 1) net.Poll();
     if (node.is<Loop>() && !node.device.is_cpu()) {
       gpu_loops.push_back(n);
@@ -72,11 +81,17 @@ std::vector<Reservations> PrepareSteps(const CheckedNet& net, Executable& execut
     } catch (...) {
       RethrowFor(net, graph, graph.nodes[n]);
     }
-    executable.steps[n].kernel = executable.steps[firsts[n]].kernel;
-    executable.steps[n].method = reserved[firsts[n]].method;
-    reserved[n] = reserved[firsts[n]];
+    steps[n] = *firsts[n];
+    steps[n].name = StepName(net, graph, graph.nodes[n]);
+    size_t& counters = executable.counters[graph.nodes[n].device];
+    steps[n].first_counter = std::exchange(counters, counters + steps[n].counters);
   }
-  return reserved;
+}
+
+std::vector<size_t> ScratchBytes(const Executable& executable) {
+  std::vector<size_t> bytes(executable.steps.size());
+  std::ranges::transform(executable.steps, bytes.begin(), &Executable::Step::scratch_bytes);
+  return bytes;
 }
 
 bool IsReplayable(const Node& node) {
@@ -85,8 +100,7 @@ bool IsReplayable(const Node& node) {
   return !node.device.is_cpu() && !node.is<Transfer>() && !is_stateful;
 }
 
-void FormBatches(const CheckedNet& net, Executable& executable,
-                 std::span<const size_t> scratch_bytes) {
+void FormBatches(const CheckedNet& net, Executable& executable) {
   const Graph& graph = executable.graph;
   const std::vector<Node>& nodes = graph.nodes;
   executable.awaits_checks =
@@ -98,8 +112,12 @@ void FormBatches(const CheckedNet& net, Executable& executable,
         n == executable.memory.first_update && std::exchange(executable.awaits_checks, false);
     if (n == 0 || awaits_checks || nodes[n].device != nodes[n - 1].device ||
         IsReplayable(nodes[n]) != IsReplayable(nodes[n - 1])) {
+      // Even one kernel is queued sooner as a graph.
       executable.batches.push_back(
-          {.begin = n, .device = nodes[n].device, .awaits_checks = awaits_checks});
+          {.begin = n,
+           .device = nodes[n].device,
+           .awaits_checks = awaits_checks,
+           .is_replayed = net.options().optimize && IsReplayable(nodes[n])});
     }
     Executable::Batch& batch = executable.batches.back();
     batch.end = n + 1;
@@ -108,12 +126,6 @@ void FormBatches(const CheckedNet& net, Executable& executable,
       batch.collectives += batch.collectives.empty() ? "NCCL's " : ", then ";
       batch.collectives += op.def->ArgumentOr<std::string>(op.schema->collective);
     }
-  }
-  // Even one kernel is queued sooner as a graph.
-  for (Executable::Batch& batch : executable.batches) {
-    if (!net.options().optimize || !IsReplayable(nodes[batch.begin])) continue;
-    batch.dependencies =
-        Dependencies(executable.graph, executable.memory, scratch_bytes, batch.begin, batch.end);
   }
 }
 
@@ -187,6 +199,10 @@ bool Executable::Fits(BlobReader& blobs) const {
          });
 }
 
+std::vector<std::vector<int>> Executable::DependenciesOf(const Batch& batch) const {
+  return Dependencies(graph, memory, ScratchBytes(*this), batch.begin, batch.end);
+}
+
 std::shared_ptr<Executable> Compile(const CheckedNet& net, Graph built, size_t output_alignment,
                                     const Executable* earlier) {
   constexpr size_t kBytesOfAStep = 512;
@@ -203,15 +219,10 @@ std::shared_ptr<Executable> Compile(const CheckedNet& net, Graph built, size_t o
       executable->increments.push_back(increments[output.blob]);
   }
 
-  std::vector<size_t> scratch_bytes;
-  for (const Reservations& reserved : PrepareSteps(net, *executable)) {
-    size_t& counters = executable->counters[reserved.device()];
-    executable->steps[scratch_bytes.size()].first_counter = counters;
-    counters += reserved.counters();
-    scratch_bytes.push_back(reserved.scratch_bytes());
-  }
-  executable->memory = LayOutMemory(graph, scratch_bytes, net.options().poll != nullptr);
-  FormBatches(net, *executable, scratch_bytes);
+  PrepareSteps(net, *executable, earlier);
+  executable->memory =
+      LayOutMemory(graph, ScratchBytes(*executable), net.options().poll != nullptr);
+  FormBatches(net, *executable);
   GatherSources(*executable, earlier);
   executable->bytes = graph.bytes() + executable->steps.size() * kBytesOfAStep;
   VLOG(1) << "Compiled operators " << graph.begin << " to " << graph.end - 1 << " of "

@@ -24,6 +24,9 @@ struct Executable {
     std::shared_ptr<const Kernel> kernel{};  // Null for a transfer. Steps that are alike share one.
     std::string name{};
     std::string method{};  // If its kernel chose among several.
+    uint64_t digest = 0;   // Of its node, if the kernel may be shared.
+    size_t scratch_bytes = 0;
+    size_t counters = 0;
     size_t first_counter = 0;
   };
   // Steps on one device that are queued together.
@@ -34,8 +37,7 @@ struct Executable {
     Device device{};
     // It writes over state, so a fault before it must be heard of first.
     bool awaits_checks = false;
-    // For each step, those that it follows. Empty unless the batch is replayed as a CUDA Graph.
-    std::vector<std::vector<int>> dependencies{};
+    bool is_replayed = false;  // As a CUDA Graph.
   };
 
   size_t bytes = 0;  // About how much memory it holds.
@@ -54,6 +56,8 @@ struct Executable {
 
   // Whether the blobs are as the graph assumes.
   bool Fits(BlobReader& blobs) const;
+  // For each of its steps, those that it follows.
+  std::vector<std::vector<int>> DependenciesOf(const Batch& batch) const;
 };
 
 // The blobs that those operators change only by counting up, and by how much.

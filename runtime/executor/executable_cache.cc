@@ -33,8 +33,7 @@ std::shared_ptr<ExecutableCache::Stretch> ExecutableCache::StretchAt(int begin,
   auto& stretches = stretches_[begin];
   const auto* found = stretches.Find(
       [&](const auto& stretch) { return stretch->folding == folding && *stretch->kept == *kept; });
-  return found != nullptr ? *found
-                          : stretches.Add(std::shared_ptr<Stretch>(new Stretch{kept, folding}));
+  return found != nullptr ? *found : stretches.Add(std::make_shared<Stretch>(kept, folding));
 }
 
 Graph ExecutableCache::GraphOf(int begin, Stretch& stretch, bool have_shapes_changed,

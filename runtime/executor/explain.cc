@@ -55,9 +55,10 @@ void ExplainSteps(std::ostream& out, const CheckedNet& net, const Executable& ex
     out << '\n';
   }
   for (const Executable::Batch& batch : executable.batches) {
-    if (batch.dependencies.size() < 2) continue;
+    if (!batch.is_replayed || batch.end - batch.begin < 2) continue;
     out << "steps " << batch.begin << '-' << batch.end - 1 << " are replayed as a CUDA Graph; "
-        << std::ranges::count(batch.dependencies, std::vector<int>()) << " can start at once\n";
+        << std::ranges::count(executable.DependenciesOf(batch), std::vector<int>())
+        << " can start at once\n";
   }
 }
 

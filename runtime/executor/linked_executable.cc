@@ -31,9 +31,7 @@ LinkedExecutable::LinkedExecutable(ExecutableCache& executables,
                                    std::shared_ptr<const Executable> executable,
                                    DeviceQueues& queues)
     : net_(executables.net()), executable_(std::move(executable)), queues_(queues) {
-  is_replayed_ = std::ranges::any_of(executable_->batches, [](const Executable::Batch& batch) {
-    return !batch.dependencies.empty();
-  });
+  is_replayed_ = std::ranges::any_of(executable_->batches, &Executable::Batch::is_replayed);
   for (const Graph::Derivation& derivation : executable_->graph.derivations) {
     derived_.push_back(executables.derived().Find(derivation));
   }
@@ -166,16 +164,16 @@ void LinkedExecutable::Record() {
 void LinkedExecutable::Record(Recordings& recordings) {
   while (recordings.batches.size() < executable_->batches.size()) {
     const Executable::Batch& batch = executable_->batches[recordings.batches.size()];
-    const bool is_own = !batch.dependencies.empty() && batch.collectives.empty();
+    const bool is_own = batch.is_replayed && batch.collectives.empty();
     recordings.batches.push_back(is_own ? Record(batch) : nullptr);
   }
 }
 
 std::unique_ptr<Recording> LinkedExecutable::Record(const Executable::Batch& batch) {
   const DeviceScope scope(batch.device);
-  return queues_[batch.device].gpu->Record(batch.dependencies, [&](size_t i, CudaStream stream) {
-    QueueOnGpu(batch.begin + static_cast<int>(i), stream);
-  });
+  return queues_[batch.device].gpu->Record(
+      executable_->DependenciesOf(batch),
+      [&](size_t i, CudaStream stream) { QueueOnGpu(batch.begin + static_cast<int>(i), stream); });
 }
 
 // NCCL needs the ranks to run the same collectives, and either all to replay graphs that they
@@ -218,7 +216,7 @@ void LinkedExecutable::Queue(Profiler* profiler) {
       if (queues_.has_fault()) return;
       continue;
     }
-    const bool may_replay = recordings != nullptr && !batch.dependencies.empty();
+    const bool may_replay = recordings != nullptr && batch.is_replayed;
     Recording* recording = may_replay ? recordings->batches[b].get() : nullptr;
     if (!batch.collectives.empty()) {
       recording = AgreeOnRecording(batch, may_replay ? &recordings->joint[b] : nullptr);

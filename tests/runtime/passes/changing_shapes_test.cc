@@ -188,6 +188,45 @@ TEST_P(ChangingShapes, ARowsBitsDependOnNeitherBatchNorPaddingNorThreads) {
   }
 }
 
+// Neighbours meet, and then those sums.
+float SumOfPairs(Floats terms) {
+  for (size_t step = 1; step < terms.size(); step *= 2) {
+    for (size_t i = 0; i + step < terms.size(); i += 2 * step) terms[i] += terms[i + step];
+  }
+  return terms[0];
+}
+
+// That tree is the same for any batch, and zeros at the end do not change it.
+TEST(SteadyBits, ASumAlongOneAxisFollowsOneTreeOnEveryInstructionSet) {
+  Dice dice(1);
+  const Net plain = MakeNet({{"ReduceSum", {"x"}, {"y"}, {{"axes", Ints{1}}}}});
+  Net fused = MakeNet({{"Abs", {"x"}, {"t"}}, {"ReduceSum", {"t"}, {"y"}, {{"axes", Ints{1}}}}});
+  fused.external_outputs = {"y"};
+  const Ints widths = {1, 1, 1, 2, 3, 13, 16, 384, 5000};
+  for (int round = 0; round < 150; ++round) {
+    const int64_t batch = dice.Between(1, 5);
+    const int64_t width = widths[round % widths.size()];
+    const int64_t length = dice.Between(1, std::max<int64_t>((4 << dice.Below(17)) / width, 20));
+    const Tensor x = RandomTensor({batch, length, width}, kFloat32, 0, 1);
+    const Floats all = x.ToVector<float>();
+    Floats expected;
+    for (int64_t sum = 0; sum < batch * width; ++sum) {
+      Floats terms(length);
+      for (int64_t i = 0; i < length; ++i)
+        terms[i] = all[(sum / width * length + i) * width + sum % width];
+      expected.push_back(SumOfPairs(terms));
+    }
+    for (const std::string& set : CpuInstructionSets()) {
+      CapCpuInstructionSet(set);
+      Workspace blobs;
+      blobs.Feed("x", x);
+      Runner(round % 2 == 0 ? plain : fused, {.threads = 1 + round % 4}).Run(blobs);
+      EXPECT_EQ(blobs.Fetch("y").ToVector<float>(), expected) << set << ' ' << x.spec();
+    }
+    CapCpuInstructionSet("");
+  }
+}
+
 Net LongChain() {
   Net net = {.external_outputs = {"x"}};
   for (int i = 0; i < 2000; ++i) net.Add("Tanh", {"x"}, {"x"});

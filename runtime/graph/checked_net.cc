@@ -245,7 +245,12 @@ void CheckedNet::WarnOnce(int op, const std::string& warning) const {
 
 int32_t CheckedNet::DeclareFault(int op, const std::string& cause) const {
   const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = fault_codes_.emplace(Fault{op, cause}, faults_.size() + 1);
+  // A cause may state a size, and sizes may never repeat.
+  constexpr size_t kMostCauses = 1 << 14;
+  Fault fault = {op, cause};
+  if (faults_.size() >= kMostCauses + operators_.size() && !fault_codes_.contains(fault))
+    fault.second = "an input holds an index or another value that is out of range";
+  const auto [entry, is_new] = fault_codes_.emplace(std::move(fault), faults_.size() + 1);
   if (is_new) faults_.push_back(entry->first);
   return entry->second;
 }

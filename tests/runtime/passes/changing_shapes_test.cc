@@ -152,6 +152,16 @@ TEST_P(ChangingShapes, AFaultInATwinNamesThatOperatorAndTheNewSizes) {
   }
 }
 
+TEST(EndlessShapes, AFaultKeepsItsOperatorAndShapesOnceNoMoreCausesAreKept) {
+  constexpr int kSizes = 17000;
+  const Predictor predictor(Net(), MakeNet({{"GatherElements", {"x", "i"}, {"y"}}}));
+  const Tensor all = Full({kSizes}, 1);
+  for (int size = 1; size < kSizes; ++size)
+    predictor.Run({{"x", all.View({kFloat32, {size}}, {1})}, {"i", Int32s({0})}});
+  EXPECT_ERROR(predictor.Run({{"x", all}, {"i", Int32s({kSizes})}}), "operator 0", "float32[17000]",
+               "another value that is out of range");
+}
+
 TEST_P(ChangingShapes, ARowsBitsDependOnNeitherBatchNorPaddingNorThreads) {
   if (!device().is_cpu()) GTEST_SKIP() << "The libraries' products change with the shape";
   const auto first_of = [](const Net& net, const NamedTensors& feeds, int threads, int64_t count) {

@@ -1,6 +1,5 @@
 // What the runtime itself costs. The program replaces operator new, to count what the library asks.
 
-#include <malloc.h>
 
 #include <algorithm>
 #include <atomic>
@@ -14,13 +13,18 @@
 namespace {
 std::atomic<int64_t> allocations = 0;
 std::atomic<int64_t> bytes_held = 0;
+// Before each block. What malloc says of one creeps up as the heap fragments.
+struct alignas(16) Header {
+  int64_t bytes;
+};
 }  // namespace
 
 DOPPIO_API void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  void* block = std::malloc(bytes);
+  auto* header = static_cast<Header*>(std::malloc(sizeof(Header) + bytes));
+  if (header == nullptr) return nullptr;
   ++allocations;
-  bytes_held += static_cast<int64_t>(malloc_usable_size(block));
-  return block;
+  bytes_held += header->bytes = static_cast<int64_t>(bytes);
+  return header + 1;
 }
 
 DOPPIO_API void* operator new(size_t bytes) {
@@ -30,8 +34,10 @@ DOPPIO_API void* operator new(size_t bytes) {
 }
 
 DOPPIO_API void operator delete(void* block) noexcept {
-  bytes_held -= static_cast<int64_t>(malloc_usable_size(block));
-  std::free(block);
+  if (block == nullptr) return;
+  Header* header = static_cast<Header*>(block) - 1;
+  bytes_held -= header->bytes;
+  std::free(header);
 }
 
 DOPPIO_API void operator delete(void* block, size_t) noexcept { operator delete(block); }

@@ -1,6 +1,5 @@
 // What the runtime itself costs. The program replaces operator new, to count what the library asks.
 
-
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>

@@ -23,7 +23,7 @@ struct StepTime {
   int64_t bytes = 0;  // Of its inputs and outputs.
 };
 
-// A net, loaded to run on workspaces. It is compiled once for each set of input shapes. One thread
+// A net, loaded to run on workspaces. The shapes of its inputs may change between runs. One thread
 // at a time may use it; a Predictor serves many. With Options::state it holds one state itself,
 // which begins as the workspace has those inputs.
 class DOPPIO_API Runner {

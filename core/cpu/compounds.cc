@@ -178,8 +178,8 @@ struct TameQuantizedAddOp {
 
   template <class D, class V>
   HWY_INLINE V operator()(D d, V a, V b) const {
-    const Floats ops = hn::Min(hn::Max(sum(a, b) * inverse_scale, lowest), highest);
-    const auto rounded = Narrow<uint8_t>(ops + Splat(ops, kRounder));
+    const Floats steps = hn::Min(hn::Max(sum(a, b) * inverse_scale, lowest), highest);
+    const auto rounded = Narrow<uint8_t>(steps + Splat(steps, kRounder));
     return hn::BitCast(d, rounded + Splat(rounded, zero));
   }
 };

@@ -173,8 +173,8 @@ HWY_INLINE auto Quantize(V x, V inverse_scale, V zero_point) {
 
 template <class Q, class V, class I>
 HWY_INLINE V Dequantize(Q q, V scale, I zero_point) {
-  const I ops = hn::PromoteTo(hn::DFromV<I>(), q) - zero_point;
-  return hn::ConvertTo(hn::DFromV<V>(), ops) * scale;
+  const I steps = hn::PromoteTo(hn::DFromV<I>(), q) - zero_point;
+  return hn::ConvertTo(hn::DFromV<V>(), steps) * scale;
 }
 
 // An argument of an op, which reads the same vector throughout if it is uniform.

@@ -24,10 +24,10 @@ namespace {
 // These copy the slices that `count` indices name, and return false at one that is out of range.
 // With kBytes, the size of a slice is a constant, and its copy a single move.
 template <class Index, int64_t kBytes = 0>
-bool CopySlices(const GatherProblem& shared_plan, const std::byte* data, const void* indices,
+bool CopySlices(const GatherProblem& shared, const std::byte* data, const void* indices,
                 int64_t count, std::byte* out) {
   constexpr int64_t kSlicesAhead = 8;
-  const GatherProblem problem = shared_plan;  // No store can change a local copy.
+  const GatherProblem problem = shared;  // No store can change a local copy.
   const auto* index = static_cast<const Index*>(indices);
   const int64_t bytes = kBytes != 0 ? kBytes : problem.slice_bytes;
   for (int64_t i = 0; i < count; ++i) {

@@ -141,7 +141,7 @@ Kernel UpdateRows(KernelSetup& setup) {
   constexpr unsigned kTallestGrid = 65535;
   const RowUpdateProblem problem(setup);
   size_t sort_bytes = 0;
-  Check(Sort(problem, nullptr, sort_bytes, nullptr), "problem a sort");
+  Check(Sort(problem, nullptr, sort_bytes, nullptr), "plan a sort");
   setup.ReserveScratch(4 * problem.count * sizeof(uint64_t) + sort_bytes);
   const unsigned across = ThreadsFor(problem.columns, kBlock);
   const dim3 block(across, kBlock / across);

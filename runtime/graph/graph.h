@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -88,6 +89,7 @@ struct Node {
   std::span<const Instruction> code() const {
     return is<Loop>() ? loop().program.code : std::span<const Instruction>();
   }
+  bool runs(std::string_view type) const { return is<KernelWork>() && kernel()->def->type == type; }
   bool reduces() const { return is<Loop>() && loop().reduction != Reduction::kNone; }
   int axis() const { return is<Concatenation>() ? std::get<Concatenation>(work).axis : 0; }
   bool is_collective() const { return is<KernelWork>() && !kernel()->schema->collective.empty(); }

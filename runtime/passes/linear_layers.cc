@@ -6,6 +6,7 @@
 
 #include "doppio/core/backend/abilities.h"
 #include "doppio/core/expr/node.h"
+#include "doppio/operators/common/dtypes.h"
 #include "doppio/runtime/graph/expand.h"
 #include "doppio/runtime/graph/expressions.h"
 #include "doppio/runtime/graph/uses.h"
@@ -244,11 +245,8 @@ class Fuser {
     column[0] = scale.spec().size();
     // With larger weights, products could overflow whose sum does not.
     const double limit = filter.dtype() == DType::kFloat16 ? 0x1p15 : 0x1p24;
-    const auto wide = [](const Expr& x) {
-      return kHalfTypes.contains(x.dtype()) ? Cast(x, DType::kFloat32) : x;
-    };
     const Expr scaled =
-        Cast(Bounded(wide(filter) * wide(Reshape(scale, column)), limit), filter.dtype());
+        Cast(Bounded(Widen(filter) * Widen(Reshape(scale, column)), limit), filter.dtype());
     const ValueId folded = Derive(layer, operands, scaled, nodes);
     if (!is_packed) return folded;
     Node pack = graph_.nodes[packer];

@@ -9,12 +9,8 @@
 namespace doppio {
 namespace {
 
-bool Is(const Node& node, std::string_view type) {
-  return node.kernel() != nullptr && node.kernel()->def->type == type;
-}
-
 bool IsGradientOf(const Graph& graph, const Node& gradient, const Node& pool) {
-  if (!Is(pool, "_Pool") || pool.outputs.size() > 1) return false;
+  if (!pool.runs("_Pool") || pool.outputs.size() > 1) return false;
   Arguments arguments = gradient.kernel()->def->arguments;
   arguments.erase("share_ties");
   return arguments == pool.kernel()->def->arguments && !arguments.at("average").as<bool>() &&
@@ -40,7 +36,7 @@ void MarkMaxima(const CheckedNet& net, Graph& graph) {
   const Uses uses(graph);
   for (int n = 0; n < std::ssize(graph.nodes); ++n) {
     Node& gradient = graph.nodes[n];
-    if (!Is(gradient, "_PoolGradient")) continue;
+    if (!gradient.runs("_PoolGradient")) continue;
     // If the input stays all the same, marks only add memory, unless they serve to count ties.
     if (uses.last_reader(graph.root_id(gradient.inputs[0])) != n &&
         !gradient.kernel()->def->ArgumentOr<bool>("share_ties"))

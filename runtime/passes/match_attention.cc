@@ -163,7 +163,7 @@ class AttentionMatcher {
 }  // namespace
 
 std::optional<Pattern> MatchAttention(const Uses& uses, const Node& last) {
-  if (last.kernel() == nullptr || last.kernel()->def->type != "_MatMul") return {};
+  if (!last.runs("_MatMul")) return {};
   return AttentionMatcher(uses, last).Match();
 }
 

@@ -138,7 +138,7 @@ const Node* Term::Kernel(std::string_view type) const {
   const TensorSpec& whole = graph().values[stored_.root].spec;
   const bool is_whole = stored_.is_contiguous() && stored_.spec.size() == whole.size() &&
                         stored_.spec.dtype == whole.dtype;
-  return is_whole && node.kernel() != nullptr && node.kernel()->def->type == type ? &node : nullptr;
+  return is_whole && node.runs(type) ? &node : nullptr;
 }
 
 bool Term::operator==(const Term& other) const {

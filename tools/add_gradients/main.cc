@@ -20,7 +20,7 @@ DEFINE_double(learning_rate, doppio::Optimizer().learning_rate, "");
 DEFINE_double(momentum, 0, "");
 DEFINE_double(weight_decay, 0, "");
 DEFINE_string(output_init_net, "", "");
-DEFINE_string(plugins, "", doppio::tools::kList);
+DEFINE_string(plugins, "", doppio::tools::kFileList);
 
 namespace doppio {
 namespace {

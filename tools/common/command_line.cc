@@ -123,8 +123,9 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in) {
            ", not '", Escaped(*value), "'");
     }
     const std::string after = gflags::GetCommandLineFlagInfoOrDie(name.c_str()).current_value;
-    Require(before.is_default || before.description == kList || before.current_value == after, "--",
-            name, " is given twice, as '", Escaped(before.current_value), "' and '",
+    Require(before.is_default || before.description == kList || before.description == kFileList ||
+                before.current_value == after,
+            "--", name, " is given twice, as '", Escaped(before.current_value), "' and '",
             Escaped(*value), "'; keep one");
     given_values[name].push_back(*value);
   }
@@ -135,7 +136,8 @@ bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(fla
 const std::vector<std::string>& ValuesOf(const std::string& flag) { return given_values[flag]; }
 
 std::vector<std::string> ListOf(const std::string& flag) {
-  const bool names_files = flag == "input_file" || flag == "plugins";
+  const bool names_files =
+      gflags::GetCommandLineFlagInfoOrDie(flag.c_str()).description == kFileList;
   std::vector<std::string> items;
   for (const std::string& value : ValuesOf(flag)) {
     std::error_code absent;

@@ -11,8 +11,9 @@
 
 namespace doppio::tools {
 
-// The description of a flag that may be repeated. Any other may be so only with the same value.
+// The descriptions of flags that may be repeated. Any other may be so only with the same value.
 inline constexpr const char* kList = "list";
+inline constexpr const char* kFileList = "list of files";
 
 // Sets the gflags that the source file `defined_in` defines. It takes the syntax that gflags does,
 // but fails with an Error that has the likely fix, where gflags would exit.
@@ -22,7 +23,8 @@ bool IsGiven(const char* flag);
 
 // What a flag was set to each time.
 const std::vector<std::string>& ValuesOf(const std::string& flag);
-// The items of all of those, with commas between them. A path that has a comma stays whole.
+// The items of all of those, with commas between them. In a kFileList, a file whose path has a
+// comma stays whole.
 std::vector<std::string> ListOf(const std::string& flag);
 
 // The parts of `text`, empty ones too, without the spaces around them.

@@ -21,7 +21,7 @@ DEFINE_string(gradients, "", doppio::tools::kList);
 DEFINE_string(metrics, "", doppio::tools::kList);
 DEFINE_bool(loss_is_sum, false, "");
 DEFINE_int64(bucket_bytes, 0, "");
-DEFINE_string(plugins, "", doppio::tools::kList);
+DEFINE_string(plugins, "", doppio::tools::kFileList);
 
 namespace doppio {
 namespace {

@@ -22,7 +22,7 @@ DEFINE_string(input, "", doppio::tools::kList);
 DEFINE_string(output, "", doppio::tools::kList);
 DEFINE_string(output_net, "", "");
 DEFINE_string(output_init_net, "", "");
-DEFINE_string(plugins, "", doppio::tools::kList);
+DEFINE_string(plugins, "", doppio::tools::kFileList);
 
 namespace doppio {
 namespace {

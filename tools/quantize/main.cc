@@ -24,7 +24,7 @@ DEFINE_string(output_net, "", "");
 DEFINE_string(output_init_net, "", "");
 DEFINE_string(observer, "histogram", "");
 DEFINE_string(exclude, "", doppio::tools::kList);
-DEFINE_string(plugins, "", doppio::tools::kList);
+DEFINE_string(plugins, "", doppio::tools::kFileList);
 DEFINE_int32(threads, 0, "");
 
 namespace doppio {

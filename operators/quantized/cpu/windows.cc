@@ -14,7 +14,7 @@ ByteWindows::ByteWindows(const Shape& image, const Window& window, bool reads_pa
   const Shape output = window.OutputShape(image, channels_);
   int64_t bytes = channels_;
   for (int d = window.rank(); d-- > 0;) {
-    WindowAxis& axis = axes_[axes_.size() - window.rank() + d];
+    PaddedAxis& axis = axes_[axes_.size() - window.rank() + d];
     axis = {.size = image[d + 1],
             .before = window.pad_before(d),
             .padded = image[d + 1] + window.pad_before(d) + window.pad_after(d),
@@ -25,14 +25,14 @@ ByteWindows::ByteWindows(const Shape& image, const Window& window, bool reads_pa
     bytes = NumElements({bytes, axis.padded});
   }
   axes_[0] = {.size = image[0], .padded = image[0], .positions = image[0], .position_bytes = bytes};
-  for (const WindowAxis& axis : axes_) count_ *= axis.positions;
+  for (const PaddedAxis& axis : axes_) count_ *= axis.positions;
   if (reads_past || std::ranges::max(window.pads) > 0)
     copy_bytes_ = RoundUp(NumElements({image[0], bytes}), kAlignment) + kAlignment;
 }
 
 Ints ByteWindows::TapOffsets() const {
   Ints offsets = {0};
-  for (const WindowAxis& axis : axes_) {
+  for (const PaddedAxis& axis : axes_) {
     for (const int64_t outer : std::exchange(offsets, {})) {
       for (int64_t tap = 0; tap < axis.taps; ++tap) offsets.push_back(outer + tap * axis.tap_bytes);
     }
@@ -43,9 +43,9 @@ Ints ByteWindows::TapOffsets() const {
 const uint8_t* ByteWindows::Pad(const uint8_t* image, uint8_t padding, uint8_t* copy,
                                 int threads) const {
   if (copy_bytes_ == 0) return image;
-  const WindowAxis& depth = axes_[1];
-  const WindowAxis& height = axes_[2];
-  const WindowAxis& width = axes_[3];
+  const PaddedAxis& depth = axes_[1];
+  const PaddedAxis& height = axes_[2];
+  const PaddedAxis& width = axes_[3];
   const int64_t line_bytes = width.size * channels_;
   Share(threads, axes_[0].size * depth.padded * height.padded,
         [&](int /*thread*/, int64_t begin, int64_t end) {
@@ -68,7 +68,7 @@ const uint8_t* ByteWindows::Pad(const uint8_t* image, uint8_t padding, uint8_t* 
 
 void ByteWindows::Locate(const uint8_t* padded, int64_t first,
                          std::span<const uint8_t*> starts) const {
-  const WindowAxis& width = axes_.back();
+  const PaddedAxis& width = axes_.back();
   for (int64_t done = 0; done < std::ssize(starts);) {
     const uint8_t* start = padded;
     int64_t rest = first + done;

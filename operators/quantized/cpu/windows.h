@@ -28,7 +28,7 @@ class ByteWindows {
   void Locate(const uint8_t* padded, int64_t first, std::span<const uint8_t*> starts) const;
 
  private:
-  struct WindowAxis {
+  struct PaddedAxis {
     int64_t size = 1;
     int64_t before = 0;
     int64_t padded = 1;
@@ -38,7 +38,7 @@ class ByteWindows {
     int64_t tap_bytes = 0;
   };
 
-  std::array<WindowAxis, 4> axes_;  // The batch, depth, height and width.
+  std::array<PaddedAxis, 4> axes_;  // The batch, depth, height and width.
   int64_t channels_;
   int64_t count_ = 1;
   size_t copy_bytes_ = 0;

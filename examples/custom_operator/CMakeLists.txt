@@ -10,7 +10,8 @@ endif()
 if(WITH_CUDA)
   find_package(CUDAToolkit QUIET)
 endif()
-if(WITH_CUDA AND CUDAToolkit_NVCC_EXECUTABLE)
+# Naming another path to nvcc than an outer project did would make CMake forget all its options.
+if(WITH_CUDA AND CUDAToolkit_NVCC_EXECUTABLE AND NOT CMAKE_CUDA_COMPILER_LOADED)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "nvcc")
   # Machine code for an H100, and PTX for any other GPU from Turing on.
   set(CMAKE_CUDA_ARCHITECTURES 90-real 75-virtual CACHE STRING "The GPUs to build for")

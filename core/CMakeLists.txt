@@ -10,6 +10,7 @@ doppio_sources(doppio_objects
   base/text.cc
   expr/arithmetic.cc
   expr/derivative.cc
+  expr/indexing.cc
   expr/lower.cc
   expr/node.cc
   expr/normal_cdf.cc
@@ -19,6 +20,7 @@ doppio_sources(doppio_objects
   loop/loop.cc
   loop/loop_nest.cc
   loop/program.cc
+  loop/stages.cc
   schema/arguments.cc
   schema/backward.cc
   schema/broadcast.cc

@@ -50,9 +50,15 @@ DOPPIO_API Expr Position(const Shape& shape);
 DOPPIO_API Expr UpperTriangle(int64_t rows, int64_t columns, int64_t k);
 DOPPIO_API Expr LowerTriangle(int64_t rows, int64_t columns, int64_t k);
 
-// Shapes. Reshape only adds and removes dimensions of size 1.
+// Shapes, as in NumPy.
 DOPPIO_API Expr Reshape(const Expr& x, const Shape& shape);
 DOPPIO_API Expr BroadcastTo(const Expr& x, const Shape& shape);
+DOPPIO_API Expr Transpose(const Expr& x, const std::vector<int64_t>& axes);
+
+// An indexed load, along up to three axes: each element is that of x at its own place, except that
+// along axes[k] it is at indices[k]. The indices are integers, and broadcast with one another and
+// with the other axes of x. One that is negative or past the end fails the run, even under a Where.
+DOPPIO_API Expr TakeAlong(const Expr& x, const std::vector<int64_t>& axes, const Exprs& indices);
 
 // Rounds to nearest. Integers wrap. A float truncates toward zero and saturates at int64 or, for
 // any narrower integer, at int32; NaN gives 0. Anything but zero is true.
@@ -109,6 +115,8 @@ DOPPIO_API Expr Tanh(const Expr& x);
 DOPPIO_API Expr Erf(const Expr& x);
 // P(Z <= x) for a standard normal Z. It keeps the small tail, which 1 + erf cancels to nothing.
 DOPPIO_API Expr NormalCdf(const Expr& x);
+DOPPIO_API Expr Sigmoid(const Expr& x);
+DOPPIO_API Expr Rsqrt(const Expr& x);
 DOPPIO_API Expr Cbrt(const Expr& x);
 DOPPIO_API Expr Pow(const Expr& base, const Expr& exponent);
 
@@ -125,5 +133,7 @@ DOPPIO_API Expr WithQuantization(const Expr& integers, const Quantization& quant
 DOPPIO_API Expr ReduceSum(const Expr& x, const std::vector<int64_t>& axes);
 DOPPIO_API Expr ReduceMax(const Expr& x, const std::vector<int64_t>& axes);
 DOPPIO_API Expr ReduceMin(const Expr& x, const std::vector<int64_t>& axes);
+// 0 of no elements. Integers are summed as int64, and the quotient is truncated.
+DOPPIO_API Expr ReduceMean(const Expr& x, const std::vector<int64_t>& axes);
 
 }  // namespace doppio

@@ -76,12 +76,10 @@ set(cuda_kernel_files
   nn/cuda/layer_kernels.cc
   detection/roi_align.cu
   index/elements.cu
-  index/gather.cu
   index/ranking.cu
   index/row_updates.cu
   index/segments.cu
   nn/attention.cu
-  nn/rows.cu
   pointwise/remainder.cu
 )
 
@@ -115,9 +113,10 @@ set(sources
   nn/cpu/direct.cc
   nn/cpu/direct_filter_sum.cc
   nn/cpu/filter_gradient.cc
+  nn/cpu/finisher.cc
   nn/cpu/product.cc
   nn/cpu/recurrence.cc
-  nn/cpu/row_kernels.cc
+  nn/cpu/softmax.cc
   nn/cpu/scatter.cc
   nn/cpu/strips.cc
   nn/cpu/window_gradients.cc
@@ -126,6 +125,7 @@ set(sources
   nn/cpu/winograd_filter_sum.cc
   nn/cpu/winograd_transforms.cc
   nn/cpu/work.cc
+  nn/epilogue.cc
   nn/window.cc
   quantized/cpu/filter.cc
   quantized/cpu/tiles.cc

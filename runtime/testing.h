@@ -17,10 +17,13 @@
 #include <type_traits>
 #include <utility>
 #include <vector>
+#include <algorithm>
+#include <map>
 
 #include "doppio/core/net.h"
 #include "doppio/core/tensor.h"
 #include "doppio/runtime/runner.h"
+#include "doppio/runtime/gradients.h"
 
 namespace doppio {
 
@@ -40,6 +43,8 @@ struct CheckOptions {
   Arguments arguments{};
   Tolerance tolerance{};
   std::string engine{};
+  // Whether a gradient, if the operator has one, is held to the slopes of its outputs.
+  bool gradients = true;
 };
 
 namespace detail {
@@ -174,8 +179,95 @@ inline Tensors RunOperator(Operator op, const Tensors& inputs, size_t num_output
   return outputs;
 }
 
-// Runs the operator on the CPU and, if there is one, on the GPU, optimized and not. Throws an Error
-// that names the device, the element and both values. Returns the devices that it ran on.
+namespace detail {
+
+// The gradients of the sum of `weights` times an output, for the inputs that have one.
+inline std::map<size_t, std::vector<double>> GradientsOf(Operator op, const Tensors& inputs, size_t num_outputs, size_t output, const Tensor& weights, Device device) {
+  Workspace workspace;
+  for (const Tensor& input : inputs) workspace.Feed(op.inputs.emplace_back(StrCat("X", op.inputs.size())), input);
+  while (op.outputs.size() < num_outputs) op.outputs.push_back(StrCat("Y", op.outputs.size()));
+  workspace.Feed("weights", weights);
+  Net net = {.operators = {op}, .external_outputs = op.outputs};
+  Gradients gradients;
+  try {
+    gradients = AddGradients(net, op.outputs[output], {.loss_gradient = "weights"});
+    Runner(net, {.device = device}).Run(workspace);
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    if (message.find("no gradient") == message.npos && message.find("depends on no") == message.npos) throw;
+    return {};
+  }
+  std::map<size_t, std::vector<double>> result;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto found = gradients.find(op.inputs[i]);
+    if (found == gradients.end() || !kFloatTypes.contains(inputs[i].dtype())) continue;
+    const auto& [values, indices] = found->second;
+    std::vector<double>& dense = result[i] = ElementsAs<double>(workspace.Fetch(values));
+    if (indices.empty()) continue;
+    const std::vector<double> sparse = std::exchange(dense, std::vector<double>(inputs[i].size()));
+    const std::vector<int64_t> rows = ElementsAs<int64_t>(workspace.Fetch(indices));
+    for (size_t k = 0; k < sparse.size(); ++k) {
+      const size_t width = sparse.size() / rows.size();
+      dense[rows[k / width] * width + k % width] += sparse[k];
+    }
+  }
+  return result;
+}
+
+// Where the gradient of one element may lie: between the slopes on its two sides, which differ at a
+// kink, give or take the rounding of the outputs. `run` gives the output for other elements.
+inline std::pair<double, double> SlopesAt(const std::vector<double>& x, size_t at, const std::vector<double>& weights, const std::function<std::vector<double>(const std::vector<double>&)>& run) {
+  constexpr double kRounding = 4 * std::numeric_limits<float>::epsilon();
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const std::vector<double> y = run(x);
+  std::pair range = {kInfinity, -kInfinity};
+  for (const double direction : {-1, 1}) {
+    std::vector<double> moved = x;
+    moved[at] = static_cast<float>(x[at] + direction * std::max(std::abs(x[at]), 1.0) / 256);
+    const std::vector<double> other = run(moved);
+    if (other.size() != y.size()) return {-kInfinity, kInfinity};
+    double rise = 0;
+    double noise = 0;
+    for (size_t i = 0; i < y.size(); ++i) {
+      if (Matches(other[i], y[i], {})) continue;
+      rise += weights[i] * (other[i] - y[i]);
+      noise += std::abs(weights[i]) * (kRounding * std::max(std::abs(y[i]), 1.0) + std::abs(other[i] - y[i]) / 100);
+    }
+    const double step = moved[at] - x[at];
+    if (!std::isfinite(rise / step)) return {-kInfinity, kInfinity};
+    noise = (noise + kRounding * (1 + std::abs(y.empty() ? 0 : y[at % y.size()]))) / std::abs(step);
+    range = {std::min(range.first, rise / step - noise), std::max(range.second, rise / step + noise)};
+  }
+  return range;
+}
+
+inline void CheckGradients(const Operator& op, const Tensors& inputs, const Tensors& outputs, const std::vector<Device>& devices) {
+  constexpr size_t kSamples = 12;
+  const auto is_wide = [](const Tensor& tensor) { return tensor.dtype() == DType::kFloat32 || tensor.dtype() == DType::kFloat64; };
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (!is_wide(outputs[k])) continue;
+    const Tensor weights = RandomTensor(outputs[k].shape(), outputs[k].dtype());
+    for (const Device device : devices) {
+      for (const auto& [i, gradient] : GradientsOf(op, inputs, outputs.size(), k, weights, device)) {
+        const auto run = [&, input = i](const std::vector<double>& values) {
+          Tensors moved = inputs;
+          moved[input] = Tensor::From(inputs[input].shape(), values).Cast(inputs[input].dtype());
+          return ElementsAs<double>(RunOperator(op, moved, outputs.size())[k]);
+        };
+        for (size_t at = 0; is_wide(inputs[i]) && at < gradient.size(); at += gradient.size() / kSamples + 1) {
+          const auto [least, most] = SlopesAt(ElementsAs<double>(inputs[i]), at, ElementsAs<double>(weights), run);
+          Require(std::isinf(most) || (least <= gradient[at] && gradient[at] <= most), op.type, " on ", device, ", the gradient from output ", k, " to input ", i, ": element ", IndexAt(static_cast<int64_t>(at), inputs[i].shape()), " is ", gradient[at], ", and should be between ", least, " and ", most);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace detail
+
+// Runs the operator on the CPU and, if there is one, on the GPU, optimized and not, and then its
+// gradient, which must match finite differences at a sample of the elements. Throws an Error that
+// names the device, the element and both values. Returns the devices that it ran on.
 inline std::vector<Device> CheckOperator(const std::string& type, const Tensors& inputs,
                                          const Reference& reference,
                                          const CheckOptions& check = {}) {
@@ -197,6 +289,7 @@ inline std::vector<Device> CheckOperator(const std::string& type, const Tensors&
       }
     }
   }
+  if (check.gradients) detail::CheckGradients(op, inputs, expected, devices);
   return devices;
 }
 

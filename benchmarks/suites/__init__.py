@@ -11,6 +11,7 @@ NAMES = (
     "onnx_models",
     "changing",
     "attention",
+    "rows",
     "int8",
     "training",
 )

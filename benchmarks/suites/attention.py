@@ -1,4 +1,4 @@
-"""Attention, Softmax and LayerNorm, beside PyTorch's own kernels for them."""
+"""Attention, beside PyTorch's own kernels for it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,9 +13,6 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 LAST_AXIS = 'arg { name: "axis" i: -1 }'
-SOFTMAX = f'op {{ type: "Softmax" input: "x" output: "y" {LAST_AXIS} }}'
-LAYER_NORM = f"""op {{ type: "LayerNorm" input: ["x", "gamma", "beta"] output: "y" {LAST_AXIS}
-    arg {{ name: "elementwise_affine" i: 1 }} }}"""
 ATTENTION = 'op { type: "Attention" input: ["q", "k", "v", "mask"] output: "y" }'
 # With --optimize=false, these stay apart.
 ATTENTION_IN_STEPS = f"""
@@ -39,25 +36,11 @@ class Row:
     precision: str = "fp32"
 
 
-def softmax(x: torch.Tensor) -> torch.Tensor:
-    return x.softmax(-1)
-
-
 def attention(*inputs: torch.Tensor) -> torch.Tensor:
     return functional.scaled_dot_product_attention(*inputs)
 
 
-def layer_norm(x: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor) -> torch.Tensor:
-    return functional.layer_norm(x, gamma.shape, gamma, beta)
-
-
 def rows(on_gpu: bool) -> Iterator[Row]:
-    for elements in (2**16, 2**26 if on_gpu else 2**24):
-        for columns in (10, 128, 768):
-            x = (elements // columns, columns)
-            yield Row(f"Softmax, {list(x)}", SOFTMAX, {"x": x}, softmax)
-            shapes = {"x": x, "gamma": x[1:], "beta": x[1:]}
-            yield Row(f"LayerNorm, {list(x)}", LAYER_NORM, shapes, layer_norm)
     for precision in ("fp32", "tf32") if on_gpu else ("fp32",):
         for heads in GPU_HEADS if on_gpu else HEADS:
             shapes = {"q": heads, "k": heads, "v": heads, "mask": (heads[0], 1, 1, heads[2])}
@@ -98,13 +81,13 @@ def measure(bench: Bench, row: Row) -> None:
     result = runner.fetch(row.net, "", ["y"], *flags)["y"]
     np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance)
     peer, own = map(min, zip(*rounds, strict=True))
-    steps = own_us(ATTENTION_IN_STEPS, peer, "--optimize=false") if row.net == ATTENTION else None
+    steps = own_us(ATTENTION_IN_STEPS, peer, "--optimize=false")
     bench.report.add(row.name, peer, steps, own, peer / own)
 
 
 def run(bench: Bench) -> None:
     bench.report.table(
-        "Transformers' operators (microseconds)",
+        "Attention (microseconds)",
         ("Workload", "PyTorch", "Doppio, in steps", "Doppio", "Peer / Doppio"),
     )
     for row in rows(bench.on_gpu):

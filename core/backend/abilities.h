@@ -13,8 +13,8 @@ struct Abilities {
   bool is_queued = false;
   // Steps that share no memory run side by side.
   bool overlaps_steps = false;
-  // One loop may end in two reductions of the same kind.
-  bool pairs_reductions = false;
+  // Its layers run any pointwise program on their results, while those are in the cache.
+  bool runs_epilogues = false;
   // How many simple instructions it does in the shadow of an element's loads.
   double free_instructions = 0;
   // The most taps among which its pooling can note where the maxima were.
@@ -25,10 +25,9 @@ struct Abilities {
 };
 
 inline const Abilities& AbilitiesOf(Device device) {
-  static constexpr Abilities kOfCpu;
+  static constexpr Abilities kOfCpu = {.runs_epilogues = true};
   static constexpr Abilities kOfCuda = {.is_queued = true,
                                         .overlaps_steps = true,
-                                        .pairs_reductions = true,
                                         .free_instructions = 12,
                                         .most_pooling_marks = 16,
                                         .skips_zero_bias = true,

@@ -8,13 +8,11 @@
 namespace doppio {
 namespace {
 
-std::vector<Access> Accesses(const std::vector<Tensor>& tensors) {
-  std::vector<Access> accesses;
-  accesses.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) {
-    accesses.push_back({tensor.dtype(), tensor.strides(), AlignmentOf(tensor.raw_data())});
-  }
-  return accesses;
+std::vector<Placement> Placements(const std::vector<Tensor>& tensors) {
+  std::vector<Placement> placements;
+  placements.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) placements.push_back({&tensor.spec(), &tensor.strides(), AlignmentOf(tensor.raw_data())});
+  return placements;
 }
 
 std::vector<void*> Addresses(const std::vector<Tensor>& tensors) {
@@ -59,7 +57,7 @@ int32_t RunLoop(const Loop& loop, const std::vector<Tensor>& inputs,
   if (NumElements(loop.domain) == 0) return 0;
   const DeviceScope scope(outputs[0].device());
   Reservations reserved(outputs[0].device(), 0);
-  const Kernel kernel = PrepareLoop(Bind(loop, Accesses(inputs), Accesses(outputs)), reserved);
+  const Kernel kernel = PrepareLoop(Bind(loop, Placements(inputs), Placements(outputs)), reserved);
   return RunKernel(kernel, reserved, inputs, outputs);
 }
 
@@ -68,11 +66,15 @@ void CopyElements(const Tensor& from, const Tensor& to) {
 }
 
 Tensor Evaluate(const Expr& expression, Device device) {
-  const Lowered lowered = Lower({expression}, 0, [] { return 1; });
+  std::vector<const char*> causes = {""};
+  const Lowered lowered = Lower({expression}, 0, [&](const char* cause) {
+    causes.push_back(cause);
+    return static_cast<int32_t>(causes.size()) - 1;
+  });
   std::vector<Tensor> locals;
   locals.reserve(lowered.locals.size());
-  for (const auto& [spec, constant] : lowered.locals) {
-    locals.push_back(constant.defined() ? constant.To(device) : Tensor(spec, device));
+  for (const auto& [spec, constant, reshapes] : lowered.locals) {
+    locals.push_back(constant.defined() ? constant.To(device) : reshapes >= 0 ? locals[reshapes].View(spec, ContiguousStrides(spec.shape)) : Tensor(spec, device));
   }
   const auto pick = [&](const std::vector<int>& operands) {
     std::vector<Tensor> tensors;
@@ -81,7 +83,8 @@ Tensor Evaluate(const Expr& expression, Device device) {
     return tensors;
   };
   for (const Lowered::Stage& stage : lowered.stages) {
-    Require(RunLoop(stage.loop, pick(stage.inputs), pick(stage.outputs)) == 0, kDivisionByZero);
+    const int32_t status = RunLoop(stage.loop, pick(stage.inputs), pick(stage.outputs));
+    Require(status == 0, causes.at(status));
   }
   return locals[lowered.results[0]];
 }

@@ -85,6 +85,10 @@ void Constant(const VectorOp& op, const Pass& pass) {
   for (size_t i = 0; i < pass.count; i += hn::Lanes(d)) hn::StoreU(value, d, result + i);
 }
 
+void Report(const VectorOp& op, const Pass& pass) {
+  std::atomic_ref(*pass.status).store(static_cast<int32_t>(op.immediate), std::memory_order_relaxed);
+}
+
 // What lies past the count is padding, and raises no fault.
 template <class T>
 void ReportZeroDivisor(const VectorOp& op, const Pass& pass) {
@@ -97,9 +101,22 @@ void ReportZeroDivisor(const VectorOp& op, const Pass& pass) {
   }
   zeros =
       hn::Or(zeros, hn::And(hn::FirstN(d, pass.count - i), hn::Eq(divisor.At(d, i), hn::Zero(d))));
-  if (hn::AllFalse(d, zeros)) return;
-  std::atomic_ref(*pass.status)
-      .store(static_cast<int32_t>(op.immediate), std::memory_order_relaxed);
+  if (!hn::AllFalse(d, zeros)) Report(op, pass);
+}
+
+void CheckIndex(const VectorOp& op, const Pass& pass) {
+  const hn::ScalableTag<int64_t> d;
+  const Arg<int64_t> indices(op, pass, 0);
+  const auto size = Arg<int64_t>(op, pass, 1).At(d, 0);
+  auto* result = static_cast<int64_t*>(pass.slots[op.result]);
+  auto faults = hn::FirstN(d, 0);
+  for (size_t i = 0; i < pass.count; i += hn::Lanes(d)) {
+    const auto index = indices.At(d, i);
+    const auto is_inside = hn::AndNot(hn::Lt(index, hn::Zero(d)), hn::Lt(index, size));
+    faults = hn::Or(faults, i + hn::Lanes(d) <= pass.count ? hn::Not(is_inside) : hn::AndNot(is_inside, hn::FirstN(d, pass.count - i)));
+    hn::StoreU(hn::IfThenElseZero(is_inside, index), d, result + i);
+  }
+  if (!hn::AllFalse(d, faults)) Report(op, pass);
 }
 
 // A float64 quotient of two int32 is close enough to truncate exactly.
@@ -185,6 +202,7 @@ VectorFunction FindForNumber(Primitive primitive) {
 }  // namespace
 
 VectorFunction ArithmeticStep(Primitive primitive, DType operand, DType result) {
+  if (primitive == kCheckIndex) return CheckIndex;
   switch (primitive == kSelect ? result : operand) {
     case DType::kBool:
     case DType::kUInt8: return FindForNumber<uint8_t>(primitive);

@@ -122,6 +122,8 @@ class RoutineBuilder {
   };
 
   bool Varies(int32_t value) const { return variations_[value] == Variation::kByElement; }
+  // Whether its slot has all of a tile's elements once the ops have run.
+  bool IsDense(int32_t value) const { return Varies(value) && (operations_[value].function != nullptr || !loop_.tiling.goes_by_rows()); }
   Routine& RoutineOf(int32_t value) {
     return variations_[value] == Variation::kNever ? loop_.prologue : routine_;
   }
@@ -195,10 +197,10 @@ class RoutineBuilder {
     if (output == stored_) {
       const bool is_zero = instruction.primitive == Primitive::kConstant &&
                            instruction.immediate == 0 && reduction_ == Reduction::kSum;
-      if (!is_zero) routine_.reduced_slot = Varies(result) ? value.slot : AddCopy(output);
+      if (!is_zero) routine_.reduced_slot = IsDense(result) ? value.slot : AddCopy(output);
     } else if (std::cmp_equal(value.output, output)) {
       routine_.sinks[output] = {value.slot, true, InputsReadAfter(result), value.uses > 1};
-    } else if (Varies(result) && stored_ == 1) {
+    } else if (IsDense(result) && stored_ == 1) {
       routine_.sinks[output] = {value.slot, false};
     } else {
       routine_.sinks[output] = {AddCopy(output), true,
@@ -256,7 +258,7 @@ std::vector<Program> Specialize(const Program& program, CompiledLoop& loop) {
 }
 
 int64_t CutUnit(const CompiledLoop& loop) {
-  if (loop.folds != nullptr) return 0;
+  if (loop.folds != nullptr || loop.tiling.goes_by_rows()) return 0;
   int64_t unit = 1;
   for (const Operand& output : loop.outputs) {
     if (output.layout != Layout::kDense) return 0;
@@ -267,14 +269,16 @@ int64_t CutUnit(const CompiledLoop& loop) {
 
 }  // namespace
 
-CompiledLoop Compile(const LoopNest& nest) {
+CompiledLoop Compile(const PlainNest& nest, Traffic traffic) {
   CompiledLoop loop{.tiling = Tiling(nest), .moves = &FindMoves()};
   if (nest.reduction != Reduction::kNone) {
     loop.folds = &FindFolds(nest.reduction, nest.outputs.back().dtype);
   }
   for (const Access& input : nest.inputs) loop.inputs.push_back(MakeOperand(loop.tiling, input));
-  for (const Access& output : nest.outputs)
-    loop.outputs.push_back(MakeOperand(loop.tiling, output));
+  for (Operand& input : loop.inputs) {
+    if (loop.tiling.goes_by_rows() && input.layout == Layout::kStrided && input.strides.back() == 0) input.layout = Layout::kUniform;
+  }
+  for (const Access& output : nest.outputs) loop.outputs.push_back(MakeOperand(loop.tiling, output));
   for (const Affine& affine : nest.affines) loop.affines.push_back(MakeOperand(affine));
 
   loop.cut_unit = CutUnit(loop);
@@ -283,7 +287,7 @@ CompiledLoop Compile(const LoopNest& nest) {
   for (const Program& program : Specialize(nest.program, loop)) {
     loop.routines.push_back(RoutineBuilder(program, nest.reduction, loop, table).Build());
   }
-  PlanMemoryTraffic(loop);
+  PlanMemoryTraffic(nest, traffic, loop);
   return loop;
 }
 

@@ -9,7 +9,7 @@
 #include "doppio/core/cpu/moves.h"
 #include "doppio/core/cpu/tiling.h"
 #include "doppio/core/cpu/vector_op.h"
-#include "doppio/core/loop/loop_nest.h"
+#include "doppio/core/cpu/plain_nest.h"
 
 namespace doppio::cpu {
 
@@ -91,6 +91,13 @@ struct CompiledLoop {
 // Inputs past the 63rd share a bit.
 inline uint64_t InputBit(size_t input) { return uint64_t{1} << std::min<size_t>(input, 63); }
 
-CompiledLoop Compile(const LoopNest& nest);
+// Where a loop's operands are taken to lie. The last two are for a part of a larger loop.
+enum class Traffic : uint8_t {
+  kByItsSize,
+  kCached,
+  kStreamed,  // Its inputs are in the cache, and its outputs are to bypass it.
+};
+
+CompiledLoop Compile(const PlainNest& nest, Traffic traffic);
 
 }  // namespace doppio::cpu

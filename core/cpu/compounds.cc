@@ -67,6 +67,20 @@ VectorFunction FindEitherChain(Primitive inner, bool inner_is_second) {
                          : FindBasic<Chain<kOuter, false>>(inner);
 }
 
+template <Primitive kFirst, Primitive kSecond, Primitive kThird>
+struct TripleOp {
+  template <class D, class V>
+  HWY_INLINE V operator()(D /*d*/, V a, V b, V c, V e) const {
+    return Binary<kThird>(Binary<kSecond>(Binary<kFirst>(a, b), c), e);
+  }
+};
+
+template <Primitive kThird>
+struct Scaled {
+  template <Primitive kFirst>
+  static constexpr VectorFunction kStep = Map<TripleOp<kFirst, kMul, kThird>, float, float, float, float, float>;
+};
+
 struct SumOfProductsOp {
   template <class D, class V>
   HWY_INLINE V operator()(D /*d*/, V a, V b, V c, V e) const {
@@ -227,6 +241,10 @@ VectorFunction ChainStep(Primitive inner, Primitive outer, bool inner_is_second)
   }
 }
 
+VectorFunction ScaledChainStep(Primitive first, Primitive last) {
+  return last == kAdd ? FindBasic<Scaled<kAdd>>(first) : FindBasic<Scaled<kMul>>(first);
+}
+
 VectorFunction SumOfProductsStep() { return SumOfProducts; }
 
 VectorFunction OverRootStep() { return Map<OverRootOp, float, float, float, float>; }
@@ -268,6 +286,7 @@ VectorFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second)
   return DOPPIO_DISPATCH(ChainStep)(inner, outer, inner_is_second);
 }
 
+VectorFunction FindScaledChain(Primitive first, Primitive add_or_mul) { return DOPPIO_DISPATCH(ScaledChainStep)(first, add_or_mul); }
 VectorFunction FindSumOfProducts() { return DOPPIO_DISPATCH(SumOfProductsStep)(); }
 
 VectorFunction FindOverRoot() { return DOPPIO_DISPATCH(OverRootStep)(); }

@@ -31,7 +31,7 @@ class Folder {
     const T* values = static_cast<const T*>(from);
     int64_t i = 0;
     if (ahead[0].address != nullptr) {
-      for (Prefetcher<Whole> prefetcher(ahead); i + kWhole <= count; i += kWhole) {
+      for (Prefetcher<kWhole> prefetcher(ahead); i + kWhole <= count; i += kWhole) {
         prefetcher.Next();
         FoldInto(Whole(), sums + i, values + i);
       }

@@ -4,7 +4,7 @@
 
 #include "doppio/core/cpu/vector_op.h"
 #include "doppio/core/dtype.h"
-#include "doppio/core/loop/loop_nest.h"
+#include "doppio/core/cpu/plain_nest.h"
 
 namespace doppio::cpu {
 

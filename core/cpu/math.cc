@@ -83,6 +83,7 @@ struct MathOp {
       if constexpr (kPrimitive == kLog) return float_math::Log(x);
       if constexpr (kPrimitive == kTanh) return float_math::Tanh(x);
       if constexpr (kPrimitive == kErf) return float_math::Erf(x);
+      if constexpr (kPrimitive == kSigmoid) return float_math::Sigmoid(x);
       if constexpr (kPrimitive == kNormalCdf) return float_math::NormalCdf(x);
     }
     if constexpr (kPrimitive == kExp) return Checked<kExp>(sleef::Exp(x), x, x);
@@ -103,8 +104,12 @@ struct MathOp {
   }
 
   template <class D, class V>
-  HWY_INLINE V operator()(D /*d*/, V base, V exponent) const {
-    return Checked<kPow>(sleef::Pow(base, exponent), base, exponent);
+  HWY_INLINE V operator()(D d, V base, V exponent) const {
+    const auto is_square = hn::Eq(exponent, Splat(base, 2));
+    const auto is_product = hn::Or(is_square, hn::Eq(exponent, Splat(base, 3)));
+    const V product = hn::IfThenElse(is_square, base * base, base * base * base);
+    if (hn::AllTrue(d, is_product)) return product;
+    return hn::IfThenElse(is_product, product, Checked<kPow>(sleef::Pow(base, exponent), base, exponent));
   }
 };
 
@@ -144,6 +149,7 @@ VectorFunction GeluStep(bool has_bias, bool has_residual) {
 }
 
 VectorFunction MathStep(Primitive primitive, DType dtype) {
+  if (primitive == kSigmoid) return Map<MathOp<kSigmoid>, float, float>;
   if (primitive == kNormalCdf) return Map<MathOp<kNormalCdf>, float, float>;
   if (dtype == DType::kFloat32) return FindForFloat<float>(primitive);
   return dtype == DType::kFloat64 ? FindForFloat<double>(primitive) : nullptr;

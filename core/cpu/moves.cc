@@ -136,6 +136,29 @@ void CopyPlane(void* destination, const void* source, CopyAxis rows, CopyAxis co
   CopyElements(to, from, rows, columns);
 }
 
+// Places often follow one another, as in a stencil or a padding, and are then one load.
+template <class T>
+void Take(void* destination, int64_t stride, const void* source, const int64_t* places, int64_t count) {
+  constexpr int64_t kRun = 16;
+  T* to = static_cast<T*>(destination);
+  const T* from = static_cast<const T*>(source);
+  const hn::ScalableTag<int64_t> d;
+  int64_t i = 0;
+  for (; stride == 1 && i + kRun <= count; i += kRun) {
+    bool is_run = places[i + kRun - 1] == places[i] + kRun - 1;
+    for (size_t j = 0; is_run && j < kRun; j += hn::Lanes(d))
+      is_run = hn::AllTrue(d, hn::Eq(hn::LoadU(d, places + i + j), hn::Iota(d, j) + hn::Set(d, places[i])));
+    if (is_run) {
+      std::memcpy(to + i, from + places[i], kRun * sizeof(T));
+      continue;
+    }
+    // A gather instruction is no faster than these loads.
+#pragma GCC unroll 16
+    for (int64_t j = 0; j < kRun; ++j) to[i + j] = from[places[i + j]];
+  }
+  for (; i < count; ++i) to[i * stride] = from[places[i]];
+}
+
 // Only whole cache lines bypass the cache.
 void Stream(void* destination, const void* source, size_t bytes) {
   auto* to = static_cast<uint8_t*>(destination);
@@ -187,6 +210,7 @@ void Ramp(int64_t* to, int64_t count, int64_t first, int64_t step) {
 
 constexpr Moves kMoves = {
     {CopyPlane<uint8_t>, CopyPlane<uint16_t>, CopyPlane<uint32_t>, CopyPlane<uint64_t>},
+    {Take<uint8_t>, Take<uint16_t>, Take<uint32_t>, Take<uint64_t>},
     Stream,
     FinishStreams,
     Pad,

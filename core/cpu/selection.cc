@@ -34,6 +34,7 @@ class Selector {
     if (root.primitive == kLoad || root.primitive == kIndex || root.primitive == kMask)
       return {.is_needed = true};
     std::optional<Operation> compound = LongCompound(root);
+    if (!compound) compound = ScaledChain(root);
     if (!compound) compound = Chain(root);
     return compound ? *compound : Plain(root);
   }
@@ -114,6 +115,20 @@ class Selector {
       if (auto chain = Compound(FindChain(inner.primitive, outer.primitive, side == 1),
                                 {inner.args[0], inner.args[1], outer.args[1 - side]})) {
         return chain;
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Operation> ScaledChain(const Instruction& last) const {
+    if (last.dtype != DType::kFloat32 || (last.primitive != kAdd && last.primitive != kMul)) return std::nullopt;
+    for (const int side : {0, 1}) {
+      if (!Absorbs(last.args[side], kMul) || LongCompound(code_[last.args[side]])) continue;
+      const Instruction& product = code_[last.args[side]];
+      for (const int factor : {0, 1}) {
+        const Instruction& first = code_[product.args[factor]];
+        if (!CanAbsorb(product.args[factor]) || LongCompound(first)) continue;
+        if (auto chain = Compound(FindScaledChain(first.primitive, last.primitive), {first.args[0], first.args[1], product.args[1 - factor], last.args[1 - side]})) return chain;
       }
     }
     return std::nullopt;

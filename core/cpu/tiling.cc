@@ -62,7 +62,7 @@ int64_t PeakTemporaryBytes(const Program& program) {
   return peak;
 }
 
-bool HasLongPlainRows(const LoopNest& nest) {
+bool HasLongPlainRows(const PlainNest& nest) {
   const auto is_plain = [](const Access& access) {
     return access.strides.back() == 0 || access.strides.back() == 1;
   };
@@ -77,14 +77,25 @@ int64_t Computed(const Program& program) {
 }
 
 // Such a loop keeps nothing in the cache, and its reads should seldom pause.
-bool OnlyFoldsWithinTiles(const LoopNest& nest) {
+bool OnlyFoldsWithinTiles(const PlainNest& nest) {
   return nest.reduction != Reduction::kNone && nest.outputs.size() == 1 &&
          nest.inputs.size() == 1 && IsContiguous(nest.sizes, nest.inputs[0].strides) &&
          Computed(nest.program) == 0 &&
          (nest.outputs[0].strides.back() == 0 || nest.sizes.back() <= kMaxTile / 2);
 }
 
-int64_t TileLimit(const LoopNest& nest) {
+bool SuitsRows(const LoopNest& nest) {
+  constexpr int64_t kShortestRow = 96;
+  if (nest.sizes.size() < 2 || nest.sizes.back() < kShortestRow || nest.sizes.back() > kMaxTile / 2 || !nest.affines.empty() ||
+      nest.inputs.size() > Tiling::kMostInputsByRows  || Computed(nest.program) == 0) {
+    return false;
+  }
+  const auto is_plain = [](const Access& access) { return access.strides.back() == 0 || access.strides.back() == 1; };
+  const auto is_gathered = [&](const Access& access) { return !IsScalar(access) && (access.strides.back() == 0 || access.strides.end()[-2] != nest.sizes.back()); };
+  return std::ranges::all_of(nest.inputs, is_plain) && std::ranges::all_of(nest.outputs, is_plain) && std::ranges::any_of(nest.inputs, is_gathered);
+}
+
+int64_t TileLimit(const PlainNest& nest) {
   if (OnlyFoldsWithinTiles(nest)) return kMaxPlainRow;
   int64_t bytes = PeakTemporaryBytes(nest.program);
   // One pass over long rows, perhaps under a mask, keeps nothing in the cache.
@@ -92,7 +103,11 @@ int64_t TileLimit(const LoopNest& nest) {
       HasLongPlainRows(nest)) {
     return std::min(RoundUp(nest.sizes.back(), kGranule), kMaxPlainRow);
   }
-  for (const Access& input : nest.inputs) bytes += IsScalar(input) ? 0 : SizeOf(input.dtype);
+  const bool goes_by_rows = SuitsRows(nest);
+  for (const Access& input : nest.inputs) {
+    const bool is_repeated = goes_by_rows && (input.strides.back() == 0 || input.strides.end()[-2] == 0);
+    bytes += IsScalar(input) || is_repeated ? 0 : SizeOf(input.dtype);
+  }
   for (const Access& output : nest.outputs) bytes += SizeOf(output.dtype);
   // A tile that has several rows, or whose rows are reduced, feeds few sums.
   const Access& last = nest.outputs.back();
@@ -104,7 +119,7 @@ int64_t TileLimit(const LoopNest& nest) {
 }
 
 // An outer dimension along which some tensor is contiguous, if it leaps along the last; else -1.
-int TransposedDimension(const LoopNest& nest) {
+int TransposedDimension(const PlainNest& nest) {
   for (const auto* accesses : {&nest.inputs, &nest.outputs}) {
     for (const Access& access : *accesses) {
       if (std::abs(access.strides.back()) <= 1) continue;
@@ -120,18 +135,19 @@ bool HasMask(const Program& program) {
          program.code.end();
 }
 
-bool SuitsChunks(const LoopNest& nest) {
+bool SuitsChunks(const PlainNest& nest) {
   return nest.reduction == Reduction::kNone && NumElements(nest.sizes) >= kMinChunkedLoop &&
          HasLongPlainRows(nest) && !HasMask(nest.program) &&
          Computed(nest.program) >= kMinChunkedInstructions;
 }
 
-bool HasOneValueARow(const LoopNest& nest) {
+bool HasOneValueARow(const PlainNest& nest) {
   return nest.sizes.size() > 1 && nest.reduction == Reduction::kNone &&
          std::ranges::any_of(nest.inputs, [](const Access& input) {
            return input.strides.back() == 0 && input.strides.end()[-2] != 0;
          });
 }
+
 
 // At most `limit`. It cuts `size` evenly and, if it can, makes `inner` elements whole granules.
 int64_t BlockFor(int64_t size, int64_t limit, int64_t inner) {
@@ -147,8 +163,8 @@ int64_t BlockFor(int64_t size, int64_t limit, int64_t inner) {
 
 }  // namespace
 
-Tiling::Tiling(const LoopNest& nest)
-    : rank_(static_cast<int>(nest.sizes.size())), has_chunks_(SuitsChunks(nest)) {
+Tiling::Tiling(const PlainNest& nest)
+    : rank_(static_cast<int>(nest.sizes.size())), has_chunks_(SuitsChunks(nest)), goes_by_rows_(SuitsRows(nest)) {
   Require(rank_ <= kMaxRank, "a loop has ", rank_, " dimensions; the most is ", kMaxRank);
   dimensions_.reserve(rank_);
   for (int d = 0; d < rank_; ++d) {
@@ -157,8 +173,8 @@ Tiling::Tiling(const LoopNest& nest)
   }
   ChooseBlocks(nest);
   while (outermost_ < last() && dimensions_[outermost_].block == 1) ++outermost_;
+  goes_by_rows_ = goes_by_rows_ && outermost_ == last() - 1 && dimensions_[last()].block == dimensions_[last()].size;
   ChooseSpans();
-
   int placed = 0;
   for (const bool reduced : {true, false}) {
     for (int d = last(); d >= 0; --d) {
@@ -173,10 +189,10 @@ Tiling::Tiling(const LoopNest& nest)
   }
 }
 
-void Tiling::ChooseBlocks(const LoopNest& nest) {
+void Tiling::ChooseBlocks(const PlainNest& nest) {
   const int64_t limit = has_chunks_ ? kMaxTile : TileLimit(nest);
   const int transposed = TransposedDimension(nest);
-  const bool has_row_values = transposed < 0 && HasOneValueARow(nest);
+  const bool has_row_values = transposed < 0 && !goes_by_rows_ && HasOneValueARow(nest);
   const bool wants_rows =
       (transposed < 0 && nest.sizes.back() >= kMinMaskedRow && HasMask(nest.program)) ||
       (has_row_values && nest.sizes.back() >= kMinUniformRow);
@@ -194,7 +210,7 @@ void Tiling::ChooseBlocks(const LoopNest& nest) {
     if (has_row_values && d == last() - 1 && size * inner <= 2 * limit) block = size;
     span = block;
     inner *= block;
-    is_cut = is_cut || block < size || wants_rows;
+    is_cut = is_cut || block < size || wants_rows || (goes_by_rows_ && d < last());
   }
 }
 

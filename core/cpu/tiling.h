@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "doppio/core/loop/loop_nest.h"
+#include "doppio/core/cpu/plain_nest.h"
 #include "doppio/core/shape.h"
 
 namespace doppio::cpu {
@@ -33,7 +33,7 @@ class Tiling {
     bool reduced;
   };
 
-  explicit Tiling(const LoopNest& nest);
+  explicit Tiling(const PlainNest& nest);
 
   const Dimension& operator[](int d) const { return dimensions_[d]; }
   int rank() const { return rank_; }
@@ -49,6 +49,10 @@ class Tiling {
   // then flow as evenly as in one fused loop.
   bool has_chunks() const { return has_chunks_; }
 
+  // Whether the ops take a tile row by row, so that what is repeated along a row or from one row to
+  // the next need not be gathered.
+  bool goes_by_rows() const { return goes_by_rows_; }
+  static constexpr size_t kMostInputsByRows = 16;
   // The kept dimension along which a strip has several tiles, or the last one if there is none.
   int swept() const { return swept_; }
   bool has_long_strips() const { return strip_capacity_ > capacity_; }
@@ -67,13 +71,14 @@ class Tiling {
   bool NextTile(const Tile& strip, Tile& tile) const;
 
  private:
-  void ChooseBlocks(const LoopNest& nest);
+  void ChooseBlocks(const PlainNest& nest);
   void ChooseSpans();
   void SetExtents(Tile& box, int64_t Dimension::* step) const;
 
   std::vector<Dimension> dimensions_;
   int rank_;
   bool has_chunks_;
+  bool goes_by_rows_;
   int outermost_ = 0;
   int swept_ = 0;
   int64_t capacity_ = 1;

@@ -8,24 +8,9 @@
 namespace doppio::cpu {
 namespace {
 
-// A loop that touches more than this would push its own output out of the last-level cache.
-constexpr int64_t kMinStreamedBytes = 32 << 20;
-// A loop that touches less is likely to find its inputs in a core's own cache.
-constexpr int64_t kMinPrefetchedBytes = 2 << 20;
 
 constexpr int64_t kAheadOfChunk = 2 * kChunk;
 
-int64_t TouchedBytes(const Tiling& tiling, const std::vector<Operand>& operands) {
-  int64_t bytes = 0;
-  for (const Operand& operand : operands) {
-    int64_t elements = 1;
-    for (int d = 0; d < tiling.rank(); ++d) {
-      if (operand.strides[d] != 0) elements *= tiling[d].size;
-    }
-    bytes += std::min(elements, kMinStreamedBytes) * operand.size;
-  }
-  return bytes;
-}
 
 // Whether a tile is added to the sums as it is, with no fold of its own.
 bool HasNoReducedExtent(const Tiling& tiling) {
@@ -76,11 +61,23 @@ void PlanPrefetches(const CompiledLoop& loop, int dimension, Routine& routine) {
 
 }  // namespace
 
-void PlanMemoryTraffic(CompiledLoop& loop) {
+int64_t TouchedBytes(const Shape& sizes, const std::vector<Access>& operands) {
+  int64_t bytes = 0;
+  for (const Access& operand : operands) {
+    int64_t elements = 1;
+    for (size_t d = 0; d < sizes.size(); ++d) elements *= operand.strides[d] != 0 ? sizes[d] : 1;
+    bytes += std::min(elements, kMinStreamedBytes) * static_cast<int64_t>(SizeOf(operand.dtype));
+  }
+  return bytes;
+}
+
+void PlanMemoryTraffic(const LoopNest& nest, Traffic traffic, CompiledLoop& loop) {
   const Tiling& tiling = loop.tiling;
   if (const int d = tiling.fastest_for_strips(); OnlyFoldsColumns(loop) && tiling[d].reduced)
     loop.stacked = d;
-  const int64_t bytes = TouchedBytes(tiling, loop.inputs) + TouchedBytes(tiling, loop.outputs);
+  loop.streams = traffic == Traffic::kStreamed;
+  if (traffic != Traffic::kByItsSize) return;
+  const int64_t bytes = TouchedBytes(nest.sizes, nest.inputs) + TouchedBytes(nest.sizes, nest.outputs);
   loop.streams = bytes >= kMinStreamedBytes;
   if (bytes < kMinPrefetchedBytes) return;
   // Under a mask, the next row is a better guess at what will be read than the next tile.

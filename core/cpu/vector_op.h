@@ -56,6 +56,8 @@ VectorFunction FindMath(Primitive primitive, DType dtype);
 VectorFunction FindHalfArithmetic(Primitive primitive, DType half);
 // float32 (a, b, c): outer(inner(a, b), c), or outer(c, inner(a, b)) if `inner_is_second`.
 VectorFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second);
+// float32 (a, b, c, d): first(a, b) * c, plus or times d.
+VectorFunction FindScaledChain(Primitive first, Primitive add_or_mul);
 // float32 (a, b, x, y): Select(comparison(a, b), x, y).
 VectorFunction FindCompareAndSelect(Primitive comparison);
 // (a, its scale and zero point, the same of b, 1 / scale, zero point, and `floor` if `has_floor`):

@@ -186,8 +186,8 @@ class Arg {
         index_mask_(size_t{(op.uniform_args >> index) & 1U} - 1) {}
 
   template <class D>
-  HWY_INLINE auto At(D /*lanes*/, size_t i) const {
-    return hn::LoadU(hn::Rebind<T, D>(), data_ + (i & index_mask_));
+  HWY_INLINE auto At(D /*lanes*/, size_t i, size_t lane = 0) const {
+    return hn::LoadU(hn::Rebind<T, D>(), data_ + (i & index_mask_) + lane);
   }
 
  private:
@@ -195,8 +195,8 @@ class Arg {
   size_t index_mask_;
 };
 
-// Each call of Next covers one vector with the lanes of D.
-template <class D>
+// Each call of Next covers kStep elements.
+template <size_t kStep>
 class Prefetcher {
  public:
   explicit HWY_INLINE Prefetcher(const Lookaheads& ahead) : ahead_(ahead) {}
@@ -210,7 +210,7 @@ class Prefetcher {
   static HWY_INLINE void Advance(Lookahead& ahead) {
     if (ahead.address == nullptr) return;
     __builtin_prefetch(ahead.address, /*rw=*/0, /*locality=*/3);
-    ahead.address += ahead.bytes_per_granule * hn::MaxLanes(D()) / kGranule;
+    ahead.address += ahead.bytes_per_granule * kStep / kGranule;
   }
 
   Lookaheads ahead_;
@@ -225,20 +225,27 @@ HWY_INLINE void Apply(const Op& lanewise, const VectorOp& op, const Pass& pass,
   const D d;
   Out* result = static_cast<Out*>(pass.slots[op.result]);
   const size_t count = pass.count;
+  // A granule has room for two vectors, which then share the work on addresses.
+  constexpr size_t kLanes = hn::MaxLanes(D());
+  constexpr bool kPairs = HWY_TARGET == HWY_AVX2;
+  constexpr size_t kStep = kPairs ? 2 * kLanes : kLanes;
   // Non-temporal stores have no narrower form.
-  if constexpr (hn::MaxLanes(D()) * sizeof(Out) >= 16) {
+  if constexpr (kLanes * sizeof(Out) >= 16) {
     if (const bool streams = pass.streams; streams || pass.ahead[0].address != nullptr) {
-      Prefetcher<D> prefetcher(pass.ahead);
-      for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+      Prefetcher<kStep> prefetcher(pass.ahead);
+      for (size_t i = 0; i < count; i += kStep) {
         prefetcher.Next();
-        const auto v = lanewise(d, args.At(d, i)...);
-        streams ? hn::Stream(v, d, result + i) : hn::StoreU(v, d, result + i);
+        for (size_t lane = 0; lane < kStep; lane += kLanes) {
+          const auto v = lanewise(d, args.At(d, i, lane)...);
+          streams ? hn::Stream(v, d, result + i + lane) : hn::StoreU(v, d, result + i + lane);
+        }
       }
       return;
     }
   }
-  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+  for (size_t i = 0; i < count; i += kStep) {
     hn::StoreU(lanewise(d, args.At(d, i)...), d, result + i);
+    if constexpr (kPairs) hn::StoreU(lanewise(d, args.At(d, i, kLanes)...), d, result + i + kLanes);
   }
 }
 

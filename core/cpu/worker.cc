@@ -40,10 +40,7 @@ int64_t Worker::ScratchBytes(const CompiledLoop& loop) {
 }
 
 Worker::Worker(const CompiledLoop& loop, const KernelCall& call, std::byte* scratch,
-               Accumulator* accumulator)
-    : loop_(loop),
-      call_(call),
-      accumulator_(accumulator),
+               Accumulator* accumulator, Block* block) : loop_(loop), call_(call), accumulator_(accumulator), block_(block),
       slots_(reinterpret_cast<void**>(scratch + loop.buffer_bytes)),
       contents_(reinterpret_cast<Contents*>(slots_ + loop.buffer_offsets.size())),
       buffers_(scratch),
@@ -63,7 +60,7 @@ Worker::Worker(const CompiledLoop& loop, const KernelCall& call, std::byte* scra
 }
 
 Worker::~Worker() {
-  if (streams_) loop_.moves->finish_streams();
+  if (streams_ && block_ == nullptr) loop_.moves->finish_streams();
 }
 
 void Worker::Run(Tile& strip, int64_t count) {
@@ -128,7 +125,7 @@ int64_t Worker::PieceLength(const Tile& rest) const {
   int64_t length = rest.count;
   for (const int32_t mask : loop_.masks) {
     const Operand& affine = loop_.affines[mask];
-    length = SameSignRun(affine.OffsetOf(rest), affine.strides.back(), length);
+    length = SameSignRun(affine.OffsetOf(rest) + ShiftOf(mask), affine.strides.back(), length);
   }
   if (length == rest.count && length < kMinCutRow) return length;
   return std::max(length / kGranule * kGranule, kGranule);
@@ -139,8 +136,8 @@ const Routine& Worker::RoutineFor(const Tile& piece) const {
   for (const int32_t mask : loop_.masks) {
     const auto [least, greatest] = RangeOf(loop_.affines[mask], piece);
     MaskState state = MaskState::kMixed;
-    if (least >= 0) state = MaskState::kTrue;
-    if (greatest < 0) state = MaskState::kFalse;
+    if (least + ShiftOf(mask) >= 0) state = MaskState::kTrue;
+    if (greatest + ShiftOf(mask) < 0) state = MaskState::kFalse;
     number = number * kMaskStates + static_cast<int>(state);
   }
   return loop_.routines[number];
@@ -168,6 +165,7 @@ Worker::Stretch Worker::MiddleOf(const Routine& routine, const Tile& piece) cons
 // On a tiny tensor, calls would be much of the time.
 [[gnu::flatten]] void Worker::RunPiece(const Tile& piece) {
   const Routine& routine = RoutineFor(piece);
+  if (loop_.tiling.goes_by_rows()) return RunStretch(routine, piece, {0, piece.count});
   const Stretch middle = MiddleOf(routine, piece);
   const int64_t end = middle.begin + middle.count;
   const Stretch last = end < piece.count ? Stretch{end, piece.count - end} : middle;
@@ -187,7 +185,7 @@ void Worker::RunStretch(const Routine& routine, const Tile& piece, Stretch stret
     const Sink& sink = routine.sinks[output];
     if (IsDirect(sink, output, piece, stretch)) slots_[sink.slot] = OutputAt(output, piece);
   }
-  RunSteps(routine, stretch);
+  loop_.tiling.goes_by_rows() ? RunRows(routine, piece) : RunSteps(routine, stretch);
   if (routine.reduced_slot >= 0) {
     Lookaheads ahead{};
     if (!routine.prefetches.empty())
@@ -214,25 +212,79 @@ void Worker::RunSteps(const Routine& routine, Stretch stretch) {
   };
   const int64_t end = stretch.begin + stretch.count;
   const int64_t chunk = loop_.tiling.has_chunks() && routine.ops.size() > 1 ? kChunk : end;
-  Pass pass = {slots_, call_.status};
   for (int64_t first = stretch.begin; first < end; first += chunk) {
     move_to(first);
-    const int64_t length = std::min(chunk, end - first);
-    for (size_t i = 0; i < routine.ops.size(); ++i) {
-      const VectorOp& op = routine.ops[i];
-      pass.count = op.uniform_count != 0 ? op.uniform_count : length;
-      pass.streams = streams_ && !IsBuffer(slots_[op.result]);
-      if (!routine.prefetches.empty()) Aim(pass.ahead, &routine.prefetches[2 * i], length);
-      op.function(op, pass);
-    }
+    RunOps(routine, std::min(chunk, end - first));
   }
   move_to(0);
+}
+
+// What an op writes past the end of a row, the next row writes over.
+void Worker::RunRows(const Routine& routine, const Tile& piece) {
+  const int last = loop_.tiling.last();
+  const int64_t rows = piece.extent[last - 1];
+  const int64_t columns = piece.extent[last];
+  struct Walker {
+    int32_t slot;
+    int32_t splat_size;  // 0 unless it is one element for each row.
+    std::byte* next;
+    int64_t pitch;
+  };
+  std::array<Walker, Tiling::kMostInputsByRows> inputs;
+  const auto walkers = std::span(inputs).first(routine.sources.size());
+  for (size_t i = 0; i < walkers.size(); ++i) {
+    const Source& source = routine.sources[i];
+    const Operand& input = loop_.inputs[source.index];
+    const int64_t offset = input.OffsetOf(piece);
+    const int64_t pitch = input.strides[last - 1];
+    Walker& walker = walkers[i] = {source.slot, input.layout == Layout::kUniform ? input.size : 0, InputAt(source.index, piece), pitch * input.size};
+    const int64_t room = (input.end - offset - std::max<int64_t>(pitch, 0) * (rows - 1)) * input.size;
+    if (walker.splat_size > 0 || room >= RoundUp(columns * input.size, kGranule)) continue;
+    if (pitch == 0) {
+      loop_.moves->pad(Buffer(source.slot), walker.next, columns * input.size);
+    } else {
+      Gather(*loop_.moves, input, piece.extent, walker.next, Buffer(source.slot));
+      walker.pitch = columns * input.size;
+    }
+    walker.next = Buffer(source.slot);
+  }
+
+  const auto move_by = [&](int64_t elements) {
+    for (const auto& [slot, size] : routine.cursors) slots_[slot] = static_cast<std::byte*>(slots_[slot]) + elements * size;
+  };
+  for (int64_t row = 0; row < rows; ++row, move_by(columns)) {
+    for (auto& [slot, splat_size, next, pitch] : walkers) {
+      splat_size > 0 ? loop_.moves->splat(slots_[slot], next, splat_size) : void(slots_[slot] = next);
+      next += pitch;
+    }
+    RunOps(routine, columns);
+  }
+  move_by(-rows * columns);
+
+}
+
+[[gnu::always_inline]] inline void Worker::RunOps(const Routine& routine, int64_t count) {
+  Pass pass = {slots_, call_.status};
+  const bool fetches_block = block_ != nullptr && block_->ahead[0].address != nullptr;
+  for (size_t i = 0; i < routine.ops.size(); ++i) {
+    const VectorOp& op = routine.ops[i];
+    pass.count = op.uniform_count != 0 ? op.uniform_count : count;
+    pass.streams = streams_ && !IsBuffer(slots_[op.result]);
+    if (!routine.prefetches.empty()) Aim(pass.ahead, &routine.prefetches[2 * i], count);
+    for (size_t k = 0; fetches_block && k < pass.ahead.size(); ++k) {
+      Lookahead& ahead = block_->ahead[k];
+      pass.ahead[k].address = std::exchange(ahead.address, ahead.address + ahead.bytes_per_granule * pass.count / kGranule);
+      pass.ahead[k].bytes_per_granule = ahead.bytes_per_granule;
+    }
+    op.function(op, pass);
+  }
 }
 
 bool Worker::IsDirect(const Sink& sink, size_t output, const Tile& piece, Stretch stretch) const {
   const Operand& operand = loop_.outputs[output];
   if (!sink.is_direct || operand.layout != Layout::kDense) return false;
-  if (stretch.count * operand.size % kGranule != 0) return false;
+  const int64_t run = loop_.tiling.goes_by_rows() ? piece.extent[loop_.tiling.last()] : stretch.count;
+  if (run * operand.size % kGranule != 0) return false;
   if (sink.later_inputs != 0 && (sink.later_inputs & OverwrittenInputs(loop_, call_, output)) != 0)
     return false;
   return !streams_ || (!sink.is_read_again &&
@@ -267,7 +319,7 @@ void Worker::BindInput(const Source& source, const Tile& piece, Stretch last) {
 
 void Worker::BindAffine(const Source& source, const Tile& piece) {
   const Operand& affine = loop_.affines[source.index];
-  const int64_t first = affine.OffsetOf(piece);
+  const int64_t first = affine.OffsetOf(piece) + ShiftOf(source.index);
   if (Holds(source.slot, first, piece)) return;
   if (source.primitive == Primitive::kMask) {
     FillMask(affine, piece, first, static_cast<uint8_t*>(slots_[source.slot]));

@@ -9,6 +9,13 @@
 
 namespace doppio::cpu {
 
+// What a loop must know if it is a stage for one block of a larger loop.
+struct Block {
+  const int64_t* shifts;  // What the block's place adds to each affine function of that loop,
+  const int* affines;     // and which of those each of the stage's is.
+  Lookaheads ahead;       // Into the next block. Each op moves them on.
+};
+
 // One thread's part in one run of a loop.
 class Worker {
  public:
@@ -16,13 +23,14 @@ class Worker {
 
   // `accumulator` is null unless the loop has a reduction.
   Worker(const CompiledLoop& loop, const KernelCall& call, std::byte* scratch,
-         Accumulator* accumulator);
+         Accumulator* accumulator, Block* block);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
   // Runs `count` strips, starting with `strip`, which it leaves at the last of them.
   void Run(Tile& strip, int64_t count);
+  void RunTile(Tile& tile);
 
  private:
   // Tells which elements a source's buffer holds.
@@ -48,13 +56,15 @@ class Worker {
   std::byte* OutputAt(size_t output, const Tile& piece) const;
 
   int64_t RunStrips(Tile& strip, int64_t most);
-  void RunTile(Tile& tile);
+  int64_t ShiftOf(int32_t affine) const { return block_ != nullptr ? block_->shifts[block_->affines[affine]] : 0; }
   int64_t PieceLength(const Tile& rest) const;
   const Routine& RoutineFor(const Tile& piece) const;
   Stretch MiddleOf(const Routine& routine, const Tile& piece) const;
   void RunPiece(const Tile& piece);
   void RunStretch(const Routine& routine, const Tile& piece, Stretch stretch);
   void RunSteps(const Routine& routine, Stretch stretch);
+  void RunRows(const Routine& routine, const Tile& piece);
+  void RunOps(const Routine& routine, int64_t count);
   bool IsDirect(const Sink& sink, size_t output, const Tile& piece, Stretch stretch) const;
   void Aim(Lookaheads& ahead, const Prefetch* prefetches, int64_t count) const;
   void BindInput(const Source& source, const Tile& piece, Stretch last);
@@ -65,6 +75,7 @@ class Worker {
   const CompiledLoop& loop_;
   const KernelCall& call_;
   Accumulator* accumulator_;
+  Block* block_;
   void** slots_;
   Contents* contents_;
   std::byte* buffers_;

@@ -1,7 +1,9 @@
 # The part that needs no GPU: from a loop nest to a cubin.
-file(READ codegen/prelude.cuh prelude)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS codegen/prelude.cuh)
-file(CONFIGURE OUTPUT prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"" @ONLY)
+foreach(name prelude folds)
+  file(READ codegen/${name}.cuh text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS codegen/${name}.cuh)
+  file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"cuda(@text@)cuda\"" @ONLY)
+endforeach()
 
 add_library(doppio_cuda_compiler STATIC)
 doppio_sources(doppio_cuda_compiler
@@ -11,8 +13,8 @@ doppio_sources(doppio_cuda_compiler
   codegen/loop_writer.cc
   codegen/needs.cc
   codegen/primitives.cc
-  codegen/reduce_kernel.cc
-  codegen/reduce_layout.cc
+  codegen/row_kernel.cc
+  codegen/row_layout.cc
   codegen/tile_kernel.cc
   compiler.cc
   disk_cache.cc)

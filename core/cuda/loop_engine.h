@@ -8,6 +8,7 @@
 
 #include "doppio/core/kernel.h"
 #include "doppio/core/loop/loop_nest.h"
+#include "doppio/core/cuda/codegen/generate.h"
 
 namespace doppio::cuda {
 
@@ -16,7 +17,7 @@ namespace doppio::cuda {
 class LoopEngine {
  public:
   LoopEngine(int architecture, int multiprocessors)
-      : architecture_(architecture), multiprocessors_(multiprocessors) {}
+      : architecture_(architecture), target_{multiprocessors, architecture >= 90 ? 8 : 1} {}
 
   Kernel Prepare(const LoopNest& nest, KernelResources& resources);
 
@@ -29,7 +30,7 @@ class LoopEngine {
   cudaKernel_t Load(const std::string& source);
 
   int architecture_;
-  int multiprocessors_;
+  Target target_;
   std::mutex mutex_;
   std::unordered_map<std::string, Entry> loaded_;  // Never unloaded: recordings refer to them.
 };

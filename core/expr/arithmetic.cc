@@ -149,7 +149,15 @@ Expr Sinh(const Expr& x) { return OfFloat(Primitive::kSinh, x, "Sinh"); }
 Expr Cosh(const Expr& x) { return OfFloat(Primitive::kCosh, x, "Cosh"); }
 Expr Tanh(const Expr& x) { return OfFloat(Primitive::kTanh, x, "Tanh"); }
 Expr Erf(const Expr& x) { return OfFloat(Primitive::kErf, x, "Erf"); }
+Expr Rsqrt(const Expr& x) { return 1 / Sqrt(x); }
 Expr Cbrt(const Expr& x) { return OfFloat(Primitive::kCbrt, x, "Cbrt"); }
+
+// Neither side of a Where can overflow. The engines have the same form for float32.
+Expr Sigmoid(const Expr& x) {
+  if (x.dtype() != DType::kFloat64) return OfFloat(Primitive::kSigmoid, x, "Sigmoid");
+  const Expr power = Exp(Where(x < 0, x, -x));
+  return Where(x < 0, power, 1) / (1 + power);
+}
 
 Expr Pow(const Expr& base, const Expr& exponent) {
   return Binary(Primitive::kPow, base, exponent, kFloatTypes, "Pow");

@@ -51,6 +51,7 @@ std::optional<Expr> ThroughUnary(Primitive f, const Expr& x, const Expr& y, cons
     case kCosh: return g * Sinh(x);
     case kTanh: return g * (1 - y * y);
     case kErf: return g * (Exp(-x * x) * (2 * inv_sqrtpi));
+    case kSigmoid: return g * (y * Sigmoid(-x));
     case kNormalCdf: return g * (Exp(x * x * -0.5) * (inv_sqrtpi / sqrt2));
     default: return std::nullopt;  // Rounding.
   }
@@ -76,13 +77,34 @@ Expr ThroughBinary(Primitive f, bool to_a, const Expr& a, const Expr& b, const E
   }
 }
 
+// The row-major place in its source of each element that a Take loads.
+Expr PlacesTaken(const ExprNode& node, const ExprNode::Take& take) {
+  Shape line = node.args[0]->shape;
+  const Strides strides = ContiguousStrides(line);
+  Expr places = BroadcastTo(Cast(0, DType::kInt64), node.shape);
+  for (size_t d = 0; d < strides.size(); ++d) {
+    line.assign(strides.size() - d, 1);
+    line[0] = node.args[0]->shape[d];
+    const size_t k = std::ranges::find(take.axes, static_cast<int>(d)) - take.axes.begin();
+    places = places + (k < take.axes.size() ? ExprOf(node.args[k + 1]) : Position(line)) * strides[d];
+  }
+  return places;
+}
+
 // The part of the node's gradient that goes to one operand, before any broadcast is undone.
-std::optional<Expr> GradientThrough(const NodePtr& node, size_t operand, const Expr& g) {
+std::optional<Expr> GradientThrough(const NodePtr& node, size_t operand, const Expr& g, const ScatterSum& scatter) {
   const auto arg = [&](size_t i) { return ExprOf(node->args[i]); };
-  if (std::holds_alternative<ExprNode::Reshape>(node->what)) return Reshape(g, arg(0).shape());
+  if (std::holds_alternative<ExprNode::Reshape>(node->what) || std::holds_alternative<ExprNode::Regroup>(node->what)) return Reshape(g, arg(0).shape());
+  if (const auto* transpose = std::get_if<ExprNode::Transpose>(&node->what)) {
+    std::vector<int64_t> back(g.rank());
+    for (int d = 0; d < g.rank(); ++d) back[transpose->axes[d]] = d;
+    return Transpose(g, back);
+  }
+  if (const auto* take = std::get_if<ExprNode::Take>(&node->what))
+    return Reshape(scatter(g, PlacesTaken(*node, *take), arg(0).spec().size()), arg(0).shape());
   if (std::holds_alternative<ExprNode::Broadcast>(node->what)) return g;
   if (const auto* reduce = std::get_if<ExprNode::Reduce>(&node->what)) {
-    if (reduce->reduction == Reduction::kSum) return BroadcastTo(g, arg(0).shape());
+    if (reduce->primitive == Primitive::kRowSum) return BroadcastTo(g, arg(0).shape());
     // Equal extremes share it, so that the parts add up to the whole.
     const Expr is_extreme = arg(0) == ExprOf(node);
     return Where(is_extreme, g / SumTo(Cast(is_extreme, g.dtype()), node->shape), 0);
@@ -97,7 +119,7 @@ std::optional<Expr> GradientThrough(const NodePtr& node, size_t operand, const E
 
 class Differentiator {
  public:
-  explicit Differentiator(const std::set<int>& wanted) : wanted_(wanted) {}
+  Differentiator(const std::set<int>& wanted, const ScatterSum& scatter) : wanted_(wanted), scatter_(scatter) {}
 
   void Seed(const NodePtr& output, const Expr& gradient) {
     Visit(output);
@@ -115,8 +137,13 @@ class Differentiator {
       for (size_t i = 0; i < node->args.size(); ++i) {
         const NodePtr& arg = node->args[i];
         if (!states_.at(arg.get()).is_active) continue;
-        if (const auto part = GradientThrough(node, i, *gradient))
-          Accumulate(arg, SumTo(*part, arg->shape));
+        std::optional<Expr> part = GradientThrough(node, i, *gradient, scatter_);
+        if (!part) continue;
+        const bool may_be_discarded = states_.at(node.get()).may_be_discarded;
+        // Where a branch is discarded its gradient is 0, whatever its slope is there.
+        if (may_be_discarded && Scales(*node)) part = Where((*gradient == 0) & (*part != Expr(*part)), 0, *part);
+        states_.at(arg.get()).may_be_discarded |= may_be_discarded || Applies(*node, Primitive::kSelect);
+        Accumulate(arg, SumTo(*part, arg->shape));
       }
     }
     return results;
@@ -125,8 +152,22 @@ class Differentiator {
  private:
   struct State {
     bool is_active = false;  // It is a float that depends on a wanted input.
+    bool may_be_discarded = false;  // By a Where after it.
     std::optional<Expr> gradient{};
   };
+
+  static bool Applies(const ExprNode& node, Primitive primitive) {
+    const auto* apply = std::get_if<ExprNode::Apply>(&node.what);
+    return apply != nullptr && apply->primitive == primitive;
+  }
+
+  // Whether it multiplies a gradient by a slope that may not be finite.
+  static bool Scales(const ExprNode& node) {
+    const auto* apply = std::get_if<ExprNode::Apply>(&node.what);
+    if (apply == nullptr || apply->primitive >= Primitive::kSqrt) return apply != nullptr;
+    const auto is_constant = [](const NodePtr& arg) { return Applies(*arg, Primitive::kConstant); };
+    return apply->primitive == Primitive::kDiv || (apply->primitive == Primitive::kMul && std::ranges::none_of(node.args, is_constant));
+  }
 
   // Puts each node after its operands. A loop, since expressions may be very deep.
   void Visit(const NodePtr& root) {
@@ -152,11 +193,12 @@ class Differentiator {
   }
 
   void Accumulate(const NodePtr& node, const Expr& part) {
-    auto& [is_active, gradient] = states_.at(node.get());
+    auto& [is_active, may_be_discarded, gradient] = states_.at(node.get());
     if (is_active) gradient = gradient ? *gradient + part : part;
   }
 
   const std::set<int>& wanted_;
+  const ScatterSum& scatter_;
   std::unordered_map<const ExprNode*, State> states_;
   std::vector<NodePtr> order_;
 };
@@ -164,8 +206,8 @@ class Differentiator {
 }  // namespace
 
 std::map<int, Expr> InputGradients(const Exprs& outputs, const Exprs& output_gradients,
-                                   const std::set<int>& wanted) {
-  Differentiator differentiator(wanted);
+                                   const std::set<int>& wanted, const ScatterSum& scatter) {
+  Differentiator differentiator(wanted, scatter);
   for (size_t i = 0; i < outputs.size(); ++i) {
     differentiator.Seed(Typed(outputs[i]).node(), output_gradients[i]);
   }

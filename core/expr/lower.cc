@@ -4,6 +4,7 @@
 #include <iterator>
 #include <map>
 #include <utility>
+#include <optional>
 
 #include "doppio/core/expr/node.h"
 
@@ -29,9 +30,20 @@ AxisMap BroadcastMap(const AxisMap& map, const Shape& operand) {
   return result;
 }
 
+// If the node only moves its operand's axes, that operand's map.
+std::optional<AxisMap> MapThrough(const ExprNode& node, const AxisMap& map) {
+  if (As<ExprNode::Reshape>(node) != nullptr) return ReshapeMap(map, node.args[0]->shape);
+  if (As<ExprNode::Broadcast>(node) != nullptr) return BroadcastMap(map, node.args[0]->shape);
+  const auto* transpose = As<ExprNode::Transpose>(node);
+  if (transpose == nullptr) return std::nullopt;
+  AxisMap turned(map.size());
+  for (size_t d = 0; d < map.size(); ++d) turned[transpose->axes[d]] = map[d];
+  return turned;
+}
+
 class Lowerer {
  public:
-  Lowerer(int num_inputs, const std::function<int32_t()>& fault_code)
+  Lowerer(int num_inputs, const FaultCodes& fault_code)
       : num_inputs_(num_inputs), fault_code_(fault_code) {}
 
   Lowered Run(const Exprs& outputs) && {
@@ -96,11 +108,11 @@ class Lowerer {
 
   bool IsOperand(const ExprNode& node) const {
     return As<ExprNode::Input>(node) != nullptr || As<Tensor>(node) != nullptr ||
-           As<ExprNode::Reduce>(node) != nullptr || operands_.contains(&node);
+           As<ExprNode::Reduce>(node) != nullptr || As<ExprNode::Regroup>(node) != nullptr || operands_.contains(&node);
   }
 
-  int AddLocal(TensorSpec spec, Tensor constant = {}) {
-    lowered_.locals.push_back({std::move(spec), std::move(constant)});
+  int AddLocal(TensorSpec spec, Tensor constant = {}, int reshapes = -1) {
+    lowered_.locals.push_back({std::move(spec), std::move(constant), reshapes});
     return num_inputs_ + static_cast<int>(lowered_.locals.size()) - 1;
   }
 
@@ -109,10 +121,17 @@ class Lowerer {
     if (const Tensor* tensor = As<Tensor>(root)) {
       return AddLocal(spec, tensor->View(spec, tensor->strides()));
     }
+    if (As<ExprNode::Regroup>(root) != nullptr) return AddRegrouped(root, spec);
     const ExprNode* node = &root;
     while (As<ExprNode::Reshape>(*node) != nullptr) node = node->args[0].get();
     if (As<ExprNode::Reduce>(*node) == nullptr || operands_.contains(node)) return -1;
     return operands_[node] = AddStage(*node, spec);
+  }
+
+  // The passes take the copy away, or fuse through it.
+  int AddRegrouped(const ExprNode& node, const TensorSpec& spec) {
+    const ExprNode& source = *node.args[0];
+    return AddLocal(spec, {}, AddStage(source, {source.dtype, source.shape}) - num_inputs_);
   }
 
   // A loop that stores this node alone, in a new local.
@@ -121,9 +140,14 @@ class Lowerer {
     const ExprNode& terms = reduce != nullptr ? *node.args[0] : node;
     const int local = AddLocal(spec);
     Builder builder;
-    builder.stage.loop.domain = terms.shape;
-    if (reduce != nullptr) builder.stage.loop.reduction = reduce->reduction;
+    Loop& loop = builder.stage.loop;
+    loop.domain = terms.shape;
     Store(builder, terms, local, ReshapeMap(IdentityMap(node.shape), spec.shape));
+    if (reduce != nullptr) {
+      loop.row = AxesOf(IdentityMap(terms.shape)) & ~AxesOf(loop.outputs[0]);
+      loop.program.code.push_back({reduce->primitive, node.dtype, {loop.program.results[0], -1, -1}});
+      loop.program.results[0] = static_cast<int32_t>(loop.program.code.size()) - 1;
+    }
     Finish(builder);
     return local;
   }
@@ -144,12 +168,7 @@ class Lowerer {
 
   int32_t Emit(Builder& builder, const ExprNode& node, const AxisMap& map) {
     const bool is_loaded = IsOperand(node);
-    if (!is_loaded && As<ExprNode::Reshape>(node) != nullptr) {
-      return Emit(builder, *node.args[0], ReshapeMap(map, node.args[0]->shape));
-    }
-    if (!is_loaded && As<ExprNode::Broadcast>(node) != nullptr) {
-      return Emit(builder, *node.args[0], BroadcastMap(map, node.args[0]->shape));
-    }
+    if (const auto moved = is_loaded ? std::nullopt : MapThrough(node, map)) return Emit(builder, *node.args[0], *moved);
     const auto [entry, is_new] = builder.emitted.try_emplace({&node, map});
     if (is_new) {
       const Instruction instruction =
@@ -170,15 +189,29 @@ class Lowerer {
               .dtype = node.dtype,
               .immediate = loop.affines.size() - 1};
     }
+    if (const auto* take = As<ExprNode::Take>(node)) return LoadAt(builder, node, *take, map);
     const auto& [primitive, immediate] = std::get<ExprNode::Apply>(node.what);
-    const bool can_fault = primitive == Primitive::kDiv && kIntegerTypes.contains(node.dtype);
-    Instruction instruction = {.primitive = primitive,
-                               .dtype = node.dtype,
-                               .immediate = can_fault ? fault_code_() : immediate};
+    Instruction instruction = {.primitive = primitive, .dtype = node.dtype, .immediate = immediate};
+    if (instruction.has_fault_code()) instruction.immediate = fault_code_(primitive == Primitive::kDiv ? kDivisionByZero : kIndexOutOfRange);
     for (size_t i = 0; i < node.args.size(); ++i) {
       instruction.args[i] = Emit(builder, *node.args[i], BroadcastMap(map, node.args[i]->shape));
     }
     return instruction;
+  }
+
+  Instruction LoadAt(Builder& builder, const ExprNode& node, const ExprNode::Take& take, const AxisMap& map) {
+    const ExprNode* source = node.args[0].get();
+    AxisMap source_map = BroadcastMap(map, source->shape);
+    std::array<int32_t, 3> indices = {-1, -1, -1};
+    for (int k = 0; k < std::ssize(take.axes); ++k) {
+      indices.at(k) = Emit(builder, *node.args[k + 1], BroadcastMap(map, node.args[k + 1]->shape));
+      if (source->shape[take.axes[k]] != 1) source_map[take.axes[k]] = ByIndex(k);
+    }
+    while (const auto moved = IsOperand(*source) ? std::nullopt : MapThrough(*source, source_map)) {
+      source_map = *moved;
+      source = source->args[0].get();
+    }
+    return {Primitive::kLoadAt, node.dtype, indices, Load(builder, *source, source_map).immediate};
   }
 
   Instruction Load(Builder& builder, const ExprNode& node, const AxisMap& map) {
@@ -195,6 +228,10 @@ class Lowerer {
   int OperandOf(const ExprNode& node) {
     if (const auto* input = As<ExprNode::Input>(node)) return input->index;
     if (const auto found = operands_.find(&node); found != operands_.end()) return found->second;
+    if (As<ExprNode::Regroup>(node) != nullptr) {
+      const int regrouped = AddRegrouped(node, {node.dtype, node.shape});
+      return operands_[&node] = regrouped;
+    }
     const Tensor* tensor = As<Tensor>(node);
     const int operand = tensor != nullptr ? AddLocal(tensor->spec(), *tensor)
                                           : AddStage(node, {node.dtype, node.shape});
@@ -202,7 +239,7 @@ class Lowerer {
   }
 
   const int num_inputs_;
-  const std::function<int32_t()>& fault_code_;
+  const FaultCodes& fault_code_;
   Lowered lowered_;
   std::map<const ExprNode*, int> operands_;
   std::map<const ExprNode*, Needs> needs_;
@@ -210,7 +247,7 @@ class Lowerer {
 
 }  // namespace
 
-Lowered Lower(const Exprs& outputs, int num_inputs, const std::function<int32_t()>& fault_code) {
+Lowered Lower(const Exprs& outputs, int num_inputs, const FaultCodes& fault_code) {
   return Lowerer(num_inputs, fault_code).Run(outputs);
 }
 

@@ -14,7 +14,9 @@ namespace doppio {
 struct Lowered {
   struct Local {
     TensorSpec spec{};
-    Tensor constant{};  // Otherwise a stage writes it.
+    // With neither of these, a stage writes it.
+    Tensor constant{};
+    int reshapes = -1;  // An earlier local, which must lie in row-major order.
   };
   struct Stage {
     Loop loop{};
@@ -27,9 +29,9 @@ struct Lowered {
   std::vector<int> results;  // Each is a local.
 };
 
-// `fault_code` is asked for the code with which an integer division reports a zero divisor.
-Lowered Lower(const Exprs& outputs, int num_inputs, const std::function<int32_t()>& fault_code);
+// Gives the code with which a loop reports a cause of failure.
+using FaultCodes = std::function<int32_t(const char* cause)>;
 
-inline constexpr const char* kDivisionByZero = "integer division by zero";
+Lowered Lower(const Exprs& outputs, int num_inputs, const FaultCodes& fault_code);
 
 }  // namespace doppio

@@ -31,12 +31,20 @@ struct ExprNode {
     Primitive primitive;  // kIndex or kMask.
     Affine affine;
   };
-  struct Reshape {};
+  struct Reshape {};  // It only adds and removes sizes of 1.
+  struct Regroup {};  // Any other change of shape.
+  struct Transpose {
+    std::vector<int64_t> axes;
+  };
+  // Of its first argument. The others are checked indices, which broadcast to its shape.
+  struct Take {
+    std::vector<int> axes;
+  };
   struct Broadcast {};
   struct Reduce {
-    Reduction reduction;
+    Primitive primitive;
   };
-  using What = std::variant<Input, Tensor, Literal, Apply, Coordinates, Reshape, Broadcast, Reduce>;
+  using What = std::variant<Input, Tensor, Literal, Apply, Coordinates, Reshape, Regroup, Transpose, Take, Broadcast, Reduce>;
 
   What what;
   DType dtype;
@@ -47,12 +55,19 @@ struct ExprNode {
 
 NodePtr MakeNode(ExprNode node);
 
+// Why a loop may fail.
+inline constexpr const char* kDivisionByZero = "integer division by zero";
+inline constexpr const char* kIndexOutOfRange = "an index is out of range";
+
 // Input number `index` of an operator.
 Expr InputExpr(int index, const TensorSpec& spec);
 
 NodePtr Apply(Primitive primitive, DType dtype, std::vector<NodePtr> args, uint64_t immediate = 0);
 // Between any two dtypes that are not quantized, by way of the casts that the engines have.
 NodePtr Convert(const NodePtr& node, DType dtype);
+
+// TakeAlong, for int64 indices that are known to be in range. They are not checked.
+Expr TakeAtValidPlaces(const Expr& x, const std::vector<int64_t>& axes, const Exprs& indices);
 
 bool IsLiteral(const Expr& x);
 // Gives a literal that met no operand the dtype int64 or float32.

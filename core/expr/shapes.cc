@@ -5,6 +5,7 @@
 
 #include "doppio/core/expr/node.h"
 #include "doppio/core/loop/loop.h"
+#include "doppio/core/schema/views.h"
 
 namespace doppio {
 namespace {
@@ -31,12 +32,12 @@ Expr Triangle(int64_t rows, int64_t columns, int64_t k, int64_t sign) {
       DType::kBool);
 }
 
-Expr Reduce(Reduction reduction, const Expr& x, const std::vector<int64_t>& axes) {
+Expr Reduce(Primitive reduction, const Expr& x, const std::vector<int64_t>& axes) {
   Shape shape = x.shape();
   for (const int64_t axis : axes) shape[CanonicalAxis(axis, x.rank())] = 1;
   if (shape == x.shape()) return x;
   if (x.spec().size() == 0) {
-    Require(reduction == Reduction::kSum || NumElements(shape) == 0,
+    Require(reduction == Primitive::kRowSum || NumElements(shape) == 0,
             "there is no maximum or minimum of no elements");
     return BroadcastTo(Cast(0, x.dtype()), shape);
   }
@@ -73,9 +74,11 @@ Expr LowerTriangle(int64_t rows, int64_t columns, int64_t k) {
 
 Expr Reshape(const Expr& x, const Shape& shape) {
   if (shape == x.shape()) return x;
-  Require(WithoutOnes(shape) == WithoutOnes(x.shape()), "an expression of shape ", x.shape(),
-          " cannot take the shape ", shape, ": only sizes of 1 may be added or removed");
   const NodePtr node = Typed(x).node();
+  if (WithoutOnes(shape) != WithoutOnes(x.shape())) {
+    TensorSpec spec = Reshaped({x.spec(), ContiguousStrides(x.shape())}, shape).value().spec;
+    return {MakeNode({ExprNode::Regroup{}, node->dtype, shape, {node}}), std::move(spec)};
+  }
   return {MakeNode({ExprNode::Reshape{}, node->dtype, shape, {node}}),
           {x.dtype(), shape, MoveQuantization(x, ReshapeMap(IdentityMap(shape), x.shape()))}};
 }
@@ -93,19 +96,35 @@ Expr BroadcastTo(const Expr& x, const Shape& shape) {
           {x.dtype(), shape, MoveQuantization(x, map)}};
 }
 
+Expr Transpose(const Expr& x, const std::vector<int64_t>& axes) {
+  std::vector<int64_t> order = axes;
+  for (int64_t& axis : order) axis = CanonicalAxis(axis, x.rank());
+  TensorSpec spec = Transposed({x.spec(), Strides(x.rank())}, order).spec;
+  const NodePtr node = Typed(x).node();
+  NodePtr turned = MakeNode({ExprNode::Transpose{std::move(order)}, node->dtype, spec.shape, {node}});
+  return {std::move(turned), std::move(spec)};
+}
+
+Expr ReduceMean(const Expr& x, const std::vector<int64_t>& axes) {
+  const bool is_integer = kIntegerTypes.contains(x.dtype());
+  const Expr sum = ReduceSum(is_integer ? Cast(x, DType::kInt64) : x, axes);
+  const Expr mean = sum / (x.spec().size() == 0 ? 1 : x.spec().size() / sum.spec().size());
+  return is_integer ? Cast(mean, x.dtype()) : mean;
+}
+
 Expr ReduceSum(const Expr& x, const std::vector<int64_t>& axes) {
   RequireDType(x, kNumberTypes, "a sum");
-  return Reduce(Reduction::kSum, x, axes);
+  return Reduce(Primitive::kRowSum, x, axes);
 }
 
 Expr ReduceMax(const Expr& x, const std::vector<int64_t>& axes) {
   RequireDType(x, kPlainTypes, "a maximum");
-  return Reduce(Reduction::kMax, x, axes);
+  return Reduce(Primitive::kRowMax, x, axes);
 }
 
 Expr ReduceMin(const Expr& x, const std::vector<int64_t>& axes) {
   RequireDType(x, kPlainTypes, "a minimum");
-  return Reduce(Reduction::kMin, x, axes);
+  return Reduce(Primitive::kRowMin, x, axes);
 }
 
 }  // namespace doppio

@@ -24,6 +24,12 @@ std::vector<T> Pick(std::vector<T> all, const std::vector<int>& numbers) {
 
 }  // namespace
 
+AxisSet AxesOf(const AxisMap& map) {
+  AxisSet axes = 0;
+  for (const int axis : map) axes |= axis >= 0 ? AxisBit(axis) : 0;
+  return axes;
+}
+
 AxisMap IdentityMap(const Shape& shape) {
   AxisMap map(shape.size());
   for (size_t d = 0; d < shape.size(); ++d) map[d] = shape[d] == 1 ? kNoAxis : static_cast<int>(d);
@@ -44,7 +50,7 @@ AxisMap ReshapeMap(const AxisMap& map, const Shape& shape) {
 Strides StepsInDomain(const Strides& steps, const AxisMap& map, size_t rank) {
   Strides in_domain(rank, 0);
   for (size_t d = 0; d < map.size(); ++d) {
-    if (map[d] != kNoAxis) in_domain[map[d]] += steps[d];
+    if (map[d] >= 0) in_domain[map[d]] += steps[d];
   }
   return in_domain;
 }
@@ -59,10 +65,9 @@ std::vector<int> Prune(Loop& loop) {
   std::vector<int> inputs;
   std::vector<int> affines;
   for (Instruction& instruction : loop.program.code) {
-    if (instruction.primitive == Primitive::kLoad) {
+    if (instruction.reads_input()) {
       instruction.immediate = Renumber(instruction.immediate, inputs);
-    } else if (instruction.primitive == Primitive::kIndex ||
-               instruction.primitive == Primitive::kMask) {
+    } else if (instruction.reads_affine()) {
       instruction.immediate = Renumber(instruction.immediate, affines);
     }
   }
@@ -71,17 +76,22 @@ std::vector<int> Prune(Loop& loop) {
   return inputs;
 }
 
-LoopNest Bind(const Loop& loop, std::vector<Access> inputs, std::vector<Access> outputs) {
-  const auto place = [&](std::vector<Access>& accesses, const std::vector<AxisMap>& maps) {
-    for (size_t i = 0; i < accesses.size(); ++i) {
-      accesses[i].dtype = StorageOf(accesses[i].dtype);
-      accesses[i].strides = StepsInDomain(accesses[i].strides, maps[i], loop.domain.size());
+LoopNest Bind(const Loop& loop, const std::vector<Placement>& inputs, const std::vector<Placement>& outputs) {
+  const auto accesses = [&](const std::vector<Placement>& tensors, const std::vector<AxisMap>& maps) {
+    std::vector<Access> all;
+    all.reserve(tensors.size());
+    for (const auto& [spec, strides, alignment] : tensors) {
+      const AxisMap& map = maps[all.size()];
+      Access& access = all.emplace_back(Access{StorageOf(spec->dtype), StepsInDomain(*strides, map, loop.domain.size()), alignment});
+      for (size_t d = 0; d < map.size(); ++d) {
+        if (map[d] >= kNoAxis) continue;
+        access.index_strides.at(ByIndex(0) - map[d]) += (*strides)[d];
+        access.index_reach += std::abs((*strides)[d]) * (spec->shape[d] - 1);
+      }
     }
+    return all;
   };
-  place(inputs, loop.inputs);
-  place(outputs, loop.outputs);
-  return Collapse({loop.domain, loop.program, std::move(inputs), std::move(outputs), loop.affines,
-                   loop.reduction});
+  return Collapse({loop.domain, loop.program, accesses(inputs, loop.inputs), accesses(outputs, loop.outputs), loop.affines, loop.row});
 }
 
 }  // namespace doppio

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <vector>
+#include <algorithm>
 
 #include "doppio/core/loop/loop_nest.h"
 #include "doppio/core/loop/program.h"
 #include "doppio/core/shape.h"
+#include "doppio/core/tensor.h"
 
 namespace doppio {
 
@@ -12,6 +14,14 @@ namespace doppio {
 // its size is 1. Broadcasts and transposes are both such maps, so fusion only composes them.
 using AxisMap = std::vector<int>;
 inline constexpr int kNoAxis = -1;
+
+// In place of an axis: the dimension is chosen by this operand of a kLoadAt.
+constexpr int ByIndex(int operand) { return kNoAxis - 1 - operand; }
+inline bool IsIndexed(const AxisMap& map) {
+  return std::ranges::any_of(map, [](int axis) { return axis < kNoAxis; });
+}
+
+AxisSet AxesOf(const AxisMap& map);
 
 AxisMap IdentityMap(const Shape& shape);
 // The map of a tensor of `shape`, which differs from the one that `map` is for only by ones.
@@ -26,7 +36,7 @@ struct Loop {
   std::vector<AxisMap> inputs{};
   std::vector<AxisMap> outputs{};
   std::vector<Affine> affines{};
-  Reduction reduction = Reduction::kNone;  // Of the last outputs, over the axes that they lack.
+  AxisSet row = 0;  // The axes over which the program reduces.
 
   bool operator==(const Loop&) const = default;
 };
@@ -38,8 +48,14 @@ Loop CopyLoop(DType dtype, const Shape& shape);
 // Returns the old number of each input that is left.
 std::vector<int> Prune(Loop& loop);
 
-// The order of iteration for tensors with these strides, one for each of their own dimensions. The
-// domain is not empty.
-LoopNest Bind(const Loop& loop, std::vector<Access> inputs, std::vector<Access> outputs);
+// How a tensor lies in memory.
+struct Placement {
+  const TensorSpec* spec;
+  const Strides* strides;
+  size_t alignment;
+};
+
+// The order of iteration for these tensors. The domain is not empty.
+LoopNest Bind(const Loop& loop, const std::vector<Placement>& inputs, const std::vector<Placement>& outputs);
 
 }  // namespace doppio

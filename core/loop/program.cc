@@ -1,15 +1,27 @@
 #include "doppio/core/loop/program.h"
 
 #include <map>
+#include <bit>
 
 namespace doppio {
 namespace {
+
+bool IsNumber(const Instruction& instruction, double number) {
+  return instruction.primitive == Primitive::kConstant &&
+         instruction.immediate == (instruction.dtype == DType::kFloat64 ? std::bit_cast<uint64_t>(number)
+                                                                        : std::bit_cast<uint32_t>(static_cast<float>(number)));
+}
 
 Program MergeEqualInstructions(const Program& program) {
   Program merged;
   std::map<Instruction, int32_t> known;
   std::vector<int32_t> renamed;
   renamed.reserve(program.code.size());
+  const auto add = [&](const Instruction& instruction) {
+    const auto [entry, is_new] = known.emplace(instruction, merged.code.size());
+    if (is_new) merged.code.push_back(instruction);
+    return entry->second;
+  };
   for (Instruction instruction : program.code) {
     for (int32_t& arg : instruction.args) {
       if (arg >= 0) arg = renamed[arg];
@@ -21,9 +33,12 @@ Program MergeEqualInstructions(const Program& program) {
         continue;
       }
     }
-    const auto [entry, is_new] = known.emplace(instruction, merged.code.size());
-    if (is_new) merged.code.push_back(instruction);
-    renamed.push_back(entry->second);
+    if (const auto [base, exponent, none] = instruction.args; instruction.primitive == Primitive::kPow) {
+      const Instruction square = {Primitive::kMul, instruction.dtype, {base, base, none}};
+      if (IsNumber(merged.code[exponent], 2)) instruction = square;
+      if (IsNumber(merged.code[exponent], 3)) instruction = {Primitive::kMul, square.dtype, {add(square), base, none}};
+    }
+    renamed.push_back(add(instruction));
   }
   for (const int32_t result : program.results) merged.results.push_back(renamed[result]);
   return merged;
@@ -53,5 +68,16 @@ Program DropUnneeded(const Program& program) {
 }  // namespace
 
 Program Simplify(const Program& program) { return DropUnneeded(MergeEqualInstructions(program)); }
+
+std::vector<int> Phases(const Program& program) {
+  std::vector<int> phases;
+  phases.reserve(program.code.size());
+  for (const Instruction& instruction : program.code) {
+    int phase = 0;
+    for (const int32_t operand : instruction.operands()) phase = std::max(phase, phases[operand]);
+    phases.push_back(phase + (instruction.reduces() ? 1 : 0));
+  }
+  return phases;
+}
 
 }  // namespace doppio

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstdint>
 #include <vector>
+#include <span>
+#include <algorithm>
 
 #include "doppio/core/dtype.h"
 
@@ -16,6 +18,18 @@ enum class Primitive : uint8_t {
   kConstant,  // The element's bits are the low bytes of `immediate`.
   kIndex,     // The int64 value of the affine function number `immediate`.
   kMask,      // Whether that value is >= 0.
+
+  // kLoad, moved along the input's indexed dimensions by up to three int64, which are in range.
+  kLoadAt,
+  // (int64 index, int64 size): the index. One outside [0, size) gives 0, and writes `immediate` to
+  // the status word.
+  kCheckIndex,
+
+  // Of the operand over each row of the loop; for int32, int64, float32 and float64. Terms 2i and
+  // 2i + 1 meet, then those results in the same way, and so on. The extremes pass NaN on.
+  kRowSum,
+  kRowMax,
+  kRowMin,
 
   // From the dtype of the operand. The pairs are: bool -> uint8; {uint8, int8, uint16, int16} <->
   // int32; int32 <-> {int64, float32, float64}; int64 <-> float64; float32 <-> {float16, bfloat16,
@@ -72,8 +86,9 @@ enum class Primitive : uint8_t {
   kTanh,
   kErf,
   kCbrt,
-  kPow,
-  kNormalCdf,  // float32 alone.
+  kPow,        // Exponents of 2 and 3 give products.
+  kNormalCdf,  // These two are for float32 alone.
+  kSigmoid,
 };
 
 struct Instruction {
@@ -81,6 +96,18 @@ struct Instruction {
   DType dtype = DType::kFloat32;               // Of the result.
   std::array<int32_t, 3> args = {-1, -1, -1};  // Earlier instructions, then -1.
   uint64_t immediate = 0;
+
+  // For the first two, `immediate` numbers an input or an affine function.
+  bool reads_input() const { return primitive == Primitive::kLoad || is_indexed(); }
+  bool reads_affine() const { return primitive == Primitive::kIndex || primitive == Primitive::kMask; }
+  bool is_indexed() const { return primitive == Primitive::kLoadAt; }
+  bool reduces() const { return primitive >= Primitive::kRowSum && primitive <= Primitive::kRowMin; }
+  bool has_fault_code() const {
+    return primitive == Primitive::kCheckIndex || (primitive == Primitive::kDiv && kIntegerTypes.contains(dtype));
+  }
+  // The args that it has.
+  std::span<int32_t> operands() { return {args.begin(), std::ranges::find(args, -1)}; }
+  std::span<const int32_t> operands() const { return {args.begin(), std::ranges::find(args, -1)}; }
 
   auto operator<=>(const Instruction&) const = default;
 };
@@ -93,8 +120,11 @@ struct Program {
   bool operator==(const Program&) const = default;
 };
 
-// Merges equal instructions, resolves each kSelect on a constant, and drops what no result needs.
-// The numbers of inputs and affine functions stay.
-Program Simplify(const Program& program);
+// Merges equal instructions, resolves each kSelect and kPow that a constant decides, and drops what
+// no result needs. The numbers of inputs and affine functions stay.
+DOPPIO_API Program Simplify(const Program& program);
+
+// For each instruction, its phase: the most reductions on a path that ends with it.
+DOPPIO_API std::vector<int> Phases(const Program& program);
 
 }  // namespace doppio

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <array>
 
 namespace doppio {
 namespace {
@@ -20,8 +21,25 @@ float Overlap(const Box& a, const Box& b, float offset) {
   const float width = std::max(std::min(a.x2, b.x2) - std::max(a.x1, b.x1) + offset, 0.0F);
   const float height = std::max(std::min(a.y2, b.y2) - std::max(a.y1, b.y1) + offset, 0.0F);
   const float shared = width * height;
-  return shared == 0 ? 0 : shared / (Area(a, offset) + Area(b, offset) - shared);
+  // Adding the test keeps 0 / 0 away with no branch, so that loops over boxes take vectors.
+  return shared / (Area(a, offset) + Area(b, offset) - shared + static_cast<float>(shared == 0));
 }
+
+// Boxes with each coordinate in an array of its own.
+struct BoxBlock {
+  static constexpr int kSize = 32;
+  std::array<float, kSize> x1, y1, x2, y2;
+
+  void Set(size_t i, const Box& box) {
+    x1[i] = box.x1, y1[i] = box.y1, x2[i] = box.x2, y2[i] = box.y2;
+  }
+  bool Allows(const Box& box, float threshold, float offset) const {
+    int allowing = 0;
+    for (int i = 0; i < kSize; ++i)
+      allowing += Overlap({x1[i], y1[i], x2[i], y2[i]}, box, offset) <= threshold ? 1 : 0;
+    return allowing == kSize;
+  }
+};
 
 }  // namespace
 
@@ -44,12 +62,15 @@ void SortByScore(std::vector<Detection>& detections) {
 std::vector<Detection> Suppress(std::span<const Detection> sorted, float threshold, int64_t limit,
                                 float side_offset) {
   std::vector<Detection> kept;
+  std::vector<BoxBlock> blocks;
   for (const Detection& candidate : sorted) {
     if (limit > 0 && std::ssize(kept) == limit) break;
-    const auto allows = [&](const Detection& better) {
-      return Overlap(better.box, candidate.box, side_offset) <= threshold;
-    };
-    if (std::ranges::all_of(kept, allows)) kept.push_back(candidate);
+    const auto allows = [&](const BoxBlock& better) { return better.Allows(candidate.box, threshold, side_offset); };
+    if (!std::ranges::all_of(blocks, allows)) continue;
+    // A box also fills the rest of its block, until others take those places.
+    if (kept.size() % BoxBlock::kSize == 0) blocks.emplace_back();
+    for (size_t i = kept.size() % BoxBlock::kSize; i < BoxBlock::kSize; ++i) blocks.back().Set(i, candidate.box);
+    kept.push_back(candidate);
   }
   return kept;
 }

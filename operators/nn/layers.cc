@@ -9,6 +9,7 @@
 #include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/nn/matrices.h"
 #include "doppio/operators/nn/window.h"
+#include "doppio/operators/nn/epilogue.h"
 
 namespace doppio {
 namespace {
@@ -18,6 +19,7 @@ using Specs = std::vector<TensorSpec>;
 enum LayerInput : uint8_t { kData, kFilter, kBias, kResidual };
 
 bool IsPitchedActivation(const LayoutQuery& query) {
+  if (!query.is_output && query.index > kResidual) return true;
   return (query.is_output || query.index == kData || query.index == kResidual) &&
          RowPitch(query.spec.shape, query.strides).has_value();
 }
@@ -44,6 +46,10 @@ Schema LayerSchema(std::string type, std::string doc) {
 
 Schema WithEpilogue(Schema schema) {
   return schema.OptionalInput("R", kFloatTypes)
+      .InputList("operands", kAllTypes, "Of the epilogue.")
+      .OptionalOutput("Y1")
+      .OutputList("results", "Of the epilogue.")
+      .OptionalArg(kEpilogue, {ArgumentKind::kInts}, "Set by the runtime: see epilogue.h.")
       .Arg("relu", 0, "Whether to clamp the result.")
       .Arg("ceiling", std::numeric_limits<float>::infinity(), "The clamp's upper bound.")
       .InPlace(kResidual, 0)

@@ -14,72 +14,28 @@
 namespace doppio {
 namespace {
 
-// The statistics of groups of channels, in an input of any layout.
-class ChannelGroups {
- public:
-  ChannelGroups(Composer& op, int64_t groups) : op_(op), groups_(groups) {
-    const Shape& shape = op.input(0).shape;
-    const int axis = ChannelAxis(op);
-    channels_ = shape[axis];
-    Require(groups > 0 && channels_ % groups == 0, "`group` is ", groups, ", and must divide the ",
-            channels_, " channels");
-    per_channel_ = shape;
-    for (int d = 1; d < std::ssize(shape); ++d) {
-      if (d != axis) pixel_axes_.push_back(d);
-      if (d != axis) per_channel_[d] = 1;
-    }
-    count_ = std::max<int64_t>(SizeFrom(shape, 1) / groups, 1);
-  }
-
-  // The mean of a term over each group, as [batch, groups, 1].
-  Part Mean(const Parts& inputs, Expr (*term)(const Exprs&)) const {
-    const Part sums =
-        op_.Compute(inputs, [&](const Exprs& in) { return ReduceSum(term(in), pixel_axes_); });
-    return op_.Compute({op_.Reshape(sums, Grouped())},
-                       [&](const Exprs& in) { return ReduceSum(in[0], {2}) / count_; });
-  }
-
-  // These line up with the input: a statistic of each group, and a coefficient of each channel.
-  Part Spread(const Part& statistic) const {
-    return op_.Reshape(op_.Expand(statistic, Grouped()), per_channel_);
-  }
-  Part Coefficient(int input) const {
-    Shape shape = per_channel_;
-    shape[0] = 1;
-    return Coefficients(op_, input, shape);
-  }
-
- private:
-  Shape Grouped() const { return {per_channel_[0], groups_, channels_ / groups_}; }
-
-  Composer& op_;
-  int64_t groups_;
-  int64_t channels_;
-  int64_t count_;
-  Shape per_channel_;
-  Ints pixel_axes_;
-};
-
 Parts NormalizeGroups(Composer& op, int64_t groups) {
-  const ChannelGroups channels(op, groups);
-  const Part x = op.input_part(0);
-  const Part mean = channels.Mean({x}, [](const Exprs& in) { return Widen(in[0]); });
-  const Part center = channels.Spread(mean);
-  const Part variance = channels.Mean({x, center}, [](const Exprs& in) {
-    const Expr centered = Widen(in[0]) - in[1];
-    return centered * centered;
+  const Shape& shape = op.input(0).shape;
+  const int axis = ChannelAxis(op);
+  Require(groups > 0 && shape[axis] % groups == 0, "`group` is ", groups, ", and must divide the ", shape[axis], " channels");
+  Shape grouped = shape;
+  grouped[axis] /= groups;
+  grouped.insert(grouped.begin() + axis, groups);
+  Shape per_channel(grouped.size(), 1);
+  std::copy_n(grouped.begin() + axis, 2, per_channel.begin() + axis);
+  Ints within = AxisRange(1, std::ssize(grouped));
+  std::erase(within, axis);
+
+  const Parts inputs = {op.Reshape(op.input_part(0), grouped), Coefficients(op, 1, per_channel), Coefficients(op, 2, per_channel)};
+  Parts results = op.ComputeAll(inputs, [&](const Exprs& in) {
+    const Expr mean = ReduceMean(in[0], within);
+    const Expr centered = in[0] - mean;
+    const Expr inverse = Rsqrt(ReduceMean(centered * centered, within) + op.arg<float>("epsilon"));
+    Exprs all = {centered * (inverse * in[1]) + in[2], Reshape(mean, {shape[0], groups}), Reshape(inverse, {shape[0], groups})};
+    all.erase(all.begin() + op.num_outputs(), all.end());
+    return all;
   });
-  const Part inverse = op.Compute(
-      {variance}, [&](const Exprs& in) { return 1 / Sqrt(in[0] + op.arg<float>("epsilon")); });
-  const Part scale = op.Compute({channels.Spread(inverse), channels.Coefficient(1)},
-                                [](const Exprs& in) { return in[0] * Widen(in[1]); });
-  Parts results = {op.Compute({x, center, scale, channels.Coefficient(2)}, [&](const Exprs& in) {
-    return Cast((Widen(in[0]) - in[1]) * in[2] + Widen(in[3]), x.dtype());
-  })};
-  for (const Part& statistic : {mean, inverse}) {
-    if (std::ssize(results) == op.num_outputs()) break;
-    results.push_back(op.Reshape(CastPart(op, statistic, x.dtype()), {x.shape()[0], groups}));
-  }
+  results[0] = op.Reshape(results[0], shape);
   return results;
 }
 

@@ -12,72 +12,33 @@
 namespace doppio {
 namespace {
 
-constexpr DTypeSet kKernelTypes = kHalfTypes | DTypeSet{DType::kFloat32};
-
-int RowAxis(const OpContext& op) {
-  return CanonicalAxis(op.arg<int64_t>("axis"), op.input(0).rank());
+Ints RowAxes(const OpContext& op) {
+  return AxisRange(CanonicalAxis(op.arg<int64_t>("axis"), op.input(0).rank()), op.input(0).rank());
 }
 
-Part Rows(Composer& op) {
-  const Shape& shape = op.input(0).shape;
-  return op.Reshape(op.input_part(0),
-                    {SizeBefore(shape, RowAxis(op)), SizeFrom(shape, RowAxis(op))});
-}
-
-// Only the GPU's kernels read halves.
-Part ForKernel(Composer& op, const Part& part) {
-  return op.device().is_cpu() ? CastPart(op, part, DType::kFloat32) : part;
-}
-
-Part AsInputDType(Composer& op, const Part& part, const Shape& shape) {
-  return op.Reshape(CastPart(op, part, op.input(0).dtype), shape);
-}
-
-Expr SoftmaxExpression(const Exprs& in) {
-  const Expr powers = Exp(in[0] - ReduceMax(in[0], {1}));
-  return powers / ReduceSum(powers, {1});
-}
-
-Parts Softmax(Composer& op) {
-  const Part rows = Rows(op);
-  if (rows.spec.size() == 0) return {op.input_part(0)};
-  const Part y = kKernelTypes.contains(rows.dtype()) ? op.Add("_SoftmaxRows", {ForKernel(op, rows)})
-                                                     : op.Compute({rows}, SoftmaxExpression);
-  return {AsInputDType(op, y, op.input(0).shape)};
-}
-
-Exprs LayerNormExpression(const Exprs& in, float epsilon) {
-  const int64_t count = std::max<int64_t>(in[0].shape()[1], 1);
-  const Expr x = Widen(in[0]);
-  const Expr mean = ReduceSum(x, {1}) / count;
-  const Expr centered = x - mean;
-  const Expr deviation = Sqrt(ReduceSum(centered * centered, {1}) / count + epsilon);
-  const Expr unit = centered / deviation;
-  return {in.size() == 1 ? unit : unit * Widen(in[1]) + Widen(in[2]), mean, deviation};
+Exprs Softmax(const OpContext& op, const Exprs& in) {
+  const Ints axes = RowAxes(op);
+  if (in[0].spec().size() == 0) return {in[0]};
+  const Expr powers = Exp(in[0] - ReduceMax(in[0], axes));
+  return {powers * (1 / ReduceSum(powers, axes))};
 }
 
 Parts LayerNorm(Composer& op) {
-  Parts inputs = {Rows(op)};
-  const int64_t columns = inputs[0].shape()[1];
-  if (op.arg<bool>("elementwise_affine")) {
-    for (const int i : {1, 2}) inputs.push_back(Coefficients(op, i, {columns}));
-  }
-  const float epsilon = op.arg<float>("epsilon");
-  Parts results;
-  if (kKernelTypes.contains(inputs[0].dtype()) && columns > 0) {
-    for (Part& input : inputs) input = ForKernel(op, input);
-    results = op.Add("_LayerNormRows", inputs, {{"epsilon", epsilon}}, 3);
-  } else {
-    results =
-        op.ComputeAll(inputs, [&](const Exprs& in) { return LayerNormExpression(in, epsilon); });
-  }
+  const Ints axes = RowAxes(op);
   const Shape& shape = op.input(0).shape;
-  Shape per_row(shape.begin(), shape.begin() + RowAxis(op));
+  Parts inputs = {op.input_part(0)};
+  for (int i = 1; i < op.num_inputs(); ++i) inputs.push_back(Coefficients(op, i, {shape.begin() + axes[0], shape.end()}));
+  Shape per_row(shape.begin(), shape.begin() + axes[0]);
   per_row.push_back(1);
-  for (int i = 0; i < op.num_outputs(); ++i) {
-    results[i] = AsInputDType(op, results[i], i == 0 ? shape : per_row);
-  }
-  return results;
+  return op.ComputeAll(inputs, [&](const Exprs& in) {
+    const Expr mean = ReduceMean(in[0], axes);
+    const Expr centered = in[0] - mean;
+    const Expr deviation = Sqrt(ReduceMean(centered * centered, axes) + op.arg<float>("epsilon"));
+    const Expr unit = centered * (1 / deviation);
+    Exprs results = {in.size() == 1 ? unit : unit * in[1] + in[2], Reshape(mean, per_row), Reshape(deviation, per_row)};
+    results.erase(results.begin() + op.num_outputs(), results.end());
+    return results;
+  });
 }
 
 void LayerNormBackward(Backward& b) {
@@ -92,10 +53,6 @@ void LayerNormBackward(Backward& b) {
   b.Add("LayerNormGradient", inputs, outputs);
 }
 
-std::vector<TensorSpec> RowsAndStatistics(const OpContext& op) {
-  const TensorSpec statistic = {DType::kFloat32, {op.input(0).shape.at(0)}};
-  return {op.input(0), statistic, statistic};
-}
 
 }  // namespace
 
@@ -107,13 +64,8 @@ DOPPIO_OPERATORS(rows, registry) {
                    .Input("X", kFloatTypes)
                    .Output("Y")
                    .Arg("axis", 1, axis)
-                   .Composite(Softmax)
+                   .Expression(Softmax)
                    .Gradient(GradientFromOutput));
-  registry.Add(Schema("_SoftmaxRows")
-                   .Doc("Softmax of a matrix with at least one column.")
-                   .Input("X", kKernelTypes)
-                   .Output("Y")
-                   .Shapes(RowsAndStatistics));
 
   registry.Add(
       Schema("LayerNorm")
@@ -135,14 +87,6 @@ DOPPIO_OPERATORS(rows, registry) {
           })
           .Composite(LayerNorm)
           .Gradient(LayerNormBackward));
-  registry.Add(Schema("_LayerNormRows")
-                   .Doc("LayerNorm of a matrix with at least one column.")
-                   .InputList("X", kKernelTypes, "The matrix, and perhaps gamma and beta.")
-                   .Output("Y")
-                   .Output("mean")
-                   .Output("std")
-                   .RequiredArg("epsilon", {ArgumentKind::kFloat}, "Added to the variance.")
-                   .Shapes(RowsAndStatistics));
 }
 
 }  // namespace doppio

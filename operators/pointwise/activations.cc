@@ -12,10 +12,6 @@ namespace {
 Expr MinusMagnitude(const Expr& x) { return Where(x < 0, x, -x); }
 Expr PositivePart(const Expr& x) { return Where(x < 0, 0, x); }
 
-Expr Sigmoid(const Expr& x) {
-  const Expr e = Exp(MinusMagnitude(x));
-  return Where(x < 0, e, 1) / (1 + e);
-}
 
 Expr Softplus(const Expr& x) { return PositivePart(x) + Log1p(Exp(MinusMagnitude(x))); }
 

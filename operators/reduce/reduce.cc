@@ -28,11 +28,6 @@ Expr MeanOf(const Expr& x, const Ints& axes, const Expr& count) {
   return Cast(ReduceSum(Cast(x, wide), axes) / Cast(count, wide), x.dtype());
 }
 
-Expr ReduceMean(const Expr& x, const Ints& axes) {
-  Shape reduced;
-  for (const int64_t axis : axes) reduced.push_back(x.shape()[axis]);
-  return MeanOf(x, axes, std::max<int64_t>(NumElements(reduced), 1));
-}
 
 // Of no elements they are what leaves any other as it is.
 Expr Extreme(const Expr& x, const Ints& axes, bool highest) {

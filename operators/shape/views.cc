@@ -21,7 +21,7 @@ Ints Permutation(const OpContext& op, int rank) {
   return axes;
 }
 
-std::vector<TensorView> Transpose(const OpContext& op, const Strides& strides) {
+std::vector<TensorView> TransposedView(const OpContext& op, const Strides& strides) {
   return {Transposed({op.input(0), strides}, Permutation(op, op.input(0).rank()))};
 }
 
@@ -93,7 +93,7 @@ DOPPIO_OPERATORS(views, registry) {
                    .Output("Y")
                    .Arg("axes", Ints{},
                         "Dimension i of Y is dimension axes[i] of X; if empty, they are reversed.")
-                   .Views(Transpose));
+                   .Views(TransposedView));
   registry.Add(
       Schema("Split")
           .Doc("Cuts X along one dimension into a view for each output.")

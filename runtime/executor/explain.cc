@@ -65,9 +65,17 @@ void ExplainSteps(std::ostream& out, const CheckedNet& net, const Executable& ex
 void ExplainNotes(std::ostream& out, const CheckedNet& net, const Graph& graph) {
   std::set<int> running;
   for (const Node& node : graph.nodes) running.insert(node.operators.begin(), node.operators.end());
+  // A later pass may have joined what an earlier one left apart.
+  std::set<std::pair<int, int>> together;
+  for (const Node& node : graph.nodes) {
+    for (const int a : node.operators) {
+      for (const int b : node.operators) together.emplace(a, b);
+    }
+  }
   std::set<std::tuple<Graph::Note::Topic, int, int, std::string>> notes;
-  for (const Graph::Note& note : graph.notes)
-    notes.emplace(note.topic, note.op, note.other_op, note.text);
+  for (const Graph::Note& note : graph.notes) {
+    if (note.topic != Graph::Note::Topic::kNotFused || !together.contains({note.op, note.other_op})) notes.emplace(note.topic, note.op, note.other_op, note.text);
+  }
   for (const auto& [topic, op, other, text] : notes) {
     if (topic == Graph::Note::Topic::kNotFused) {
       out << "not fused: " << Named(net, op) << " with " << Named(net, other) << ": " << text

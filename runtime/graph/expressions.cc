@@ -15,7 +15,7 @@ void FollowLayout(Graph& graph, const Node& node) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& input = graph.values[node.inputs[i]];
     if (graph.root(input.root).source != Value::Source::kComputed ||
-        input.spec.size() != NumElements(domain) || input.extent_bytes() < input.spec.bytes()) {
+        IsIndexed(node.loop().inputs[i]) || input.spec.size() != NumElements(domain) || input.extent_bytes() < input.spec.bytes()) {
       continue;
     }
     const Strides steps = StepsInDomain(input.strides, node.loop().inputs[i], domain.size());
@@ -31,7 +31,13 @@ std::vector<ValueId> AddLoops(Graph& graph, std::vector<Node>& nodes, const Node
                               Lowered lowered, int num_inputs,
                               const std::function<ValueId(int)>& operand, bool follow_layout) {
   const auto first_local = static_cast<ValueId>(graph.values.size());
-  for (auto& [spec, constant] : lowered.locals) {
+  for (auto& [spec, constant, reshapes] : lowered.locals) {
+    if (reshapes >= 0) {
+      follow_layout = false;
+      Strides strides = ContiguousStrides(spec.shape);
+      graph.AddView(first_local + reshapes, std::move(spec), std::move(strides), 0);
+      continue;
+    }
     Value value = {.spec = std::move(spec), .device = like.device, .op = like.operators.at(0)};
     if (constant.defined()) {
       value.source = Value::Source::kConstant;
@@ -50,7 +56,7 @@ std::vector<ValueId> AddLoops(Graph& graph, std::vector<Node>& nodes, const Node
     node.inputs = values_of(stage.inputs);
     node.outputs = values_of(stage.outputs);
     node.work = std::move(stage.loop);
-    if (follow_layout && node.loop().reduction == Reduction::kNone) FollowLayout(graph, node);
+    if (follow_layout && !node.reduces()) FollowLayout(graph, node);
     graph.Append(std::move(node), nodes);
   }
   return values_of(lowered.results);

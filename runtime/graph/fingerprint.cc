@@ -42,7 +42,7 @@ void VisitWork(NodeType& node, Visitor& to) {
   }
   auto* loop = std::get_if<Loop>(&node.work);
   if (loop == nullptr) return;
-  to.Structure(loop->reduction, loop->domain.size(), loop->program.code.size());
+  to.Structure(loop->row, loop->domain.size(), loop->program.code.size());
   for (auto& size : loop->domain) to.Size(size);
   for (auto& instruction : loop->program.code) {
     const auto [a, b, c] = instruction.args;

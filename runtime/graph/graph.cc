@@ -9,8 +9,8 @@ namespace doppio {
 bool Node::may_fail() const {
   if (is<KernelWork>()) return kernel()->schema->may_fail || IsFromPlugin(*kernel()->kernel);
   return std::ranges::any_of(code(), [&](const Instruction& instruction) {
-    if (instruction.primitive != Primitive::kDiv || kFloatTypes.contains(instruction.dtype))
-      return false;
+    if (instruction.primitive == Primitive::kCheckIndex) return true;
+    if (!instruction.has_fault_code()) return false;
     const Instruction& divisor = code()[instruction.args[1]];
     return divisor.primitive != Primitive::kConstant || divisor.immediate == 0;
   });

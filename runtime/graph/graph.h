@@ -6,6 +6,7 @@
 #include <string_view>
 #include <variant>
 #include <vector>
+#include <algorithm>
 
 #include "doppio/core/loop/layout.h"
 #include "doppio/core/loop/loop.h"
@@ -90,7 +91,8 @@ struct Node {
     return is<Loop>() ? loop().program.code : std::span<const Instruction>();
   }
   bool runs(std::string_view type) const { return is<KernelWork>() && kernel()->def->type == type; }
-  bool reduces() const { return is<Loop>() && loop().reduction != Reduction::kNone; }
+  bool reduces() const { return is<Loop>() && loop().row != 0; }
+  bool is_indexed() const { return std::ranges::any_of(code(), &Instruction::is_indexed); }
   int axis() const { return is<Concatenation>() ? std::get<Concatenation>(work).axis : 0; }
   bool is_collective() const { return is<KernelWork>() && !kernel()->schema->collective.empty(); }
   // Whether some data could make it fail.

@@ -8,15 +8,15 @@
 namespace doppio {
 namespace {
 
-std::vector<Access> Accesses(const Graph& graph, const std::vector<ValueId>& ids) {
-  std::vector<Access> accesses;
-  accesses.reserve(ids.size());
+
+std::vector<Placement> Placements(const Graph& graph, const std::vector<ValueId>& ids) {
+  std::vector<Placement> placements;
+  placements.reserve(ids.size());
   for (const ValueId id : ids) {
     const Value& value = graph.values[id];
-    const size_t alignment = std::min(graph.root(id).alignment, AlignmentOf(value.byte_offset()));
-    accesses.push_back({value.spec.dtype, value.strides, alignment});
+    placements.push_back({&value.spec, &value.strides, std::min(graph.root(id).alignment, AlignmentOf(value.byte_offset()))});
   }
-  return accesses;
+  return placements;
 }
 
 std::vector<TensorSpec> InputSpecs(const Graph& graph, const Node& node) {
@@ -64,7 +64,7 @@ class Setup final : public OperatorContext<KernelSetup> {
   size_t alignment() const override {
     size_t least = kAlignment;
     for (const auto* ids : {&node_.inputs, &node_.outputs}) {
-      for (const Access& access : Accesses(graph_, *ids)) least = std::min(least, access.alignment);
+      for (const Placement& operand : Placements(graph_, *ids)) least = std::min(least, operand.alignment);
     }
     return least;
   }
@@ -93,13 +93,15 @@ class Setup final : public OperatorContext<KernelSetup> {
 
 }  // namespace
 
+LoopNest NestOf(const Graph& graph, const Node& node) {
+  return Bind(node.loop(), Placements(graph, node.inputs), Placements(graph, node.outputs));
+}
+
 Kernel PrepareNode(const CheckedNet& net, const Graph& graph, const Node& node,
                    Reservations& reservations) {
   const DeviceScope scope(node.device);
   if (node.is<Loop>()) {
-    return PrepareLoop(
-        Bind(node.loop(), Accesses(graph, node.inputs), Accesses(graph, node.outputs)),
-        reservations);
+    return PrepareLoop(NestOf(graph, node), reservations);
   }
   const CheckedOperator& op = *node.kernel();
   const std::lock_guard lock(op.state_mutex);

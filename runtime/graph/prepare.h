@@ -5,6 +5,9 @@
 
 namespace doppio {
 
+// Of a loop node.
+LoopNest NestOf(const Graph& graph, const Node& node);
+
 // The kernel that does the work of a loop or kernel node. Loops may be prepared side by side.
 Kernel PrepareNode(const CheckedNet& net, const Graph& graph, const Node& node,
                    Reservations& reservations);

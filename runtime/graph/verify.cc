@@ -27,7 +27,8 @@ void VerifyMaps(const Graph& graph, const std::vector<ValueId>& ids,
   Require(ids.size() == maps.size(), "its operands and their maps differ in number");
   for (size_t i = 0; i < ids.size(); ++i) {
     const auto fits = [&](int64_t size, int axis) {
-      return axis == kNoAxis ? size == 1 : axis < std::ssize(domain) && size == domain[axis];
+      if (axis < 0) return axis < kNoAxis || size == 1;
+      return axis < std::ssize(domain) && size == domain[axis];
     };
     Require(std::ranges::equal(graph.values[ids[i]].spec.shape, maps[i], fits), "value ", ids[i],
             " does not fit the domain ", domain);
@@ -44,11 +45,12 @@ void VerifyLoop(const Graph& graph, const Node& node) {
   for (int32_t i = 0; i < std::ssize(node.code()); ++i) {
     const Instruction& instruction = node.code()[i];
     Require(std::ranges::max(instruction.args) < i, "instruction ", i, " reads a later one");
-    Require(instruction.primitive != Primitive::kLoad ||
+    Require(!instruction.reads_input() ||
                 (instruction.immediate < node.inputs.size() &&
                  stores(node.inputs[instruction.immediate], instruction)),
             "instruction ", i, " loads no input of its dtype");
   }
+  Require(node.reduces() == std::ranges::any_of(node.code(), &Instruction::reduces), "it has a row and no reduction, or the reverse");
   const auto gives = [&](ValueId id, int32_t result) {
     return result >= 0 && result < std::ssize(node.code()) && stores(id, node.code()[result]);
   };

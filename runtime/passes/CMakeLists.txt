@@ -1,5 +1,6 @@
 doppio_sources(doppio_objects
   absorb_views.cc
+  align_domains.cc
   common_subexpressions.cc
   dead_nodes.cc
   dependencies.cc
@@ -7,18 +8,23 @@ doppio_sources(doppio_objects
   forward_copies.cc
   fuse.cc
   fuse_groups.cc
+  fuse_rows.cc
   hoist_derivations.cc
   hoist_host_work.cc
+  inline_concats.cc
+  inline_input.cc
+  join_epilogues.cc
+  join_products.cc
   linear_layers.cc
   mark_maxima.cc
   match_attention.cc
-  match_formulas.cc
   materialize.cc
   memory_layout.cc
   pack_intervals.cc
   passes.cc
   patterns.cc
   place_concats.cc
+  read_through.cc
   recompute.cc
   terms.cc
   updates.cc

@@ -7,10 +7,10 @@
 namespace doppio {
 namespace {
 
-// Two divisions are the same work, whichever operator a fault would name.
+// Two checks are the same work, whichever operator a fault would name.
 Loop WithoutFaultCodes(Loop loop) {
   for (Instruction& instruction : loop.program.code) {
-    if (instruction.primitive == Primitive::kDiv) instruction.immediate = 0;
+    if (instruction.has_fault_code()) instruction.immediate = 0;
   }
   return loop;
 }
@@ -24,7 +24,7 @@ size_t Hash(const Graph& graph, const Node& node) {
   }
   for (const Instruction& instruction : node.code()) {
     mix(static_cast<size_t>(instruction.primitive));
-    if (instruction.primitive != Primitive::kDiv) mix(instruction.immediate);
+    if (!instruction.has_fault_code()) mix(instruction.immediate);
   }
   if (node.is<Loop>()) {
     for (const Affine& affine : node.loop().affines) mix(affine.base);

@@ -9,10 +9,8 @@ namespace doppio {
 namespace {
 
 bool IsFill(const Node& node) {
-  const auto is_division = [](const Instruction& i) { return i.primitive == Primitive::kDiv; };
   return node.is<Loop>() && !node.left_alone && node.inputs.empty() &&
-         node.loop().affines.empty() && node.loop().reduction == Reduction::kNone &&
-         std::ranges::none_of(node.loop().program.code, is_division);
+         node.loop().affines.empty() && !node.reduces() && std::ranges::none_of(node.code(), &Instruction::has_fault_code);
 }
 
 // One element stands for all of each output.

@@ -4,6 +4,7 @@
 
 #include "doppio/runtime/passes/fuse_groups.h"
 #include "doppio/runtime/passes/passes.h"
+#include "doppio/runtime/passes/inline_input.h"
 
 namespace doppio {
 namespace {
@@ -17,18 +18,13 @@ class Joiner {
   Node Join() && {
     fused_.device = graph_.nodes[group_.members[0].node].device;
     fused_.loop().domain = group_.domain;
-    std::vector<const FusionGroup::Member*> reductions;
     for (const FusionGroup::Member& member : group_.members) {
       Inline(member);
-      if (graph_.nodes[member.node].loop().reduction == Reduction::kNone) {
-        Store(member);
-      } else {
-        reductions.push_back(&member);
-      }
+      fused_.loop().row |= Compose(graph_.nodes[member.node].loop().row, member.map);
     }
-    for (const FusionGroup::Member* reduction : reductions) {
-      Store(*reduction);
-      fused_.loop().reduction = graph_.nodes[reduction->node].loop().reduction;
+    // What there is one of for each row comes last.
+    for (const bool per_row : {false, true}) {
+      for (const FusionGroup::Member& member : group_.members) Store(member, per_row);
     }
     std::vector<int>& operators = fused_.operators;
     std::ranges::sort(operators);
@@ -46,16 +42,15 @@ class Joiner {
       for (int32_t& arg : instruction.args) {
         if (arg >= 0) arg = renamed[arg];
       }
-      if (instruction.primitive == Primitive::kLoad) {
+      if (instruction.reads_input()) {
         const ValueId input = node.inputs[instruction.immediate];
         if (const auto inside = computed_.find(input); inside != computed_.end()) {
           renamed.push_back(inside->second);
           continue;
         }
         instruction.immediate =
-            AddInput(input, Compose(node.loop().inputs[instruction.immediate], member.map));
-      } else if (instruction.primitive == Primitive::kIndex ||
-                 instruction.primitive == Primitive::kMask) {
+            AddInput(graph_, fused_, input, Compose(node.loop().inputs[instruction.immediate], member.map));
+      } else if (instruction.reads_affine()) {
         const auto& [base, steps] = node.loop().affines[instruction.immediate];
         instruction.immediate =
             AddAffine({base, StepsInDomain(steps, member.map, group_.domain.size())});
@@ -70,24 +65,17 @@ class Joiner {
     fused_.left_alone |= node.left_alone;
   }
 
-  void Store(const FusionGroup::Member& member) {
+  void Store(const FusionGroup::Member& member, bool per_row) {
     const Node& node = graph_.nodes[member.node];
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (std::ranges::count(member.stored, node.outputs[i]) == 0) continue;
+      AxisMap map = Compose(node.loop().outputs[i], member.map);
+      if (std::ranges::count(member.stored, node.outputs[i]) == 0 || ((AxesOf(map) & fused_.loop().row) == 0) != per_row) continue;
       fused_.outputs.push_back(node.outputs[i]);
-      fused_.loop().outputs.push_back(Compose(node.loop().outputs[i], member.map));
+      fused_.loop().outputs.push_back(std::move(map));
       fused_.loop().program.results.push_back(computed_.at(node.outputs[i]));
     }
   }
 
-  size_t AddInput(ValueId value, AxisMap map) {
-    for (size_t i = 0; i < fused_.inputs.size(); ++i) {
-      if (graph_.SameElements(fused_.inputs[i], value) && fused_.loop().inputs[i] == map) return i;
-    }
-    fused_.inputs.push_back(value);
-    fused_.loop().inputs.push_back(std::move(map));
-    return fused_.inputs.size() - 1;
-  }
 
   size_t AddAffine(const Affine& affine) {
     std::vector<Affine>& affines = fused_.loop().affines;
@@ -104,11 +92,13 @@ class Joiner {
 
 }  // namespace
 
+Node Join(const Graph& graph, const FusionGroup& group) { return Joiner(graph, group).Join(); }
+
 void Fuse(Graph& graph) {
   std::vector<Node> nodes;
   for (const FusionGroup& group : ChooseGroups(graph)) {
     Node& first = graph.nodes[group.members[0].node];
-    nodes.push_back(group.members.size() > 1 ? Joiner(graph, group).Join() : std::move(first));
+    nodes.push_back(group.members.size() > 1 ? Join(graph, group) : std::move(first));
   }
   graph.nodes = std::move(nodes);
 }

@@ -14,8 +14,6 @@
 namespace doppio {
 namespace {
 
-// Storing and loading an element costs about as much as this many simple instructions.
-constexpr double kRecomputeBudget = 8;
 
 size_t Length(const Node& node) {
   return std::ranges::count_if(node.code(), [](const Instruction& instruction) {
@@ -34,7 +32,6 @@ class Chooser {
 
   std::vector<FusionGroup> Choose() && {
     for (int n = static_cast<int>(graph_.nodes.size()); n-- > 0;) Place(n);
-    for (ValueId value = 0; value < std::ssize(graph_.values); ++value) PairReductions(value);
     std::vector<FusionGroup> chosen;
     for (int g = 0; g < std::ssize(groups_); ++g) {
       if (groups_[g].nodes.empty()) continue;
@@ -54,7 +51,7 @@ class Chooser {
     std::set<ValueId> operands;
     size_t length = 0;
     double recomputed = 0;
-    std::vector<int> reductions{};  // Among the nodes.
+    bool reduces = false;
   };
 
   const Node& node(int n) const { return graph_.nodes[n]; }
@@ -83,7 +80,7 @@ class Chooser {
   std::optional<AxisMap> MapOf(Use use) const {
     const Node& user = node(use.node);
     const ValueId input = user.inputs[use.input];
-    if (!IsLoop(use.node) || graph_.root_id(input) != input) return std::nullopt;
+    if (!IsLoop(use.node) || graph_.root_id(input) != input || IsIndexed(user.loop().inputs[use.input])) return std::nullopt;
     return Compose(user.loop().inputs[use.input], maps_[use.node]);
   }
 
@@ -121,7 +118,7 @@ class Chooser {
   const char* TryToJoin(int n, int g, const std::vector<Use>& uses) {
     const Loop& loop = node(n).loop();
     Group& group = groups_[g];
-    if (Reduces(n)) return "a reduction ends its group";
+    if (Reduces(n)) return "the reader has other rows than the reduction";
     if (!IsLoop(group.nodes[0])) return "an earlier reader needs it in memory";
     if (NumElements(loop.domain) == 0 || NumElements(group.domain) == 0) return "it is empty";
 
@@ -129,7 +126,7 @@ class Chooser {
     for (const Use use : uses) {
       if (group_of_[use.node] != g) continue;
       const std::optional<AxisMap> wanted = MapOf(use);
-      if (!wanted) return "it is read through a slice or another shape";
+      if (!wanted) return "it is read through a slice, or by index";
       if (map && map != wanted) return "it is read in two different orders";
       map = wanted;
     }
@@ -141,7 +138,7 @@ class Chooser {
     if (const int64_t repeats = NumElements(group.domain) / NumElements(loop.domain); repeats > 1) {
       const double recomputed = Cost(loop.program) * static_cast<double>(repeats - 1);
       if (stores > 0) return "it is broadcast, and is also needed in memory";
-      if (group.recomputed + recomputed > kRecomputeBudget) {
+      if (group.recomputed + recomputed > kStoreCost) {
         return "recomputing it under the broadcast costs more than storing it";
       }
       group.recomputed += recomputed;
@@ -156,7 +153,7 @@ class Chooser {
     maps_[n] = std::move(map);
     group.nodes.push_back(n);
     group.length += Length(node(n));
-    if (Reduces(n)) group.reductions.push_back(n);
+    group.reduces |= Reduces(n);
     for (const ValueId output : node(n).outputs) group.operands.erase(output);
     for (const ValueId stored : Stored(n, g)) group.operands.insert(stored);
     group.operands.insert(node(n).inputs.begin(), node(n).inputs.end());
@@ -172,41 +169,6 @@ class Chooser {
     for (size_t i = 1, anchor = 0; i < uses.size(); ++i) {
       if (!TryToMerge(uses[anchor], uses[i])) anchor = i;
     }
-  }
-
-  // Has two reductions of the same tensor share their pass over it.
-  void PairReductions(ValueId value) {
-    if (!AbilitiesOf(graph_.values[value].device).pairs_reductions ||
-        graph_.values[value].spec.size() == 0)
-      return;
-    std::optional<Use> single;
-    for (const Use use : uses_.reads(value)) {
-      const Group& group = groups_[group_of_[use.node]];
-      if (group.reductions.size() != 1 || !MapOf(use) ||
-          NumElements(group.domain) != graph_.values[value].spec.size()) {
-        continue;
-      }
-      const bool is_paired =
-          single && group_of_[single->node] != group_of_[use.node] && TryToMerge(*single, use);
-      single = is_paired ? std::nullopt : std::optional(use);
-    }
-  }
-
-  // Whether the groups have at most one reduction between them, or two of one kind.
-  bool CanShareReductions(const Group& first, const Group& second, const AxisMap& pairing) const {
-    if (first.reductions.empty() || second.reductions.empty()) return true;
-    if (first.reductions.size() + second.reductions.size() > 2) return false;
-    const auto kind = [&](int n, const AxisMap& map) {
-      const AxisMap kept = Compose(node(n).loop().outputs.back(), map);
-      std::set<int> axes(kept.begin(), kept.end());
-      axes.erase(kNoAxis);
-      return std::tuple(node(n).loop().reduction, graph_.values[node(n).outputs.back()].spec.dtype,
-                        axes);
-    };
-    const int a = first.reductions[0];
-    const int b = second.reductions[0];
-    return AbilitiesOf(node(a).device).pairs_reductions &&
-           kind(a, maps_[a]) == kind(b, Compose(maps_[b], pairing));
   }
 
   bool TryToMerge(Use a, Use b) {
@@ -227,7 +189,7 @@ class Chooser {
     for (size_t d = 0; d < in_second.size(); ++d) {
       if (in_second[d] != kNoAxis) pairing[in_second[d]] = in_first[d];
     }
-    if (!CanShareReductions(first, second, pairing) ||
+    if ((first.reduces && second.reduces) ||
         !ReadsElementForElement(late, early, pairing))
       return false;
     const int place = CanMoveUp(late, early) ? early : CanMoveDown(early, late) ? late : -1;
@@ -240,8 +202,7 @@ class Chooser {
     merged.operands.insert(absorbed.operands.begin(), absorbed.operands.end());
     merged.length += absorbed.length;
     merged.recomputed += absorbed.recomputed;
-    merged.reductions.insert(merged.reductions.end(), absorbed.reductions.begin(),
-                             absorbed.reductions.end());
+    merged.reduces |= absorbed.reduces;
     for (const int member : merged.nodes) group_of_[member] = place;
     groups_[place] = std::move(merged);
     return true;
@@ -304,7 +265,7 @@ double Cost(const Program& program) {
   for (const Instruction& instruction : program.code) {
     const Primitive primitive = instruction.primitive;
     if (primitive == Primitive::kLoad || primitive == Primitive::kConstant) continue;
-    const bool is_division = primitive == Primitive::kDiv || primitive == Primitive::kSqrt;
+    const bool is_division = primitive == Primitive::kDiv || primitive == Primitive::kSqrt || instruction.is_indexed();
     cost += primitive >= Primitive::kExp ? 16 : is_division ? 4 : 1;
   }
   return cost;

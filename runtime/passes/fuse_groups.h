@@ -8,6 +8,9 @@ namespace doppio {
 
 inline constexpr size_t kMaxInstructions = 128;
 
+// Storing and loading an element costs about as much as this many simple instructions.
+inline constexpr double kStoreCost = 8;
+
 // Of one element, in simple instructions.
 double Cost(const Program& program);
 
@@ -27,12 +30,21 @@ struct FusionGroup {
 // Notes why neighbours stay apart.
 std::vector<FusionGroup> ChooseGroups(Graph& graph);
 
+// The one node that does the work of the group's members.
+Node Join(const Graph& graph, const FusionGroup& group);
+
 // A map into a member's domain, as one into the group's.
 inline AxisMap Compose(AxisMap map, const AxisMap& member_map) {
   for (int& axis : map) {
-    if (axis != kNoAxis) axis = member_map[axis];
+    if (axis >= 0) axis = member_map[axis];
   }
   return map;
+}
+
+inline AxisSet Compose(AxisSet axes, const AxisMap& member_map) {
+  AxisSet composed = 0;
+  for (size_t axis = 0; axis < member_map.size(); ++axis) composed |= (axes & AxisBit(axis)) != 0 ? AxisBit(member_map[axis]) : 0;
+  return composed;
 }
 
 }  // namespace doppio

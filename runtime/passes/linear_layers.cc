@@ -48,7 +48,13 @@ class LayerMatcher {
   }
 
  private:
-  const Instruction& at(int32_t index) const { return node_.loop().program.code[index]; }
+  // It looks past the casts between halves and float32. The kernel rounds only once.
+  const Instruction& at(int32_t index) const {
+    const Instruction& instruction = node_.code()[index];
+    if (instruction.primitive != Primitive::kCast) return instruction;
+    const DTypeSet both = {instruction.dtype, node_.code()[instruction.args[0]].dtype};
+    return both == DTypeSet{result_.spec.dtype, Widened(result_.spec.dtype)} ? at(instruction.args[0]) : instruction;
+  }
   ValueId Loaded(int32_t index) const {
     return at(index).primitive == Primitive::kLoad ? node_.inputs[at(index).immediate] : -1;
   }
@@ -64,7 +70,7 @@ class LayerMatcher {
 
   bool Follow(int32_t index) {
     const Instruction& instruction = at(index);
-    if (instruction.dtype != result_.spec.dtype) return false;
+    if (Widened(instruction.dtype) != Widened(result_.spec.dtype)) return false;
     if (Loaded(index) >= 0)
       return graph_.values[Loaded(index)].offset == 0 && StepsOf(index) == steps_;
     const auto [a, b, c] = instruction.args;
@@ -78,7 +84,7 @@ class LayerMatcher {
     if (epilogue_.relu || epilogue_.ceiling || epilogue_.residual >= 0) return false;
     if (const std::optional<Expr> factor = ByChannel(other))
       return Fold(primitive, is_left, *factor);
-    if (primitive != Primitive::kAdd || Loaded(other) < 0 || StepsOf(other) != steps_) return false;
+    if (primitive != Primitive::kAdd || Loaded(other) < 0 || at(other).dtype != result_.spec.dtype || StepsOf(other) != steps_) return false;
     epilogue_.residual = graph_.AddView(Loaded(other), result_.spec, result_.strides, 0);
     return true;
   }
@@ -96,7 +102,7 @@ class LayerMatcher {
   std::optional<Expr> ByChannel(int32_t index) {
     const DType dtype = at(index).dtype;
     if (at(index).primitive == Primitive::kConstant) {
-      return Wrap(Apply(Primitive::kConstant, dtype, {}, at(index).immediate), dtype);
+      return Widen(Wrap(Apply(Primitive::kConstant, dtype, {}, at(index).immediate), dtype));
     }
     const ValueId id = Loaded(index);
     if (id < 0 || !graph_.IsWeight(id)) return {};
@@ -113,11 +119,11 @@ class LayerMatcher {
       stride = steps[d];
     }
     epilogue_.operands.push_back(graph_.AddView(id, {dtype, {channels}}, {stride}, 0));
-    return InputExprs(graph_, epilogue_.operands).back();
+    return Widen(InputExprs(graph_, epilogue_.operands).back());
   }
 
   bool Fold(Primitive primitive, bool is_left, const Expr& factor) {
-    const Expr shift = epilogue_.shift.value_or(InputExprs(graph_, epilogue_.operands)[0]);
+    const Expr shift = epilogue_.shift.value_or(Widen(InputExprs(graph_, epilogue_.operands)[0]));
     const std::optional<Expr>& scale = epilogue_.scale;
     if (primitive == Primitive::kAdd || (primitive == Primitive::kSub && is_left)) {
       epilogue_.shift = primitive == Primitive::kAdd ? shift + factor : shift - factor;
@@ -188,7 +194,7 @@ class Fuser {
   bool TryToAbsorb(int n) {
     const Node& node = graph_.nodes[n];
     if (!node.is<Loop>() || node.outputs.size() != 1 || node.left_alone ||
-        node.loop().reduction != Reduction::kNone ||
+        node.reduces() || node.is_indexed() ||
         node.loop().program.code.size() > kLongestEpilogue) {
       return false;
     }
@@ -230,7 +236,7 @@ class Fuser {
     const Node like = {.device = layer.device, .operators = layer.operators, .is_derived = true};
     const auto inputs = static_cast<int>(operands.size());
     return AddLoops(
-        graph_, nodes, like, Lower({expression}, inputs, [] { return kUnsafeFold; }), inputs,
+        graph_, nodes, like, Lower({expression}, inputs, [](const char*) { return kUnsafeFold; }), inputs,
         [&](int i) { return operands[i]; }, false)[0];
   }
 
@@ -262,9 +268,9 @@ class Fuser {
     if (epilogue.shift) {
       // An infinite shift that was added as such is the same in the bias.
       const Expr& shift = *epilogue.shift;
-      const double limit = shift.dtype() == DType::kFloat16 ? 0x1p15 : 0x1p127;
-      node.inputs[kBias] =
-          Derive(node, epilogue.operands, epilogue.scale ? Bounded(shift, limit) : shift, nodes);
+      const DType dtype = graph_.values[node.inputs[kBias]].spec.dtype;
+      const double limit = dtype == DType::kFloat16 ? 0x1p15 : 0x1p127;
+      node.inputs[kBias] = Derive(node, epilogue.operands, Cast(epilogue.scale ? Bounded(shift, limit) : shift, dtype), nodes);
     }
     if (epilogue.residual >= 0) node.inputs.push_back(epilogue.residual);
     Arguments clamp;

@@ -70,17 +70,39 @@ std::optional<Findings> ReadScores(const Term& scores, Findings found, int depth
   return {};
 }
 
+// The terms of a reduction along the frame's last axis, and no other.
+Term AlongKeys(const Term& total, Primitive reduction) {
+  if (!total.is_stored()) return {};
+  const Value& view = total.stored();
+  for (int d = 0; d < view.spec.rank(); ++d) {
+    if (view.spec.shape[d] > 1 && (view.strides[d] == 0) != (d + 1 == view.spec.rank())) return {};
+  }
+  return total.Reduced(reduction);
+}
+
+// x, if the term is exp(x - max(x)) over its sum.
+Term InputOfSoftmax(const Term& weights) {
+  if (weights.Is(kLoad)) return InputOfSoftmax(weights[0]);
+  const bool multiplies = weights.Is(kMul) && weights[1].Is(kDiv) && weights[1][0].Number() == 1;
+  if (!multiplies && !weights.Is(kDiv)) return {};
+  const Term summand = AlongKeys(multiplies ? weights[1][1] : weights[1], kRowSum);
+  const Term x = weights[0][0][0];
+  const auto is_power = [&](const Term& power) {
+    return power.Is(kExp) && power[0].Is(kSub) && power[0][0] == x && AlongKeys(power[0][1], kRowMax) == x;
+  };
+  return is_power(weights[0]) && is_power(summand) ? x : Term();
+}
+
 class AttentionMatcher {
  public:
   AttentionMatcher(const Uses& uses, const Node& last) : uses_(uses), last_(last) {}
 
   std::optional<Pattern> Match() {
     const Value& weights = input(last_, 0);
-    const Node* softmax = Softmax(Term(uses_, weights.spec.shape, weights));
-    if (softmax == nullptr || input(*softmax, 0).spec.shape[1] != weights.spec.shape.back())
-      return {};
+    const Term x = Softmax(Term(uses_, weights.spec.shape, weights));
+    if (!x.is_stored()) return {};
     // Where the batch and the heads are one dimension, a mask may have been added with them apart.
-    const Value& scores = input(*softmax, 0);
+    const Value& scores = x.stored();
     for (const Shape* frame :
          {&weights.spec.shape, &uses_.graph().values[scores.root].spec.shape}) {
       if (frame->size() < 2 || NumElements(*frame) != weights.spec.size() ||
@@ -106,11 +128,11 @@ class AttentionMatcher {
   }
 
   // PyTorch follows the softmax with Where(IsNaN(weights), 0, weights).
-  const Node* Softmax(const Term& weights) {
+  Term Softmax(const Term& weights) {
     const Term test = weights[0];
     nan_to_zero_ = weights.Is(kSelect) && weights[1].Number() == 0 && test.Is(kNe) &&
                    test[0] == weights[2] && test[1] == weights[2];
-    return (nan_to_zero_ ? weights[2] : weights).Kernel("_SoftmaxRows");
+    return InputOfSoftmax(nan_to_zero_ ? weights[2] : weights);
   }
 
   // An operand with the frame's heads, from before the copies and scales that serve it alone. With

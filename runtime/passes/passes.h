@@ -5,8 +5,7 @@
 
 #include "doppio/runtime/graph/graph.h"
 
-// Each pass serves both devices. Only FuseLinearLayers and the two that recognise operators change
-// rounding.
+// Each pass serves both devices. Only FuseLinearLayers and RecognizeAttention change rounding.
 
 namespace doppio {
 
@@ -38,9 +37,11 @@ void AbsorbViews(Graph& graph);
 // weights, and moves a residual sum and a Relu into its kernel.
 void FuseLinearLayers(const CheckedNet& net, Graph& graph, Folding folding);
 
-// These put one operator in place of the several as which an exporter wrote it.
-void RecognizeAttentionAndLayerNorm(const CheckedNet& net, Graph& graph);
-void RecognizeGelu(const CheckedNet& net, Graph& graph);
+// Makes one product of those that multiply the same input by weights.
+void JoinProducts(Graph& graph);
+
+// Puts one operator in place of the several as which an exporter wrote it.
+void RecognizeAttention(const CheckedNet& net, Graph& graph);
 
 // Where only a transposing copy reads a kernel's output, has the kernel write in the copy's order.
 void WriteThroughTransposes(Graph& graph);
@@ -48,8 +49,22 @@ void WriteThroughTransposes(Graph& graph);
 // Takes the nodes that only prepare weights out of the run, and makes Graph::derivations of them.
 void HoistDerivations(Graph& graph);
 
-// Joins connected loops.
+// These two prepare for Fuse. The first makes a loop of a concatenation that one loop reads, and
+// the second splits axes until loops see the tensors that they share in one shape.
+void InlineConcats(Graph& graph);
+void AlignDomains(Graph& graph);
+
+// Joins connected loops, up to a reduction.
 void Fuse(Graph& graph);
+
+// Has the loops that read only parts of a loop's result compute those parts.
+void ReadThroughViews(Graph& graph);
+
+// Joins a reduction with the later loops that work on the same rows.
+void FuseRows(Graph& graph);
+
+// Has a layer's kernel run the pointwise loop that follows it.
+void JoinEpilogues(const CheckedNet& net, Graph& graph);
 
 // Has a loop repeat a little arithmetic of an earlier one, where that saves a pass over memory.
 void Recompute(Graph& graph);

@@ -11,7 +11,6 @@
 namespace doppio {
 namespace {
 
-using Matcher = std::optional<Pattern> (*)(const Uses&, const Node&);
 
 // Adds operators whose inputs are all on their device, and that need no input's values.
 class LateOperator final : GraphSources, OperatorInputs {
@@ -74,28 +73,25 @@ struct Match {
   std::set<int> operators{};
 };
 
-// By their last nodes. Those are tried from the end, so the longest form of a pattern is met first.
-std::map<int, Match> FindMatches(const Graph& graph, const std::vector<Matcher>& matchers) {
+// By their last nodes.
+std::map<int, Match> FindMatches(const Graph& graph) {
   const Uses uses(graph);
   std::map<int, Match> matches;
   std::vector<bool> is_replaced(graph.nodes.size());
   for (auto n = static_cast<int>(graph.nodes.size()); n-- > 0;) {
     const Node& last = graph.nodes[n];
-    if (last.outputs.size() != 1 || last.operators.empty() || last.is_derived) continue;
+    if (is_replaced[n] || last.outputs.size() != 1 || last.operators.empty() || last.is_derived) continue;
     const TensorSpec& result = graph.values[last.outputs[0]].spec;
     if (result.dtype != DType::kFloat32 || result.size() == 0) continue;
-    for (const Matcher matcher : matchers) {
-      std::optional<Pattern> pattern = is_replaced[n] ? std::nullopt : matcher(uses, last);
-      if (!pattern) continue;
-      Match match = {std::move(*pattern)};
-      for (const int node : ReplacedNodes(uses, match.pattern, n)) {
-        is_replaced[node] = true;
-        match.operators.insert(graph.nodes[node].operators.begin(),
-                               graph.nodes[node].operators.end());
-      }
-      // One operator that computes it all has its own reasons for its formula.
-      if (match.operators.size() > 1) matches.emplace(n, std::move(match));
+    std::optional<Pattern> pattern = MatchAttention(uses, last);
+    if (!pattern) continue;
+    Match match = {std::move(*pattern)};
+    for (const int node : ReplacedNodes(uses, match.pattern, n)) {
+      is_replaced[node] = true;
+      match.operators.insert(graph.nodes[node].operators.begin(), graph.nodes[node].operators.end());
     }
+    // One operator that computes it all has its own reasons for its formula.
+    if (match.operators.size() > 1) matches.emplace(n, std::move(match));
   }
   return matches;
 }
@@ -117,9 +113,11 @@ void Replace(const CheckedNet& net, Graph& graph, const Node& last, const Match&
     graph.notes.push_back({Graph::Note::Topic::kRewritten, replaced, match.pattern.note});
 }
 
-void ReplacePatterns(const CheckedNet& net, Graph& graph, const std::vector<Matcher>& matchers) {
-  if (matchers.empty()) return;
-  const std::map<int, Match> matches = FindMatches(graph, matchers);
+}  // namespace
+
+void RecognizeAttention(const CheckedNet& net, Graph& graph) {
+  if (std::ranges::none_of(graph.nodes, &Node::is<KernelWork>)) return;
+  const std::map<int, Match> matches = FindMatches(graph);
   if (matches.empty()) return;
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   for (int n = 0; n < std::ssize(nodes); ++n) {
@@ -133,24 +131,5 @@ void ReplacePatterns(const CheckedNet& net, Graph& graph, const std::vector<Matc
   RemoveDeadNodes(graph);
 }
 
-bool HasPrimitive(const Graph& graph, Primitive primitive) {
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return std::ranges::count(node.code(), primitive, &Instruction::primitive) > 0;
-  });
-}
-
-}  // namespace
-
-void RecognizeAttentionAndLayerNorm(const CheckedNet& net, Graph& graph) {
-  std::vector<Matcher> matchers;
-  if (std::ranges::any_of(graph.nodes, &Node::is<KernelWork>)) matchers.push_back(MatchAttention);
-  if (HasPrimitive(graph, Primitive::kSqrt)) matchers.push_back(MatchLayerNorm);
-  ReplacePatterns(net, graph, matchers);
-}
-
-void RecognizeGelu(const CheckedNet& net, Graph& graph) {
-  if (HasPrimitive(graph, Primitive::kErf) || HasPrimitive(graph, Primitive::kTanh))
-    ReplacePatterns(net, graph, {MatchGelu});
-}
 
 }  // namespace doppio

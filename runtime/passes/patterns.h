@@ -23,10 +23,7 @@ struct Pattern {
   const char* note = "";  // For each of the operators that it replaces.
 };
 
-// Each is given the node that would end the pattern, which has one output that is not empty.
+// It is given the node that would end the pattern, which has one output that is not empty.
 std::optional<Pattern> MatchAttention(const Uses& uses, const Node& last);
-std::optional<Pattern> MatchLayerNorm(const Uses& uses, const Node& last);
-// Only of a linear layer's result: pointwise operators by themselves keep their rounding.
-std::optional<Pattern> MatchGelu(const Uses& uses, const Node& last);
 
 }  // namespace doppio

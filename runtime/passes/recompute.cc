@@ -10,6 +10,7 @@
 #include "doppio/runtime/graph/uses.h"
 #include "doppio/runtime/passes/fuse_groups.h"
 #include "doppio/runtime/passes/passes.h"
+#include "doppio/runtime/passes/inline_input.h"
 
 namespace doppio {
 namespace {
@@ -58,22 +59,12 @@ class Recomputer {
     }
     loop.program.results = {loop.program.results[index]};
     PruneNode(slice);
-    if (!loop.affines.empty() || Cost(loop.program) > AbilitiesOf(slice.device).free_instructions)
+    if (!loop.affines.empty() || slice.is_indexed() || Cost(loop.program) > AbilitiesOf(slice.device).free_instructions)
       return std::nullopt;
     for (AxisMap& input : loop.inputs) input = Compose(input, pairing);
     return slice;
   }
 
-  // Where the reader has the slice's input `i`; past its inputs if it does not.
-  size_t PlaceOf(const Node& reader, const Node& slice, size_t i) const {
-    size_t place = 0;
-    while (place < reader.inputs.size() &&
-           !(graph_.SameElements(reader.inputs[place], slice.inputs[i]) &&
-             reader.loop().inputs[place] == slice.loop().inputs[i])) {
-      ++place;
-    }
-    return place;
-  }
 
   // Whether node n moves fewer bytes with the slice in place of its value.
   bool Pays(int n, ValueId value, const Node& slice) const {
@@ -81,7 +72,7 @@ class Recomputer {
     const TensorSpec& spec = graph_.values[value].spec;
     size_t added = 0;
     for (size_t i = 0; i < slice.inputs.size(); ++i) {
-      if (PlaceOf(reader, slice, i) < reader.inputs.size()) continue;
+      if (FindInput(graph_, reader, slice.inputs[i], slice.loop().inputs[i]) < reader.inputs.size()) continue;
       // State that is read after its new value is there cannot be updated in place.
       const Value& root = graph_.root(slice.inputs[i]);
       const auto overwrite = overwritten_at_.find(root.blob);
@@ -98,32 +89,6 @@ class Recomputer {
            reader.loop().program.code.size() + slice.loop().program.code.size() <= kMaxInstructions;
   }
 
-  void Inline(Node& reader, size_t input, const Node& slice) const {
-    std::vector<Instruction> code = slice.loop().program.code;
-    for (Instruction& instruction : code) {
-      if (instruction.primitive != Primitive::kLoad) continue;
-      const size_t i = instruction.immediate;
-      instruction.immediate = PlaceOf(reader, slice, i);
-      if (instruction.immediate < reader.inputs.size()) continue;
-      reader.inputs.push_back(slice.inputs[i]);
-      reader.loop().inputs.push_back(slice.loop().inputs[i]);
-    }
-    Program& program = reader.loop().program;
-    std::vector<int32_t> renamed;
-    for (Instruction instruction : program.code) {
-      const bool is_replaced =
-          instruction.primitive == Primitive::kLoad && instruction.immediate == input;
-      for (int32_t& arg : instruction.args) {
-        if (arg >= 0) arg = renamed[arg];
-      }
-      renamed.push_back(is_replaced ? slice.loop().program.results[0]
-                                    : static_cast<int32_t>(code.size()));
-      code.push_back(instruction);
-    }
-    program.code = std::move(code);
-    for (int32_t& result : program.results) result = renamed[result];
-    PruneNode(reader);
-  }
 
   void StopStoring(ValueId value) {
     Node& producer = graph_.nodes[uses_.producer(value)];
@@ -141,10 +106,11 @@ class Recomputer {
     const int64_t size = NumElements(reader.loop().domain);
     if (size < kSmallerBy || std::ranges::count(reader.inputs, value) != 1) return;
     const size_t input = std::ranges::find(reader.inputs, value) - reader.inputs.begin();
+    if (IsIndexed(reader.loop().inputs[input])) return;
     const std::optional<Node> slice = SliceFor(value, reader.loop().inputs[input], size);
     if (!slice || !Pays(n, value, *slice)) return;
     CountUses(reader, -1);
-    Inline(reader, input, *slice);
+    InlineInput(graph_, reader, input, *slice);
     CountUses(reader, 1);
     if (counts_[value] == 0) StopStoring(value);
     if (const int op = graph_.values[value].op; op >= 0 && !reader.operators.empty()) {

@@ -57,17 +57,17 @@ Term::Term(const Uses& uses, const Shape& frame, const Value& view)
   for (size_t d = 0; d < frame.size(); ++d) {
     if (frame[d] == 1) stored_.strides[d] = 0;
   }
-  Enter(Reduction::kNone);
+  Enter(false);
 }
 
-void Term::Enter(Reduction reduction) {
+void Term::Enter(bool reduces) {
   node_ = nullptr;
   const Value& root = graph().values[stored_.root];
   const int producer = uses_->producer(stored_.root);
   if (producer < 0 || root.spec.dtype != stored_.spec.dtype) return;
   const Node& node = graph().nodes[producer];
   if (!node.is<Loop>() || node.left_alone || node.outputs.size() != 1 ||
-      node.loop().reduction != reduction || !Walk{*frame_, stored_.strides}.Covers(root)) {
+      node.reduces() != reduces || !Walk{*frame_, stored_.strides}.Covers(root)) {
     return;
   }
   node_ = &node;
@@ -123,13 +123,13 @@ std::optional<double> Term::Number() const {
   return known.View({DType::kFloat32}, {}, stored_.offset).ToVector<float>()[0];
 }
 
-Term Term::Summand() const {
+Term Term::Reduced(Primitive reduction) const {
   if (!is_stored()) return {};
   Term sum = *this;
-  sum.Enter(Reduction::kSum);
-  if (sum.node_ == nullptr || NumElements(sum.node_->loop().domain) != NumElements(*frame_))
+  sum.Enter(true);
+  if (!sum.Is(reduction) || NumElements(sum.node_->loop().domain) != NumElements(*frame_))
     return {};
-  return sum.OfInstruction(sum.instruction_);
+  return sum[0];
 }
 
 const Node* Term::Kernel(std::string_view type) const {

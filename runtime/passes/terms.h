@@ -43,8 +43,8 @@ class Term {
   std::vector<std::pair<Term, Term>> EitherWay(Primitive primitive) const;
   // A float32 that is the same everywhere, and known while compiling.
   std::optional<double> Number() const;
-  // If it is a sum along the axes on which it stands still, the terms.
-  Term Summand() const;
+  // If it is this reduction along the axes on which it stands still, the terms.
+  Term Reduced(Primitive reduction) const;
   // The kernel of this type that wrote it, if it is all of that kernel's output in row-major order.
   const Node* Kernel(std::string_view type) const;
 
@@ -58,8 +58,8 @@ class Term {
  private:
   const Graph& graph() const { return uses_->graph(); }
   const Instruction& instruction() const { return node_->loop().program.code[instruction_]; }
-  // Looks into the loop that wrote the stored elements, if it has this kind of reduction.
-  void Enter(Reduction reduction);
+  // Looks into the loop that wrote the stored elements, if it reduces or not, as is asked.
+  void Enter(bool reduces);
   Term OfInstruction(int32_t index) const;
 
   const Uses* uses_ = nullptr;

@@ -16,15 +16,8 @@ std::string DataOf(const LoopNest& nest, size_t input) {
   return StrCat("((const ", TypeName(nest.inputs[input].dtype), "*)inputs.at[", input, "])");
 }
 
-// Whether each skewed chunk is one aligned piece of this input.
-bool FollowsLeader(const LoopNest& nest, const Access& access, const Chunking& chunking) {
-  const auto is_alike = [&](int64_t stride, int64_t leading) {
-    return stride >= 0 && (stride - leading) % chunking.width == 0;
-  };
-  return access.strides[chunking.dimension] == 1 &&
-         access.alignment >= chunking.width * SizeOf(access.dtype) &&
-         std::ranges::equal(access.strides, nest.inputs[*chunking.leader].strides, is_alike);
-}
+// The value of a mask at element j of chunk u.
+std::string MaskAt(uint64_t affine) { return StrCat("(Offset(affine", affine, "_at[u][j]) >= 0)"); }
 
 // Whether element j of chunk u is needed.
 std::string Condition(const Need& need) {
@@ -40,40 +33,20 @@ std::string Condition(const Need& need) {
 
 }  // namespace
 
-std::span<const Access> ReducedOutputs(const LoopNest& nest) {
-  if (nest.reduction == Reduction::kNone) return {};
-  const bool is_pair =
-      nest.outputs.size() > 1 && std::ranges::count(nest.outputs.end()[-2].strides, 0) > 0;
-  return std::span(nest.outputs).last(is_pair ? 2 : 1);
-}
-
-std::span<const Access> StoredOutputs(const LoopNest& nest) {
-  return std::span(nest.outputs).first(nest.outputs.size() - ReducedOutputs(nest).size());
-}
-
-std::string InsideRow(LoopWriter& out, const Chunking& chunking) {
-  if (!chunking.leader) return "true";
-  const Coordinate column = out.CoordinateOf(chunking.dimension);
-  return StrCat("Index(", column.name, " + j) < ",
-                out.Parameter(column.name + "_size", column.size));
-}
-
-std::string MaskAt(uint64_t affine) { return StrCat("(Offset(affine", affine, "_at[u][j]) >= 0)"); }
-
 int WidestElement(const LoopNest& nest, int dimension) {
   int widest = 1;
-  for (const std::span<const Access> operands : {std::span(nest.inputs), StoredOutputs(nest)}) {
-    for (const Access& access : operands) {
-      if (access.strides[dimension] != 0) widest = std::max(widest, ElementBytes(access));
+  for (const auto* operands : {&nest.inputs, &nest.outputs}) {
+    for (const Access& access : *operands) {
+      if (access.strides[dimension] != 0 && !nest.IsOnePerRow(access)) widest = std::max(widest, ElementBytes(access));
     }
   }
   return widest;
 }
 
 int PieceWidth(const LoopNest& nest, const Access& access, const Chunking& chunking) {
-  if (chunking.leader) return FollowsLeader(nest, access, chunking) ? chunking.width : 1;
   const int aligned_bytes = static_cast<int>(std::min<size_t>(access.alignment, kVectorBytes));
   int width = std::clamp(aligned_bytes / ElementBytes(access), 1, chunking.width);
+  for (const int64_t stride : access.index_strides) width = static_cast<int>(std::gcd(stride, width));
   if (chunking.is_flat && IsContiguous(nest.sizes, access.strides)) return width;
   if (access.strides[chunking.dimension] != 1) return 1;
   const int64_t row = nest.sizes[chunking.dimension];
@@ -88,7 +61,7 @@ int PieceWidth(const LoopNest& nest, const Access& access, const Chunking& chunk
 int ChunksInFlight(const LoopNest& nest, const Chunking& chunking, int bytes, int most) {
   int64_t chunk_bytes = 0;
   for (const Access& input : nest.inputs) {
-    if (input.strides[chunking.dimension] != 0) chunk_bytes += ElementBytes(input) * chunking.width;
+    if (input.strides[chunking.dimension] != 0 && !nest.IsOnePerRow(input)) chunk_bytes += ElementBytes(input) * chunking.width;
   }
   const int64_t count = std::clamp<int64_t>(bytes / std::max<int64_t>(chunk_bytes, 1), 1, most);
   return static_cast<int>(std::bit_floor(static_cast<uint64_t>(count)));
@@ -98,12 +71,14 @@ ChunkWriter::ChunkWriter(LoopWriter& out, const Chunking& chunking)
     : out_(out),
       nest_(out.nest()),
       chunking_(chunking),
-      stored_outputs_(StoredOutputs(nest_).size()),
+      extents_(Extents(nest_)),
       needs_(FindNeeds(nest_.program)),
       input_needs_(nest_.inputs.size()),
-      is_defined_(nest_.inputs.size()) {
+      is_defined_(nest_.inputs.size()), is_taken_(needs_.size()) {
+  std::vector<bool> is_indexed(nest_.inputs.size());
   for (size_t i = 0; i < needs_.size(); ++i) {
     const Instruction& instruction = nest_.program.code[i];
+    if (instruction.is_indexed()) is_indexed[instruction.immediate] = true;
     if (instruction.primitive != Primitive::kLoad) continue;
     Need& need = input_needs_[instruction.immediate];
     need.insert(need.end(), needs_[i].begin(), needs_[i].end());
@@ -114,9 +89,9 @@ ChunkWriter::ChunkWriter(LoopWriter& out, const Chunking& chunking)
                       .is_dense = chunking.is_flat && IsContiguous(nest_.sizes, access.strides)});
   };
   for (size_t i = 0; i < nest_.inputs.size(); ++i) {
-    if (IsNeeded(i)) add_operand(StrCat("in", i), nest_.inputs[i]);
+    if (IsNeeded(i) || is_indexed[i]) add_operand(StrCat("in", i), nest_.inputs[i]);
   }
-  for (size_t i = 0; i < stored_outputs_; ++i) add_operand(StrCat("out", i), nest_.outputs[i]);
+  for (size_t i = 0; i < nest_.outputs.size(); ++i) add_operand(StrCat("out", i), nest_.outputs[i]);
   for (size_t i = 0; i < nest_.affines.size(); ++i) {
     const std::string name = StrCat("affine", i);
     const Affine& affine = nest_.affines[i];
@@ -124,7 +99,8 @@ ChunkWriter::ChunkWriter(LoopWriter& out, const Chunking& chunking)
   }
 
   out_.Line("constexpr int kChunks = ", chunking.count, ", kWidth = ", chunking.width, ";");
-  out_.Line("bool live[kChunks], present[kChunks][kWidth];");
+  out_.Line("bool live[kChunks];");
+  out_.Line("i32 fault = 0;");
   for (const Walk& walk : walks_) out_.Line("Index ", walk.name, "_at[kChunks][kWidth];");
 }
 
@@ -134,13 +110,7 @@ std::string ChunkWriter::First(const Walk& walk) {
 
 void ChunkWriter::Locate(const std::string& live) {
   out_.Line("live[u] = ", live, ";");
-  if (chunking_.leader) {
-    const Coordinate column = out_.CoordinateOf(chunking_.dimension);
-    out_.Line("live[u] &= Offset(", column.name, ") < Offset(",
-              out_.Parameter(column.name + "_size", column.size), ");");
-  }
   out_.Line("FOR(j, kWidth) {");
-  out_.Line("present[u][j] = live[u] && ", InsideRow(out_, chunking_), ";");
   for (const Walk& walk : walks_) {
     const std::string step = out_.Step(walk.name, walk.function, chunking_.dimension);
     out_.Line(walk.name, "_at[u][j] = ", First(walk), " + j * ", step, ";");
@@ -201,8 +171,8 @@ bool ChunkWriter::IsPacked(const Access& access) const {
   return width > 1 && width * ElementBytes(access) >= 4;
 }
 
-void ChunkWriter::DeclareChunks(const std::string& name, const Access& access) {
-  if (IsPacked(access)) {
+void ChunkWriter::DeclareChunks(const std::string& name, const Access& access, bool is_packed) {
+  if (is_packed) {
     out_.Line("Packed<", TypeName(access.dtype), ", kWidth, ",
               PieceWidth(nest_, access, chunking_) * ElementBytes(access), "> ", name,
               "[kChunks] = {};");
@@ -219,34 +189,12 @@ std::string ChunkWriter::Pieces(const std::string& name, const Access& access,
                 name, "_at[u][i * ", width, "])); }");
 }
 
-// A skewed chunk may read a neighbouring row, but not past the end of the tensor. Returns whether
-// chunk u would.
-std::string ChunkWriter::IsCutShort(size_t input) {
-  const int64_t extent = ExtentOf(nest_.sizes, nest_.inputs[input].strides).size();
-  const std::string name = StrCat("in", input);
-  out_.Parameter(name + "_rest", extent % chunking_.width);
-  return StrCat(
-      name, "_at[u][0] == ", out_.Parameter(name + "_whole", extent - extent % chunking_.width));
-}
-
-void ChunkWriter::LoadShortChunk(size_t input) {
-  const std::string name = StrCat("in", input);
-  out_.Line("bool ", name, "_ends = false;");
-  out_.Line("FOR(u, kChunks) ", name, "_ends |= ", IsCutShort(input), ";");
-  out_.Line("if (__builtin_expect(", name, "_ends, false)) {");
-  DeclareChunks("rest", nest_.inputs[input]);
-  out_.Line("FOR(j, kWidth - 1) if (j < p.", name, "_rest) rest[0].Set(j, ", DataOf(nest_, input),
-            "[p.", name, "_whole + j]);");
-  out_.Line("FOR(u, kChunks) if (", IsCutShort(input), ") ", name, "[u] = rest[0];");
-  out_.Line("}");
-}
-
 // Where an input is broadcast along the chunk, the compiler merges its equal loads into one.
 void ChunkWriter::Load(size_t input) {
   const Access& access = nest_.inputs[input];
   const std::string name = StrCat("in", input);
   const std::string data = DataOf(nest_, input);
-  DeclareChunks(name, access);
+  DeclareChunks(name, access, IsPacked(access));
   out_.Line("FOR(u, kChunks) {");
   std::string wanted = "live[u]";
   if (const std::string condition = Condition(input_needs_[input]); condition != "true") {
@@ -255,11 +203,9 @@ void ChunkWriter::Load(size_t input) {
     wanted += " && needed";
   }
   if (IsPacked(access)) {
-    if (chunking_.leader) wanted += StrCat(" && !(", IsCutShort(input), ")");
     out_.Line("if (", wanted, ") ", Pieces(name, access, "Load", data));
   } else {
-    const bool may_stick_out = chunking_.leader && access.strides[chunking_.dimension] != 0;
-    out_.Line("if (", wanted, ") { FOR(j, kWidth) ", may_stick_out ? "if (present[u][j]) " : "",
+    out_.Line("if (", wanted, ") { FOR(j, kWidth) ",
               name, "[u][j] = ", data, "[Offset(", name, "_at[u][j])]; }");
   }
   out_.Line("}");
@@ -270,6 +216,33 @@ void ChunkWriter::Provide(size_t input, const std::string& element) {
   out_.Line(TypeName(nest_.inputs[input].dtype), " in", input, "[kChunks][kWidth];");
   out_.Line("FOR(u, kChunks) { FOR(j, kWidth) in", input, "[u][j] = ", element, "; }");
   is_defined_[input] = true;
+}
+
+// Whether an indexed load's indices are the same all over a chunk, which is then packed.
+bool ChunkWriter::LoadsWholeChunks(size_t index) const {
+  const Instruction& load = nest_.program.code[index];
+  const auto is_steady = [&](int32_t i) { return (extents_[i] & AxisBit(chunking_.dimension)) == 0; };
+  return IsPacked(nest_.inputs[load.immediate]) && std::ranges::all_of(load.operands(), is_steady) &&
+         nest_.sizes[chunking_.dimension] % chunking_.width == 0 && Condition(needs_[index]) == "true";
+}
+
+// Fills "taken<index>[u][j]".
+void ChunkWriter::LoadAt(size_t index) {
+  const Instruction& load = nest_.program.code[index];
+  const Access& access = nest_.inputs[load.immediate];
+  const std::string input = StrCat("in", load.immediate);
+  std::string shift;
+  for (size_t k = 0; k < load.operands().size(); ++k) {
+    const int64_t stride = access.index_strides.at(k);
+    shift += StrCat(" + Index(v", load.args.at(k), ") * ", stride == 1 ? "1" : out_.Parameter(StrCat(input, "_index", k), stride));
+  }
+  const std::string data = DataOf(nest_, load.immediate);
+  if (LoadsWholeChunks(index)) {
+    const int width = PieceWidth(nest_, access, chunking_);
+    out_.Line("if (j == 0 && live[u]) { FOR(i, kWidth / ", width, ") taken", index, "[u].Load(i, ", data, " + Offset(", input, "_at[u][i * ", width, "]", shift, ")); }");
+  } else {
+    out_.Line("if (live[u] && (", Condition(needs_[index]), ")) taken", index, "[u][j] = ", data, "[Offset(", input, "_at[u][j]", shift, ")];");
+  }
 }
 
 void ChunkWriter::Compute(size_t index) {
@@ -287,6 +260,13 @@ void ChunkWriter::Compute(size_t index) {
         if (!is_defined_[immediate]) Load(immediate);
         value = StrCat("in", immediate, "[u][j]");
         break;
+      case Primitive::kLoadAt:
+        if (!is_taken_[index]) LoadAt(index);
+        value = StrCat("taken", index, "[u][j]");
+        break;
+      case Primitive::kRowSum:
+      case Primitive::kRowMax:
+      case Primitive::kRowMin: value = StrCat("fold", index, "[j]"); break;
       case Primitive::kConstant: value = parameter("constant", type); break;
       case Primitive::kIndex: value = StrCat("Offset(affine", immediate, "_at[u][j])"); break;
       case Primitive::kMask: value = MaskAt(immediate); break;
@@ -294,8 +274,9 @@ void ChunkWriter::Compute(size_t index) {
     }
   }
   out_.Line("const ", type, " v", index, " = ", value, ";");
-  if (instruction.primitive == Primitive::kDiv && kIntegerTypes.contains(instruction.dtype)) {
-    out_.Line("if (v", instruction.args[1], " == 0 && present[u][j] && (", Condition(needs_[index]),
+  if (instruction.has_fault_code() && !needs_[index].empty()) {
+    const auto [a, b, none] = instruction.args;
+    out_.Line("if (", instruction.primitive == Primitive::kDiv ? StrCat("v", b, " == 0") : StrCat("u64(v", a, ") >= u64(v", b, ")"), " && live[u] && (", Condition(needs_[index]),
               ")) fault = ", parameter("fault", "i32"), ";");
   }
 }
@@ -314,37 +295,55 @@ void ChunkWriter::Store(size_t output) {
   out_.Line("}");
 }
 
-void ChunkWriter::Run(const std::string& reduce) {
-  // A thread with one element loads each input as it comes to it, so any number fit its registers.
-  if (chunking_.count * chunking_.width > 1) {
-    std::vector<size_t> skewed;
-    for (size_t i = 0; i < nest_.inputs.size(); ++i) {
-      if (!IsNeeded(i) || is_defined_[i]) continue;
-      Load(i);
-      if (chunking_.leader && IsPacked(nest_.inputs[i])) skewed.push_back(i);
-    }
-    for (const size_t i : skewed) LoadShortChunk(i);
+// It stops at the results of reductions.
+std::vector<bool> ChunkWriter::InstructionsFor(const Work& work) const {
+  const std::vector<Instruction>& code = nest_.program.code;
+  std::vector<bool> wanted(code.size());
+  for (const size_t output : work.outputs) wanted[nest_.program.results[output]] = true;
+  for (const int32_t reduction : work.reductions) wanted[code[reduction].args[0]] = true;
+  for (size_t i = code.size(); i-- > 0;) {
+    if (!wanted[i] || code[i].reduces()) continue;
+    for (const int32_t operand : code[i].operands()) wanted[operand] = true;
   }
-  for (size_t i = 0; i < stored_outputs_; ++i) DeclareChunks(StrCat("out", i), nest_.outputs[i]);
+  return wanted;
+}
 
-  const std::vector<int32_t>& results = nest_.program.results;
-  out_.Line("i32 fault = 0;");
+void ChunkWriter::Run(const Work& work) {
+  const std::vector<Instruction>& code = nest_.program.code;
+  const std::vector<bool> wanted = InstructionsFor(work);
+  // A thread with one element loads each input as it comes to it, so any number fit its registers.
+  const bool loads_first = chunking_.count * chunking_.width > 1;
+  for (size_t i = 0; i < code.size(); ++i) {
+    if (!wanted[i] || needs_[i].empty() || !code[i].reads_input()) continue;
+    const size_t input = code[i].immediate;
+    if (!code[i].is_indexed() && loads_first && !is_defined_[input]) Load(input);
+    if (code[i].is_indexed() && !is_taken_[i]) DeclareChunks(StrCat("taken", i), nest_.inputs[input], LoadsWholeChunks(i));
+  }
+  for (const size_t i : work.outputs) DeclareChunks(StrCat("out", i), nest_.outputs[i], IsPacked(nest_.outputs[i]));
+  for (const int32_t i : work.reductions) out_.Line("Fold", i, "::T terms", i, "[kChunks][kWidth];");
+
+  const std::vector<bool> defined_outside = is_defined_;
   out_.Line("FOR(u, kChunks) FOR(j, kWidth) {");
-  for (size_t i = 0; i < needs_.size(); ++i) Compute(i);
-  for (size_t i = 0; i < stored_outputs_; ++i) {
-    if (IsPacked(nest_.outputs[i])) {
-      out_.Line("out", i, "[u].Set(j, v", results[i], ");");
-    } else {
-      out_.Line("out", i, "[u][j] = v", results[i], ";");
-    }
+  for (size_t i = 0; i < code.size(); ++i) {
+    if (!wanted[i]) continue;
+    Compute(i);
+    is_taken_[i] = true;
   }
-  for (size_t i = stored_outputs_; i < results.size(); ++i) {
-    out_.Line("{ constexpr int r = ", i - stored_outputs_, "; const auto term = v", results[i],
-              "; ", reduce, " }");
+  for (const size_t i : work.outputs) {
+    const int32_t result = nest_.program.results[i];
+    out_.Line("out", i, IsPacked(nest_.outputs[i]) ? StrCat("[u].Set(j, v", result, ");") : StrCat("[u][j] = v", result, ";"));
   }
+  for (const int32_t i : work.reductions) out_.Line("terms", i, "[u][j] = live[u] ? v", code[i].args[0], " : fold", i, ".identity;");
   out_.Line("}");
-  for (size_t i = 0; i < stored_outputs_; ++i) Store(i);
+  is_defined_ = defined_outside;
+  for (const size_t i : work.outputs) Store(i);
   out_.Line("if (fault != 0) *status = fault;");
+}
+
+void ChunkWriter::Run() {
+  Work work = {.outputs = std::vector<size_t>(nest_.outputs.size())};
+  std::iota(work.outputs.begin(), work.outputs.end(), 0);
+  Run(work);
 }
 
 }  // namespace doppio::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,19 +22,7 @@ struct Chunking {
   // Chunks are cut from the flattened nest, and `position` is in scope beside the coordinates.
   // Only then may the dimension's size be no multiple of the width.
   bool is_flat = false;
-  // Or chunks are skewed: they start wherever this input is aligned, and so may stick out of a row
-  // at either end. The loop then stores nothing.
-  std::optional<size_t> leader{};
-};
-
-// The last one or two outputs of a reduction, and the others.
-std::span<const Access> ReducedOutputs(const LoopNest& nest);
-std::span<const Access> StoredOutputs(const LoopNest& nest);
-
-// Whether element j of a chunk lies within the row whose coordinates are in scope.
-std::string InsideRow(LoopWriter& out, const Chunking& chunking);
-// The value of a mask at element j of chunk u.
-std::string MaskAt(uint64_t affine);
+  };
 // The largest element that is loaded or stored at each step along a dimension.
 int WidestElement(const LoopNest& nest, int dimension);
 // How many of an operand's elements one instruction can move.
@@ -47,6 +34,12 @@ int ChunksInFlight(const LoopNest& nest, const Chunking& chunking, int bytes, in
 // then the program, then every store. So an output may lie over an input.
 class ChunkWriter {
  public:
+  // What to compute: outputs by their numbers, and the terms of these instructions.
+  struct Work {
+    std::vector<size_t> outputs{};
+    std::vector<int32_t> reductions{};
+  };
+
   // Declares the variables of the chunks.
   ChunkWriter(LoopWriter& out, const Chunking& chunking);
 
@@ -61,9 +54,10 @@ class ChunkWriter {
   void Provide(size_t input, const std::string& element);
   bool IsNeeded(size_t input) const { return !input_needs_[input].empty(); }
 
-  // Computes and stores. `reduce` is a statement that takes "term", the value of the reduced
-  // output "r". It counts if "present[u][j]".
-  void Run(const std::string& reduce = "");
+  // Computes and stores. Reduction i gets "terms<i>[u][j]", and its result is "fold<i>[j]".
+  void Run(const Work& work);
+  // All the outputs of a loop without reductions.
+  void Run();
 
  private:
   // Something that has a value at each element: an operand's offset, or an affine function.
@@ -77,22 +71,24 @@ class ChunkWriter {
   std::string First(const Walk& walk);
   void LocateAcrossTwoRows();
   void UnflattenNest(const std::string& position);
-  void DeclareChunks(const std::string& name, const Access& access);
+  void DeclareChunks(const std::string& name, const Access& access, bool is_packed);
   bool IsPacked(const Access& access) const;
   std::string Pieces(const std::string& name, const Access& access, const std::string& verb,
                      const std::string& data) const;
-  std::string IsCutShort(size_t input);
-  void LoadShortChunk(size_t input);
+  std::vector<bool> InstructionsFor(const Work& work) const;
+  bool LoadsWholeChunks(size_t index) const;
+  void LoadAt(size_t index);
   void Compute(size_t index);
   void Store(size_t output);
 
   LoopWriter& out_;
   const LoopNest& nest_;
   Chunking chunking_;
-  size_t stored_outputs_;
+  std::vector<AxisSet> extents_;
   std::vector<Need> needs_;
   std::vector<Need> input_needs_;
-  std::vector<bool> is_defined_;
+  std::vector<bool> is_defined_;  // By input.
+  std::vector<bool> is_taken_;    // By instruction: an indexed load whose chunks are there.
   std::vector<Walk> walks_;
 };
 

@@ -32,10 +32,10 @@ std::string_view Prelude() {
       ;
 }
 
-GeneratedKernel GenerateKernel(const LoopNest& nest, int multiprocessors) {
-  if (nest.reduction != Reduction::kNone) return ReduceKernel(nest, multiprocessors);
+std::optional<GeneratedKernel> GenerateKernel(const LoopNest& nest, const Target& target) {
+  if (nest.row != 0) return RowKernel(nest, target);
   const LoopNest ordered = WithOutputInnermost(nest);
-  if (std::optional<GeneratedKernel> tiled = TileKernel(ordered)) return *std::move(tiled);
+  if (std::optional<GeneratedKernel> tiled = TileKernel(ordered)) return tiled;
   return FlatKernel(ordered);
 }
 

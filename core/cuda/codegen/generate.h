@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include <optional>
 
 #include "doppio/core/loop/loop_nest.h"
 
@@ -21,11 +22,19 @@ struct GeneratedKernel {
   std::vector<uint64_t> parameters{};
   unsigned blocks = 0;
   unsigned threads = 0;
+  unsigned cluster = 1;  // In blocks.
   size_t scratch_bytes = 0;
   size_t counters = 0;
 };
 
 std::string_view Prelude();
-GeneratedKernel GenerateKernel(const LoopNest& nest, int multiprocessors);
+// The GPU that a kernel is for.
+struct Target {
+  int multiprocessors = 1;
+  int most_cluster = 1;  // In blocks.
+};
+
+// Nothing if the loop needs a kernel for each phase, since its rows do not fit a cluster.
+std::optional<GeneratedKernel> GenerateKernel(const LoopNest& nest, const Target& target);
 
 }  // namespace doppio::cuda

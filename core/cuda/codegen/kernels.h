@@ -10,7 +10,7 @@ namespace doppio::cuda {
 GeneratedKernel FlatKernel(const LoopNest& nest);
 // A block turns a tile of each transposed input in shared memory. Nothing if none is worth it.
 std::optional<GeneratedKernel> TileKernel(const LoopNest& nest);
-// A block reduces one split of a tile of the result, and the last to finish combines the splits.
-GeneratedKernel ReduceKernel(const LoopNest& nest, int multiprocessors);
+// Threads share the rows of a loop with reductions. Nothing if its rows do not fit.
+std::optional<GeneratedKernel> RowKernel(const LoopNest& nest, const Target& target);
 
 }  // namespace doppio::cuda

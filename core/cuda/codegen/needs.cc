@@ -28,6 +28,7 @@ std::vector<Need> FindNeeds(const Program& program) {
                            program.code[instruction.args[0]].primitive == Primitive::kMask;
     for (size_t arg = 0; arg < instruction.args.size() && instruction.args[arg] >= 0; ++arg) {
       for (MaskValues values : needs[i]) {
+        if (instruction.reduces()) values.clear();
         if (is_masked && arg > 0) {
           const uint64_t mask = program.code[instruction.args[0]].immediate;
           const bool chosen_by = arg == 1;

@@ -125,6 +125,14 @@ INLINE float NormalCdf(float x) {
   return x < 0.0f ? tail : 1.0f - tail;
 }
 
+INLINE float Sigmoid(float x) {
+  const float power = expf(-fabsf(x));
+  return __fdividef(x < 0.0f ? power : 1.0f, 1.0f + power);
+}
+
+INLINE float Power(float x, float y) { return y == 2 ? x * x : y == 3 ? x * x * x : powf(x, y); }
+INLINE double Power(double x, double y) { return y == 2 ? x * x : y == 3 ? x * x * x : pow(x, y); }
+
 INLINE float Neg(float x) { return Bits<float>(Bits<u32>(x) ^ 1U << 31); }
 INLINE double Neg(double x) { return Bits<double>(Bits<u64>(x) ^ 1ULL << 63); }
 INLINE float Abs(float x) { return Bits<float>(Bits<u32>(x) & ~0U >> 1); }
@@ -157,135 +165,3 @@ INLINE float Dequantize(i32 q, float scale, i32 zero_point) {
   constexpr i32 kBias = 0x4B400000;
   return (Bits<float>(kBias + q) - Bits<float>(kBias + zero_point)) * scale;
 }
-
-// Reductions.
-
-template <class Element>
-struct SumOf {
-  using T = Element;
-  static INLINE T Combine(T a, T b) { return a + b; }
-};
-template <class Element>
-struct MaxOf {
-  using T = Element;
-  static INLINE T Combine(T a, T b) { return Max(a, b); }
-};
-template <class Element>
-struct MinOf {
-  using T = Element;
-  static INLINE T Combine(T a, T b) { return Min(a, b); }
-};
-
-// A thread's place in its block, and the block's place in the grid. The block computes a tile of
-// the result, over one split of the reduced elements.
-struct Place {
-  u32 kept_lane, kept_lanes;
-  u32 reduced_lane, reduced_lanes;
-  u32 reduced_step;  // Threads from one reduced lane to the next.
-  u32 tile, split, splits;
-};
-
-// A thread's running results, for kNeighbours outputs of each of kResults tensors.
-template <class Operation, int kResults, int kNeighbours, int kMostThreads>
-struct Reducer {
-  static constexpr int kWidth = kResults * kNeighbours;
-  using T = typename Operation::T;
-  using Totals = Vector<T, kWidth>;
-
-  INLINE explicit Reducer(T identity) : identity(identity) { Clear(totals); }
-  INLINE void Clear(Totals& values) const { FOR(j, kWidth) values.lanes[j] = identity; }
-  static INLINE void Merge(Totals& into, const Totals& other) {
-    FOR(j, kWidth) into.lanes[j] = Operation::Combine(into.lanes[j], other.lanes[j]);
-  }
-
-  // Takes in a power of two of terms, as a tree.
-  template <int kCount>
-  INLINE void Add(Totals* terms) {
-    if constexpr (kCount == 1) {
-      Merge(totals, terms[0]);
-    } else {
-      FOR(i, kCount / 2) Merge(terms[i], terms[i + kCount / 2]);
-      Add<kCount / 2>(terms);
-    }
-  }
-
-  // Each thread takes over the outputs that lie `skew` further on, some from the next thread.
-  INLINE void Unskew(u32 skew) {
-    __shared__ T row[(kMostThreads + 1) * kNeighbours];
-    T* own = row + threadIdx.x * kNeighbours;
-    FOR(r, kResults) {
-      if (r > 0) __syncthreads();
-      FOR(j, kNeighbours) own[j] = totals.lanes[r * kNeighbours + j];
-      __syncthreads();
-      FOR(j, kNeighbours) totals.lanes[r * kNeighbours + j] = own[j + skew];
-    }
-  }
-
-  // Leaves the block's results in reduced lane 0. Each lane hands over once, so one barrier a step
-  // is enough.
-  INLINE void CombineLanes(const Place& at) {
-    __shared__ Totals handed[kMostThreads];
-    for (u32 lanes = at.reduced_lanes; lanes > 1; lanes = (lanes + 3) / 4) {
-      const u32 left = (lanes + 3) / 4;
-      if (at.reduced_lane >= left && at.reduced_lane < lanes) handed[threadIdx.x] = totals;
-      __syncthreads();
-      FOR(i, 3) {
-        const u32 distance = (i + 1) * left;
-        if (at.reduced_lane < left && at.reduced_lane + distance < lanes) {
-          Merge(totals, handed[threadIdx.x + distance * at.reduced_step]);
-        }
-      }
-    }
-  }
-
-  // Publishes what the block has written. The counter wraps to zero as the last block passes.
-  static INLINE bool IsLastToFinish(u32* counter, u32 blocks) {
-    __shared__ bool is_last;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      u32 earlier;
-      asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
-                   : "=r"(earlier)
-                   : "l"(counter), "r"(blocks - 1)
-                   : "memory");
-      is_last = earlier == blocks - 1;
-    }
-    __syncthreads();
-    return is_last;
-  }
-
-  // In an order that does not depend on which block does it.
-  INLINE void GatherSplits(const Place& at, const Totals* partials) {
-    constexpr int kCount = sizeof(Totals) <= 8 ? 16 : 128 / sizeof(Totals);
-    const Totals* next = partials + at.reduced_lane * at.kept_lanes;
-    const u32 step = at.reduced_lanes * at.kept_lanes;
-    Clear(totals);
-#pragma unroll 1
-    for (u32 first = at.reduced_lane; first < at.splits; first += kCount * at.reduced_lanes) {
-      Totals terms[kCount];
-      FOR(i, kCount) {
-        const u32 split = first + i * at.reduced_lanes;
-        Clear(terms[i]);
-        if (split < at.splits) terms[i] = *next;
-        next += step;
-      }
-      Add<kCount>(terms);
-    }
-  }
-
-  // Returns whether this thread now holds final results.
-  INLINE bool Finish(const Place& at, void* scratch, u32* counters) {
-    CombineLanes(at);
-    if (at.splits > 1) {
-      Totals* partials = (Totals*)scratch + u64(at.tile) * at.splits * at.kept_lanes + at.kept_lane;
-      if (at.reduced_lane == 0) partials[u64(at.split) * at.kept_lanes] = totals;
-      if (!IsLastToFinish(counters + at.tile, at.splits)) return false;
-      GatherSplits(at, partials);
-      CombineLanes(at);
-    }
-    return at.reduced_lane == 0;
-  }
-
-  T identity;
-  Totals totals;
-};

@@ -56,7 +56,12 @@ std::string Expression(const Program& program, const Instruction& instruction) {
     case Primitive::kLoad:
     case Primitive::kConstant:
     case Primitive::kIndex:
-    case Primitive::kMask: break;
+    case Primitive::kMask:
+    case Primitive::kLoadAt:
+    case Primitive::kRowSum:
+    case Primitive::kRowMax:
+    case Primitive::kRowMin: break;
+    case Primitive::kCheckIndex: return StrCat("u64(", a, ") < u64(", b, ") ? ", a, " : 0");
     case Primitive::kCast: return call(Conversion(program.code[instruction.args[0]].dtype, dtype));
     case Primitive::kCastToOdd: return call("ToOdd");
     case Primitive::kAdd: return arithmetic("+");
@@ -100,9 +105,10 @@ std::string Expression(const Program& program, const Instruction& instruction) {
     case Primitive::kErf: return math("erf");
     case Primitive::kCbrt: return math("cbrt");
     case Primitive::kNormalCdf: return call("NormalCdf");
-    case Primitive::kPow: return math("pow");
+    case Primitive::kSigmoid: return call("Sigmoid");
+    case Primitive::kPow: return call("Power");
   }
-  Fail("primitive ", static_cast<int>(instruction.primitive), " has no operands");
+  Fail("primitive ", static_cast<int>(instruction.primitive), " is no function of its operands");
 }
 
 }  // namespace doppio::cuda

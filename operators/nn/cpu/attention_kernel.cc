@@ -10,7 +10,7 @@
 #include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/instruction_sets.h"
 #include "doppio/operators/nn/attention.h"
-#include "doppio/operators/nn/cpu/row_kernels.h"
+#include "doppio/operators/nn/cpu/softmax.h"
 #include "doppio/operators/nn/cpu/strips.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -8,6 +8,7 @@
 
 #include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cpu/product.h"
+#include "doppio/operators/nn/cpu/finisher.h"
 
 namespace doppio::cpu {
 namespace {
@@ -154,9 +155,9 @@ Kernel Prepare(KernelSetup& setup, const Geometry& g, int64_t groups, Clamp clam
                std::vector<Phase> (*phases_of)(const WindowAxis&)) {
   const std::array phases = {phases_of(g.axes[0]), phases_of(g.axes[1]), phases_of(g.axes[2])};
   const PaddedInput input(g, {ReachOf(phases[0]), ReachOf(phases[1]), ReachOf(phases[2])});
-  setup.ReserveScratch(input.scratch_bytes());
   const int threads = ThreadsFor(
       static_cast<double>(g.output_pixels()) * static_cast<double>(setup.input(1).size()), setup);
+  const Finisher finish(setup, threads, input.scratch_bytes());
   std::vector<std::pair<Product, int64_t>> products;
   for (const Phase& d : phases[0]) {
     for (const Phase& h : phases[1]) {
@@ -167,13 +168,13 @@ Kernel Prepare(KernelSetup& setup, const Geometry& g, int64_t groups, Clamp clam
       }
     }
   }
-  return [=, products = std::move(products), inputs = setup.num_inputs()](const KernelCall& call) {
+  return [=, products = std::move(products), inputs = LayerInputs(setup)](const KernelCall& call) {
     Operands operands = Operands::Of(call, inputs);
     operands.x = input.Make(operands, threads);
     for (const auto& part : products) {
       operands.y = call.output<std::byte>(0) + part.second;
-      Balance(threads, part.first.items(), [&](int, Queues::Taker& items) {
-        part.first.Run(items, [&](int64_t) { return operands; });
+      Balance(threads, part.first.items(), [&](int thread, Queues::Taker& items) {
+        part.first.RunAndFinish(items, operands, [&](Range pixels, Range channels) { finish(call, thread, pixels, channels); });
       });
     }
   };

@@ -7,12 +7,12 @@
 #include "doppio/operators/nn/cpu/direct.h"
 #include "doppio/operators/nn/cpu/filter_gradient.h"
 #include "doppio/operators/nn/cpu/product.h"
-#include "doppio/operators/nn/cpu/row_kernels.h"
 #include "doppio/operators/nn/cpu/scatter.h"
 #include "doppio/operators/nn/cpu/window_gradients.h"
 #include "doppio/operators/nn/cpu/windows.h"
 #include "doppio/operators/nn/cpu/winograd.h"
 #include "doppio/operators/nn/recurrence.h"
+#include "doppio/operators/nn/cpu/finisher.h"
 
 namespace doppio::cpu {
 namespace {
@@ -39,12 +39,12 @@ Kernel PrepareUnpackedFC(KernelSetup& setup) {
   shape.rows.back() = {g.images, {g.x_pitch, g.y_pitch, g.residual_pitch}};
   const int threads = ThreadsFor(static_cast<double>(g.images * setup.input(1).size()), setup);
   const Product product(std::move(shape), threads);
-  setup.ReserveScratch(BusyThreads(threads, product.items()) * product.scratch_bytes());
-  return [=, inputs = setup.num_inputs()](const KernelCall& call) {
+  const Finisher finish(setup, threads, BusyThreads(threads, product.items()) * product.scratch_bytes());
+  return [=, inputs = LayerInputs(setup)](const KernelCall& call) {
     Balance(threads, product.items(), [&](int thread, Queues::Taker& items) {
       Operands operands = Operands::Of(call, inputs);
       operands.scratch += thread * product.scratch_bytes();
-      product.Run(items, [&](int64_t) { return operands; });
+      product.RunAndFinish(items, operands, [&](Range rows, Range columns) { finish(call, thread, rows, columns); });
     });
   };
 }
@@ -126,8 +126,6 @@ DOPPIO_OPERATORS(layer_kernels, registry) {
   registry.AddKernel("_FC", DeviceType::kCpu, cpu::PrepareFC);
   registry.AddKernel("_ConvTranspose", DeviceType::kCpu, cpu::PrepareConvTranspose);
   registry.AddKernel("_MatMul", DeviceType::kCpu, cpu::PrepareMatMul);
-  registry.AddKernel("_SoftmaxRows", DeviceType::kCpu, cpu::PrepareSoftmax);
-  registry.AddKernel("_LayerNormRows", DeviceType::kCpu, cpu::PrepareLayerNorm);
   registry.AddKernel("_Recurrence", DeviceType::kCpu, cpu::PrepareRecurrence);
   registry.AddKernel("_Pool", DeviceType::kCpu, cpu::PreparePool);
   registry.AddKernel("_ConvFilterGradient", DeviceType::kCpu, cpu::PrepareFilterGradient);

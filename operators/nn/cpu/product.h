@@ -48,6 +48,29 @@ class Product {
     while (const std::optional<int64_t> item = taker.Next())
       RunItem(operands_of(*item / items()), *item % items(), block);
   }
+  // The same for one product. It calls `finish(rows, columns)` for each part that it has done,
+  // while that is still in the cache.
+  template <class Finish>
+  void RunAndFinish(Queues::Taker& taker, const Operands& operands, const Finish& finish) const {
+    Block block;
+    Range done;
+    const auto flush = [&] {
+      if (done.size() == 0) return;
+      const int64_t strips = shape_.groups * strips_;
+      const int64_t first = done.begin % strips;
+      finish(Range{0, rows_}.Piece(done.begin / strips, blocks_), Range{ColumnOf(first), ColumnOf(first + done.size())});
+    };
+    while (const std::optional<int64_t> item = taker.Next()) {
+      if (*item != done.end || *item % (shape_.groups * strips_) == 0 || done.size() * kernel_.columns >= kMostUnfinishedColumns) {
+        flush();
+        done.begin = *item;
+      }
+      RunItem(operands, *item, block);
+      done.end = *item + 1;
+    }
+    flush();
+  }
+
   // Does the items [begin, end) of one product, in either order.
   void Run(const Operands& operands, Range range, bool last_first) const {
     Block block;
@@ -57,6 +80,7 @@ class Product {
 
  private:
   static constexpr int64_t kBlockRows = 240;
+  static constexpr int64_t kMostUnfinishedColumns = 512;
 
   // The rows of the last item.
   struct Block {
@@ -70,6 +94,7 @@ class Product {
   void ListRows(int64_t first, std::span<Row> rows) const;
   void RunStrip(const Operands& operands, std::span<const Row> rows, int64_t index) const;
   // Of a strip, counted through all the groups.
+  int64_t ColumnOf(int64_t index) const { return index / strips_ * shape_.columns + index % strips_ * kernel_.columns; }
   int64_t FilterOffset(int64_t index) const;
 
   ProductShape shape_;

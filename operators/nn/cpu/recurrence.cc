@@ -137,7 +137,7 @@ class Recurrence {
   }
 
   GateLoop Prepare(const Exprs& results, Reservations& reserved) const {
-    const Lowered lowered = Lower(results, kOperands, [] { return 0; });
+    const Lowered lowered = Lower(results, kOperands, nullptr);
     Require(lowered.stages.size() == 1, "the gates are not one loop");
     const Lowered::Stage& stage = lowered.stages[0];
     std::vector<Access> inputs;
@@ -147,7 +147,7 @@ class Recurrence {
     for (const int operand : stage.inputs) inputs.push_back(AccessOf(operand));
     for (const int local : stage.outputs)
       outputs.push_back(std::ranges::find(lowered.results, local) - lowered.results.begin());
-    const LoopNest nest = Bind(stage.loop, inputs, std::vector(outputs.size(), AccessOf(kHidden)));
+    const LoopNest nest = Collapse({stage.loop.domain, stage.loop.program, inputs, std::vector(outputs.size(), AccessOf(kHidden))});
     return {doppio::PrepareLoop(nest, reserved), stage.inputs, outputs};
   }
 

@@ -20,9 +20,9 @@ std::array<WindowAxis, 3> Exchanged(std::array<WindowAxis, 3> axes) {
 }
 
 // An item is a band of an image's lines in the output, which no other thread writes.
-class Scatter {
+class ScatteredConv {
  public:
-  Scatter(const Geometry& g, int threads)
+  ScatteredConv(const Geometry& g, int threads)
       : g_(g),
         axes_(Exchanged(g.axes)),
         kernel_(FindStripKernel(g.dtype)),
@@ -130,7 +130,7 @@ Kernel PrepareScatter(KernelSetup& setup, const Geometry& geometry) {
   const int64_t pixels = setup.input(0).size() / geometry.channels;
   const int threads =
       ThreadsFor(static_cast<double>(pixels) * static_cast<double>(setup.input(1).size()), setup);
-  const Scatter scatter(geometry, threads);
+  const ScatteredConv scatter(geometry, threads);
   setup.ReserveScratch(BusyThreads(threads, scatter.items()) * scatter.scratch_bytes());
   return [=](const KernelCall& call) {
     Share(threads, scatter.items(), [&](int thread, int64_t begin, int64_t end) {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "doppio/core/cpu/instruction_sets.h"
+#include "doppio/operators/nn/cpu/finisher.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/windows.cc"
@@ -149,10 +150,19 @@ Kernel PrepareWindows(KernelSetup& setup, const Geometry& geometry, WindowFold f
   const auto slide = DOPPIO_DISPATCH(TargetSlider)(geometry.dtype, fold);
   const int threads = ThreadsFor(
       static_cast<double>(setup.output(0).size()) * static_cast<double>(geometry.taps()), setup);
-  return [=, inputs = setup.num_inputs()](const KernelCall& call) {
+  constexpr int64_t kFinishedAtOnce = 4096;
+  const Finisher finish(setup, threads, 0);
+  const int64_t width = geometry.axes[2].output;
+  const int64_t lines = geometry.output_pixels() / width;
+  const int64_t step = finish ? DivideUp(kFinishedAtOnce, width * geometry.channels) : lines;
+  return [=, inputs = LayerInputs(setup)](const KernelCall& call) {
     const Operands operands = Operands::Of(call, inputs);
-    Share(threads, geometry.output_pixels() / geometry.axes[2].output,
-          [&](int, int64_t begin, int64_t end) { slide(geometry, clamp, operands, begin, end); });
+    Share(threads, lines, [&](int thread, int64_t begin, int64_t end) {
+      for (; begin < end; begin += step) {
+        slide(geometry, clamp, operands, begin, std::min(begin + step, end));
+        finish(call, thread, {begin * width, std::min(begin + step, end) * width}, {0, geometry.channels});
+      }
+    });
   };
 }
 

@@ -8,6 +8,7 @@
 #include "doppio/core/base/integers.h"
 #include "doppio/operators/nn/cpu/strips.h"
 #include "doppio/operators/nn/cpu/winograd_transforms.h"
+#include "doppio/operators/nn/cpu/finisher.h"
 
 namespace doppio::cpu {
 namespace {
@@ -125,6 +126,27 @@ class Winograd {
     }
   }
 
+ // Calls `finish(pixels, channels)` for what an item has written.
+  template <class Finish>
+  void ForEachRun(int64_t item, const Finish& finish) const {
+    const int64_t block = item / cut_.parts;
+    const int64_t column = item % cut_.parts * cut_.part_columns;
+    const Range channels = {column, std::min(column + cut_.part_columns, g_.output_channels)};
+    const int64_t height = g_.axes[1].output;
+    const int64_t width = g_.axes[2].output;
+    for (int64_t tile = tiles_ * block / cut_.blocks, end = tiles_ * (block + 1) / cut_.blocks; tile < end;) {
+      const TileCorner corner = CornerOf(g_, cut_.m, tile);
+      const int64_t pixels = std::min((end - tile) * cut_.m, width - corner.column);
+      const int64_t lines = std::min(cut_.m, height - corner.row);
+      const int64_t together = pixels == width ? lines : 1;
+      for (int64_t line = 0; line < lines; line += together) {
+        const int64_t first = (corner.image * height + corner.row + line) * width + corner.column;
+        finish(Range{first, first + together * pixels}, channels);
+      }
+      tile += DivideUp(pixels, cut_.m);
+    }
+  }
+
  private:
   static std::byte* inputs(const Operands& operands) { return operands.scratch; }
   std::byte* sums(const Operands& operands) const {
@@ -208,12 +230,15 @@ Kernel PrepareWinograd(KernelSetup& setup, const Geometry& geometry, Clamp clamp
   if (m == 0) return nullptr;
   const Cut cut = Choose(geometry, {m}, kernel.columns, threads);
   const Winograd winograd(geometry, clamp, cut, kernel);
-  setup.ReserveScratch(BusyThreads(threads, winograd.items()) * winograd.scratch_bytes());
-  return [=, inputs = setup.num_inputs()](const KernelCall& call) {
+  const Finisher finish(setup, threads, BusyThreads(threads, winograd.items()) * winograd.scratch_bytes());
+  return [=, inputs = LayerInputs(setup)](const KernelCall& call) {
     Balance(threads, winograd.items(), [&](int thread, Queues::Taker& items) {
       Operands operands = Operands::Of(call, inputs);
       operands.scratch += thread * winograd.scratch_bytes();
-      while (const std::optional<int64_t> item = items.Next()) winograd.Run(operands, *item);
+      while (const std::optional<int64_t> item = items.Next()) {
+        winograd.Run(operands, *item);
+        if (finish) winograd.ForEachRun(*item, [&](Range pixels, Range channels) { finish(call, thread, pixels, channels); });
+      }
     });
   };
 }

@@ -17,7 +17,7 @@ Geometry::Geometry(const KernelSetup& setup)
       output_channels(setup.output(0).shape.back()),
       x_pitch(PitchBytes(setup.input(0), setup.input_strides(0))),
       y_pitch(PitchBytes(setup.output(0), setup.output_strides(0))) {
-  if (setup.num_inputs() > 3) residual_pitch = PitchBytes(setup.input(3), setup.input_strides(3));
+  if (HasResidual(setup)) residual_pitch = PitchBytes(setup.input(3), setup.input_strides(3));
 }
 
 Geometry::Geometry(const KernelSetup& setup, const Window& window) : Geometry(setup) {

@@ -14,6 +14,7 @@
 #include "doppio/core/kernel.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"
+#include "doppio/operators/nn/epilogue.h"
 
 namespace doppio::cpu {
 
@@ -54,6 +55,7 @@ struct Operands {
   std::byte* y = nullptr;
   std::byte* scratch = nullptr;
 
+  // `inputs` counts those among X, W, the bias and the residual.
   static Operands Of(const KernelCall& call, int inputs) {
     const auto input = [&](int i) { return i < inputs ? call.input<std::byte>(i) : nullptr; };
     return {input(0),
@@ -64,6 +66,8 @@ struct Operands {
             static_cast<std::byte*>(call.scratch)};
   }
 };
+
+inline int LayerInputs(const OpContext& op) { return std::min(op.num_inputs(), HasResidual(op) ? 4 : 3); }
 
 // A layer as one with three spatial dimensions, of which the first may have size 1.
 struct Geometry {

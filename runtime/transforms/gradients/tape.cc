@@ -11,6 +11,7 @@
 #include "doppio/runtime/graph/define.h"
 #include "doppio/runtime/graph/operator_table.h"
 #include "doppio/runtime/transforms/gradients/part_backward.h"
+#include "doppio/core/expr/node.h"
 
 namespace doppio {
 
@@ -108,16 +109,21 @@ Parts Tape::ComputeAll(const Parts& inputs, const std::function<Exprs(const Expr
       given.push_back(expressions[i]);
     }
     if (given.empty()) return;
+    Exprs seeds;
+    for (auto i = static_cast<int>(inputs.size()); i < std::ssize(operands); ++i) seeds.push_back(InputExpr(i, operands[i].spec));
+    const auto scatter = [&](const Expr& values, const Expr& places, int64_t size) {
+      Parts terms = op_.ComputeAll(operands, [&](const Exprs&) { return Exprs{places, values}; });
+      for (Part& term : terms) term = op_.Reshape(term, {term.spec.size()});
+      operands.push_back(op_.Add("SparseToDense", terms, {{"output_first_dim", size}}));
+      return InputExpr(static_cast<int>(operands.size()) - 1, operands.back().spec);
+    };
     std::vector<int> reached;
-    const Parts gradients = op_.ComputeAll(operands, [&](const Exprs& in) {
-      Exprs results;
-      for (const auto& [index, gradient] :
-           InputGradients(given, {in.end() - std::ssize(given), in.end()}, wanted)) {
-        reached.push_back(index);
-        results.push_back(Cast(gradient, inputs[index].dtype()));
-      }
-      return results;
-    });
+    Exprs results;
+    for (const auto& [index, gradient] : InputGradients(given, seeds, wanted, scatter)) {
+      reached.push_back(index);
+      results.push_back(Cast(gradient, inputs[index].dtype()));
+    }
+    const Parts gradients = op_.ComputeAll(operands, [&](const Exprs&) { return results; });
     for (size_t i = 0; i < reached.size(); ++i) Accumulate(inputs[reached[i]], gradients[i]);
   });
   return outputs;

@@ -94,11 +94,12 @@ void Check(const LoopCase& loop, int threads = 3) {
 
 // Copies or reduces one input.
 LoopCase Move(DType dtype, const Shape& sizes, const Strides& from, const Strides& to,
-              Reduction reduction = Reduction::kNone) {
-  LoopCase loop{.nest = {.sizes = sizes, .reduction = reduction}};
+              std::optional<Primitive> reduction = {}) {
+  LoopCase loop{.nest = {.sizes = sizes}};
   loop.AddInput(dtype, from, 1);
   loop.AddOutput(dtype, to, 3);
-  loop.nest.program.results = {loop.Emit(kLoad, dtype)};
+  const int32_t element = loop.Emit(kLoad, dtype);
+  loop.nest.program.results = {reduction ? loop.Reduce(*reduction, element, to) : element};
   FillInputs(loop, 0, /*specials=*/false);
   return loop;
 }
@@ -156,6 +157,14 @@ TEST(CpuEngine, RandomLoopsMatchTheReference) {
   for (int seed = first; seed < first + 1000 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Check(RandomLoop(seed, seed % 20 == 0 ? 200'000 : seed % 2 == 0 ? 12'000 : 300), 2 + seed % 3);
+  }
+}
+
+TEST(CpuEngine, RandomRowProgramsMatchTheReference) {
+  const int first = 1000 * GTEST_FLAG_GET(random_seed);
+  for (int seed = first; seed < first + 400 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Check(RandomRowProgram(seed, seed % 40 == 0 ? 150'000 : seed % 2 == 0 ? 20'000 : 300), 2 + seed % 3);
   }
 }
 
@@ -253,10 +262,10 @@ TEST(CpuEngine, LongCompoundsRoundAsTheirSteps) {
 }
 
 TEST(CpuEngine, SumsColumnsAndChannelsInStrips) {
-  Check(Move(kFloat32, {70, 9001}, {9001, 1}, {0, 1}, Reduction::kSum));
-  Check(Move(kInt32, {3, 45, 4500}, {45 * 4500, 4500, 1}, {0, 1, 0}, Reduction::kSum));
-  Check(Move(kInt64, {35, 300, 49}, {300 * 49, 49, 1}, {0, 1, 0}, Reduction::kSum));
-  Check(Move(kInt32, {35, 90, 7, 11}, {90 * 77, 77, 11, 1}, {0, 11, 0, 1}, Reduction::kMin));
+  Check(Move(kFloat32, {70, 9001}, {9001, 1}, {0, 1}, kRowSum));
+  Check(Move(kInt32, {3, 45, 4500}, {45 * 4500, 4500, 1}, {0, 1, 0}, kRowSum));
+  Check(Move(kInt64, {35, 300, 49}, {300 * 49, 49, 1}, {0, 1, 0}, kRowSum));
+  Check(Move(kInt32, {35, 90, 7, 11}, {90 * 77, 77, 11, 1}, {0, 11, 0, 1}, kRowMin));
 }
 
 TEST(CpuEngine, TransposesEveryWidth) {
@@ -273,7 +282,7 @@ TEST(CpuEngine, TransposesEveryWidth) {
 
 TEST(CpuEngine, ReducesRowsColumnsAndMiddlesOfEveryLength) {
   for (int64_t n = 2; n < 300; n += n < 36 ? 1 : 23) {
-    for (const Reduction reduction : {Reduction::kSum, Reduction::kMax}) {
+    for (const Primitive reduction : {kRowSum, kRowMax}) {
       Check(Move(kFloat32, {150, n}, {n, 1}, {1, 0}, reduction));
       Check(Move(kInt64, {150, n}, {n, 1}, {0, 1}, reduction));
       Check(Move(kInt32, {5, 41, n}, {41 * n, n, 1}, {n, 0, 1}, reduction));
@@ -287,7 +296,7 @@ TEST(CpuEngine, LongSumsStayAccurate) {
   for (const std::string& set : CpuInstructionSets()) {
     CapCpuInstructionSet(set);
     for (const int64_t columns : {1, 3, 5000}) {
-      LoopNest nest = Move(kFloat32, {2, 2}, {2, 1}, {0, 1}, Reduction::kSum).nest;
+      LoopNest nest = Move(kFloat32, {2, 2}, {2, 1}, {0, 1}, kRowSum).nest;
       nest.sizes = {kCount / columns, columns};
       nest.inputs[0].strides = {columns, 1};
       std::vector<float> sums(columns);
@@ -302,13 +311,14 @@ TEST(CpuEngine, LongSumsStayAccurate) {
 TEST(CpuEngine, CountsPastFourBillionElements) {
   // Counts the upper triangle, of which tiles mostly see one side.
   constexpr int64_t kSide = 65'600;
-  LoopCase loop{.nest = {.sizes = {kSide, kSide}, .reduction = Reduction::kSum}};
+  LoopCase loop{.nest = {.sizes = {kSide, kSide}}};
   loop.nest.affines = {{0, {-1, 1}}};
   loop.AddOutput(kInt64, {0, 0});
   loop.nest.program.results = {
       loop.Emit(kSelect, kInt64,
                 {loop.Emit(kMask, kBool), loop.Emit(kConstant, kInt64, {-1, -1, -1}, 1),
                  loop.Emit(kConstant, kInt64)})};
+  loop.nest.program.results = {loop.Reduce(kRowSum, loop.nest.program.results[0], {0, 0})};
   int64_t count = 0;
   RunLoop(loop.nest, {}, {&count}, 2);
   EXPECT_EQ(count, kSide * (kSide + 1) / 2);

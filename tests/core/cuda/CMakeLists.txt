@@ -6,7 +6,7 @@ doppio_test(cuda_compiler_test
   LIBRARIES doppio_cuda_compiler doppio_cuda_samples)
 
 doppio_test(cuda_module_test
-  SOURCES gpu_test.cc loop_test.cc ${PROJECT_SOURCE_DIR}/core/loop/program.cc
+  SOURCES gpu_test.cc loop_test.cc 
   LIBRARIES doppio_cuda_samples doppio_loop_testing ${CMAKE_DL_LIBS})
 add_dependencies(cuda_module_test doppio_cuda)
 # A sanitizer's dlopen does not follow the program's run path.

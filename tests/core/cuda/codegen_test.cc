@@ -23,7 +23,7 @@ using testing::HasSubstr;
 
 constexpr int kMultiprocessors = 132;
 
-GeneratedKernel Generate(const LoopNest& nest) { return GenerateKernel(nest, kMultiprocessors); }
+GeneratedKernel Generate(const LoopNest& nest) { return GenerateKernel(nest, {kMultiprocessors, 8}).value(); }
 
 void ExpectCompiles(const std::string& source, int architecture = 90) {
   EXPECT_THAT(Compile(StrCat(Prelude(), source), architecture, DiskCache()),
@@ -94,6 +94,13 @@ TEST(CodegenTest, ReductionsOfAnyShapeFillTheGpu) {
     EXPECT_GE(kernel.blocks * kernel.threads, 512 * kMultiprocessors) << StrCat(nest.sizes);
     EXPECT_LE(kernel.scratch_bytes, kSize / 8) << StrCat(nest.sizes);
   }
+}
+
+TEST(CodegenTest, ARowStaysInRegistersAsFarAsAClusterHoldsIt) {
+  EXPECT_EQ(Generate(CenteringNest(kFloat16, {64, 8192}, {1, 0})).cluster, 1);
+  const LoopNest vocabulary = CenteringNest(kFloat32, {64, 151'936}, {1, 0});
+  EXPECT_GT(Generate(vocabulary).cluster, 1);
+  EXPECT_FALSE(GenerateKernel(vocabulary, {kMultiprocessors, 1}));
 }
 
 TEST(CodegenTest, ASmallReductionIsNotSplit) {

@@ -86,6 +86,19 @@ TEST_P(LoopPartTest, cudaRandomLoopsMatchTheReference) {
   }
 }
 
+TEST_P(LoopPartTest, cudaRandomRowProgramsMatchTheReference) {
+  const int first = 1000 * GTEST_FLAG_GET(random_seed) + 30 * GetParam();
+  for (int seed = first; seed < first + 30 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Check(RandomRowProgram(seed, seed % 10 == 0 ? 150'000 : seed % 2 == 0 ? 20'000 : 300));
+  }
+}
+
+TEST_F(LoopTest, cudaRowsPastAClusterTakeAKernelForEachPhase) {
+  Check(CaseOf(CenteringNest(kFloat32, {2, 300'000}, {1, 0})));
+  Check(CaseOf(CenteringNest(kFloat16, {9000, 24}, {0, 1})));
+}
+
 INSTANTIATE_TEST_SUITE_P(, LoopPartTest, testing::Range(0, LoopPartTest::kParts));
 
 TEST_F(LoopTest, cudaTransposesAndReducesEveryShape) {

@@ -43,9 +43,14 @@ class NestBuilder {
     nest_.program.results.push_back(value);
     return nest_;
   }
-  const LoopNest& Reduce(int value, Strides strides, Reduction reduction = Reduction::kSum) {
-    nest_.reduction = reduction;
-    return Store(value, std::move(strides));
+  // Over the dimensions in which the result has a zero stride.
+  int Fold(int value, const Strides& result, Primitive reduction = Primitive::kRowSum) {
+    for (size_t d = 0; d < result.size(); ++d) nest_.row |= result[d] == 0 ? AxisBit(d) : 0;
+    return Add(reduction, {value});
+  }
+
+  const LoopNest& Reduce(int value, const Strides& result, Primitive reduction = Primitive::kRowSum) {
+    return Store(Fold(value, result, reduction), result);
   }
 
  private:

@@ -49,7 +49,7 @@ LoopNest TwoTransposedNest() {
   return nest.Store(nest.Add(kLt, kBool, {sum, nest.Load(kFloat64, {0, 0, 1})}), {3080, 1, 70});
 }
 
-LoopNest ExtremeNest(DType dtype, Reduction reduction, const Shape& sizes, const Strides& result) {
+LoopNest ExtremeNest(DType dtype, Primitive reduction, const Shape& sizes, const Strides& result) {
   NestBuilder nest(sizes);
   const int x = nest.Load(dtype);
   const int square = nest.Add(kMul, {x, x});
@@ -126,6 +126,16 @@ LoopNest MaskedColumnSumNest(int64_t size) {
   return nest.Reduce(nest.Add(kSelect, {mask, chosen, nest.Constant(0)}), {0, 1});
 }
 
+LoopNest CenteringNest(DType dtype, const Shape& sizes, const Strides& per_row) {
+  NestBuilder nest(sizes);
+  const int x = Widen(nest, dtype, nest.Load(dtype));
+  const int shifted = nest.Add(kSub, {x, nest.Fold(x, per_row, kRowMax)});
+  const int total = nest.Fold(nest.Add(kMul, {shifted, shifted}), per_row);
+  const int y = nest.Add(kMul, {shifted, total});
+  nest.Store(SizeOf(dtype) < 4 ? nest.Add(kCast, dtype, {y}) : y);
+  return nest.Store(total, per_row);
+}
+
 std::vector<Sample> Samples() {
   return {
       {"dense_with_tail", AddNest(kFloat32, {10'003}, {})},
@@ -175,10 +185,17 @@ std::vector<Sample> Samples() {
       {"two_column_sums", TwoSumsNest({3000, 24}, {0, 1}, {0, 2}, true)},
       {"two_odd_column_sums", TwoSumsNest({900, 131}, {0, 1}, {0, 1}, false)},
       {"two_odd_row_sums", TwoSumsNest({30, 3, 999}, {0, 1, 0}, {0, 1, 0}, false)},
+      {"short_rows_in_stages", CenteringNest(kFloat32, {500, 8}, {1, 0})},
+      {"a_warp_to_a_row", CenteringNest(kFloat16, {37, 768}, {1, 0})},
+      {"a_block_to_an_odd_row", CenteringNest(kFloat32, {5, 3001}, {1, 0})},
+      {"a_cluster_to_a_row", CenteringNest(kBFloat16, {3, 50'264}, {1, 0})},
+      {"columns_in_stages", CenteringNest(kFloat32, {3, 100, 44}, {44, 0, 1})},
+      {"a_cluster_to_columns", CenteringNest(kFloat64, {700, 40}, {0, 1})},
+      {"groups_of_last_channels", CenteringNest(kInt32, {2, 49, 8, 6}, {8, 0, 1, 0})},
       {"masked_columns", MaskedColumnSumNest(64)},
       {"odd_masked_columns", MaskedColumnSumNest(257)},
-      {"max_with_side_output", ExtremeNest(kFloat32, Reduction::kMax, {900, 36}, {0, 1})},
-      {"min_with_side_output", ExtremeNest(kInt32, Reduction::kMin, {2, 30'002}, {1, 0})},
+      {"max_with_side_output", ExtremeNest(kFloat32, kRowMax, {900, 36}, {0, 1})},
+      {"min_with_side_output", ExtremeNest(kInt32, kRowMin, {2, 30'002}, {1, 0})},
   };
 }
 

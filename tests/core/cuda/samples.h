@@ -12,6 +12,8 @@ LoopNest AddNest(DType dtype, const Shape& sizes, const Strides& b, const Stride
 LoopNest CopyNest(DType dtype, const Shape& sizes, const Strides& from, const Strides& to = {});
 LoopNest TriuNest(DType dtype, const Shape& sizes, const Strides& from = {});
 LoopNest SumNest(DType dtype, const Shape& sizes, const Strides& result);
+// (x - max) * sum((x - max)^2), and that sum.
+LoopNest CenteringNest(DType dtype, const Shape& sizes, const Strides& per_row);
 LoopNest QuantizedAddNest(int64_t size, float scale);
 // s = a + b; the column sums of Triu(Where(And(s < c, a > b), s * a, s)).
 LoopNest MaskedColumnSumNest(int64_t size);

@@ -44,7 +44,7 @@ TEST(Expr, SaysWhatIsWrong) {
   EXPECT_ERROR(Where(floats, 1, 2), "condition", "bool");
   EXPECT_ERROR(Cast(floats, kQUInt8), "Quantize");
   EXPECT_ERROR(-Quantize(floats, kQInt8, {{1}, {0}}), "Dequantize");
-  EXPECT_ERROR(Reshape(Position({2, 3}), {6}), "[2,3]", "[6]");
+  EXPECT_ERROR(Reshape(Position({2, 3}), {5}), "[2,3]", "[5]");
   EXPECT_ERROR(BroadcastTo(floats, {1}), "[2]", "[1]");
   EXPECT_ERROR(ShiftRight(Position({}), 64), "64 bits");
   EXPECT_ERROR(ReduceSum(floats, {1}), "axis 1");

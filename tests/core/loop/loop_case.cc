@@ -5,6 +5,7 @@
 #include <cstring>
 #include <sstream>
 #include <unordered_map>
+#include <bit>
 
 #include "doppio/core/error.h"
 #include "doppio/tests/core/loop/reference.h"
@@ -20,7 +21,7 @@ constexpr int kMaxSumDepth = 64;
 int64_t Place(LoopCase& loop, std::vector<Access>& accesses, Access access, int misalignment) {
   const auto size = static_cast<int64_t>(SizeOf(access.dtype));
   int64_t before = 0;
-  int64_t after = 1;
+  int64_t after = 1 + access.index_reach;
   for (size_t d = 0; d < access.strides.size(); ++d) {
     (access.strides[d] < 0 ? before : after) +=
         std::abs(access.strides[d]) * (loop.nest.sizes[d] - 1);
@@ -86,12 +87,52 @@ std::array<uint64_t, 3> ArgsAt(const std::vector<Column>& columns, const Instruc
   return args;
 }
 
+// For each element, the number of its row.
+std::vector<int64_t> RowsOf(const LoopNest& nest) {
+  Shape kept = nest.sizes;
+  for (size_t d = 0; d < kept.size(); ++d) kept[d] = (nest.row & AxisBit(d)) != 0 ? 1 : kept[d];
+  Strides steps = ContiguousStrides(kept);
+  for (size_t d = 0; d < kept.size(); ++d) steps[d] = kept[d] == 1 ? 0 : steps[d];
+  return AffineValues(nest.sizes, steps, 0);
+}
+
+Column ReducedColumn(const LoopNest& nest, const Instruction& reduction, const Column& terms) {
+  const DType dtype = reduction.dtype;
+  const Primitive primitive = reduction.primitive == Primitive::kRowSum ? Primitive::kAdd : reduction.primitive == Primitive::kRowMax ? Primitive::kMax : Primitive::kMin;
+  const std::vector<int64_t> numbers = RowsOf(nest);
+  std::vector<Column> rows(numbers.back() + 1);
+  for (size_t i = 0; i < terms.size(); ++i) rows[numbers[i]].push_back(terms[i]);
+  for (Column& row : rows) {
+    for (size_t step = 1; step < row.size(); step *= 2) {
+      for (size_t i = 0; i + step < row.size(); i += 2 * step) row[i] = *ApplyPrimitive({primitive, dtype}, dtype, {row[i], row[i + step]});
+    }
+    if (primitive == Primitive::kAdd) row[0] = *ApplyPrimitive({primitive, dtype}, dtype, {row[0], 0});
+  }
+  Column column;
+  for (const int64_t number : numbers) column.push_back(rows[number][0]);
+  return column;
+}
+
+Column IndexedColumn(const LoopCase& loop, const Instruction& load, const std::vector<Column>& columns) {
+  const Access& access = loop.nest.inputs[load.immediate];
+  Column column;
+  for (int64_t offset : AffineValues(loop.nest.sizes, access.strides, 0)) {
+    for (size_t k = 0; k < load.operands().size(); ++k) offset += static_cast<int64_t>(columns[load.args[k]][column.size()]) * access.index_strides[k];
+    column.push_back(Read(loop.memory, loop.input_offsets[load.immediate] + offset * static_cast<int64_t>(SizeOf(load.dtype)), load.dtype));
+  }
+  return column;
+}
+
 std::vector<Column> Evaluate(const LoopCase& loop, std::vector<int32_t>& faults) {
   const std::vector<Instruction>& code = loop.nest.program.code;
   std::vector<Column> columns;
   for (const Instruction& instruction : code) {
     if (instruction.args[0] < 0) {
       columns.push_back(SourceColumn(loop, instruction));
+      continue;
+    }
+    if (instruction.reduces() || instruction.is_indexed()) {
+      columns.push_back(instruction.reduces() ? ReducedColumn(loop.nest, instruction, columns[instruction.args[0]]) : IndexedColumn(loop, instruction, columns));
       continue;
     }
     Column column(columns.front().size());
@@ -106,10 +147,6 @@ std::vector<Column> Evaluate(const LoopCase& loop, std::vector<int32_t>& faults)
   return columns;
 }
 
-bool IsReduced(const LoopNest& nest, size_t output) {
-  return nest.reduction != Reduction::kNone &&
-         std::ranges::count(nest.outputs[output].strides, 0) > 0;
-}
 
 bool IsTranscendental(const Instruction& instruction) {
   return instruction.primitive > Primitive::kRound;
@@ -121,6 +158,8 @@ void LoopCase::AddInput(DType dtype, const Strides& strides, int misalignment) {
   input_offsets.push_back(Place(*this, nest.inputs, {dtype, strides}, misalignment));
 }
 
+void LoopCase::AddInput(const Access& access, int misalignment) { input_offsets.push_back(Place(*this, nest.inputs, access, misalignment)); }
+
 void LoopCase::AddOutput(DType dtype, const Strides& strides, int misalignment) {
   output_offsets.push_back(Place(*this, nest.outputs, {dtype, strides}, misalignment));
 }
@@ -131,11 +170,16 @@ int32_t LoopCase::Emit(Primitive primitive, DType dtype, std::array<int32_t, 3> 
   return static_cast<int32_t>(nest.program.code.size() - 1);
 }
 
+int32_t LoopCase::Reduce(Primitive primitive, int32_t term, const Strides& result) {
+  for (size_t d = 0; d < result.size(); ++d) nest.row |= result[d] == 0 ? AxisBit(d) : 0;
+  return Emit(primitive, nest.program.code[term].dtype, {term, -1, -1});
+}
+
 std::vector<void*> LoopCase::Inputs(void* base) const { return Addresses(base, input_offsets); }
 std::vector<void*> LoopCase::Outputs(void* base) const { return Addresses(base, output_offsets); }
 
 std::string Describe(const LoopNest& nest) {
-  std::string text = StrCat("sizes ", nest.sizes, ", reduction ", static_cast<int>(nest.reduction));
+  std::string text = StrCat("sizes ", nest.sizes, ", row ", nest.row);
   for (const Access& input : nest.inputs) text += StrCat("\ninput ", input.dtype, input.strides);
   for (size_t i = 0; i < nest.outputs.size(); ++i) {
     text += StrCat("\noutput ", nest.outputs[i].strides, " of %", nest.program.results[i]);
@@ -165,15 +209,15 @@ ExpectedResult::ExpectedResult(const LoopCase& loop) : loop_(loop) {
     std::unordered_map<int64_t, size_t> totals;
     for (size_t i = 0; i < offsets.size(); ++i) {
       Element element = {loop.output_offsets[output] + offsets[i], output, column[i]};
-      if (IsReduced(nest, output)) {
+      if (result.reduces()) {
         const auto [total, is_new] = totals.try_emplace(offsets[i], elements_.size());
-        if (!is_new) {
-          Accumulate(elements_[total->second], column[i]);
-          continue;
-        }
-        element.exact = ToNumber(result.dtype, column[i]);
-        element.magnitude = std::abs(element.exact);
-      } else if (IsTranscendental(result)) {
+        if (is_new) elements_.push_back(element);
+        const long double term = ToNumber(result.dtype, columns[result.args[0]][i]);
+        elements_[total->second].exact += term;
+        elements_[total->second].magnitude += std::abs(term);
+        continue;
+      }
+      if (IsTranscendental(result)) {
         const std::array<uint64_t, 3> args = ArgsAt(columns, result, i);
         element.exact = ApplyMath(result.primitive, ToNumber(result.dtype, args[0]),
                                   ToNumber(result.dtype, args[1]));
@@ -181,16 +225,6 @@ ExpectedResult::ExpectedResult(const LoopCase& loop) : loop_(loop) {
       elements_.push_back(element);
     }
   }
-}
-
-void ExpectedResult::Accumulate(Element& total, uint64_t bits) const {
-  const DType dtype = loop_.nest.outputs.back().dtype;
-  Primitive primitive = Primitive::kAdd;
-  if (loop_.nest.reduction == Reduction::kMax) primitive = Primitive::kMax;
-  if (loop_.nest.reduction == Reduction::kMin) primitive = Primitive::kMin;
-  total.bits = *ApplyPrimitive({primitive, dtype}, dtype, {total.bits, bits});
-  total.exact += ToNumber(dtype, bits);
-  total.magnitude += std::abs(ToNumber(dtype, bits));
 }
 
 bool ExpectedResult::Accepts(const Element& element, uint64_t bits, double max_ulps) const {
@@ -202,11 +236,12 @@ bool ExpectedResult::Accepts(const Element& element, uint64_t bits, double max_u
   const long double actual = ToNumber(dtype, bits);
   const long double expected = ToNumber(dtype, element.bits);
   if (std::isnan(actual) && std::isnan(expected)) return true;
-  if (!IsReduced(nest, element.output)) {
+  if (!result.reduces()) {
     return IsTranscendental(result) && UlpError(dtype, bits, element.exact) <= max_ulps;
   }
   // The order decides between zeros of either sign, and whether a partial sum overflows.
-  if (nest.reduction != Reduction::kSum) return actual == expected;
+  if (result.primitive != Primitive::kRowSum) return actual == expected;
+  if (std::has_single_bit(nest.row)) return false;
   if (!std::isfinite(ToNumber(dtype, FromNumber(dtype, 2 * element.magnitude)))) {
     return !std::isfinite(actual) || std::isfinite(element.exact);
   }

@@ -22,10 +22,14 @@ struct LoopCase {
 
   // These make room for a tensor, `misalignment` elements past a multiple of kAlignment.
   void AddInput(DType dtype, const Strides& strides, int misalignment = 0);
+  void AddInput(const Access& access, int misalignment = 0);
   void AddOutput(DType dtype, const Strides& strides, int misalignment = 0);
   // Appends to the program, and returns the instruction's number.
   int32_t Emit(Primitive primitive, DType dtype, std::array<int32_t, 3> args = {-1, -1, -1},
                uint64_t immediate = 0);
+
+  // The same for a reduction, over the dimensions in which `result` has a zero stride.
+  int32_t Reduce(Primitive primitive, int32_t term, const Strides& result);
 
   // The address of each tensor in a copy of `memory` at `base`.
   std::vector<void*> Inputs(void* base) const;
@@ -43,7 +47,7 @@ class ExpectedResult {
   explicit ExpectedResult(const LoopCase& loop);
 
   // Results must have the same bits, NaN payloads aside, and no other byte may have changed. A sum
-  // of floats must be within the bound for a tree, and a transcendental function (which only an
+  // of floats over several dimensions (which only an output may use) must be within the bound for a tree, and a transcendental function (which only an
   // output may use) within `max_ulps`. After a division by zero, only the status counts.
   testing::AssertionResult Matches(std::span<const std::byte> memory, int32_t status,
                                    double max_ulps) const;
@@ -57,7 +61,6 @@ class ExpectedResult {
     long double magnitude = 0;  // The sum of the absolute values of a sum's terms.
   };
 
-  void Accumulate(Element& total, uint64_t bits) const;
   bool Accepts(const Element& element, uint64_t bits, double max_ulps) const;
 
   const LoopCase& loop_;

@@ -7,6 +7,7 @@
 
 #include "doppio/tests/core/loop/reference.h"
 #include "doppio/tests/core/loop/signatures.h"
+#include "doppio/core/loop/layout.h"
 
 namespace doppio::test {
 namespace {
@@ -113,13 +114,75 @@ class LoopGenerator {
       results.push_back(
           Value(random_.Among<DType>({kInt32, kInt64, kFloat32, kFloat32, kFloat64})));
     for (size_t i = 0; i + (reduces ? 1 : 0) < results.size(); ++i) AddOutput(TypeOf(results[i]));
-    if (reduces) AddReducedOutput(TypeOf(results.back()));
+    if (reduces) AddReducedOutput(results.back());
     FillInputs(loop_, seed, specials_);
     nest().program = Simplify(nest().program);
     return std::move(loop_);
   }
 
+ LoopCase GenerateInStages(uint64_t seed) && {
+    has_stages_ = true;
+    specials_ = false;
+    row_ = RandomDimensions(random_.OneIn(4));
+    const auto size = std::ssize(row_);
+    if (nest().sizes[0] > 1) row_[random_.OneIn(2) ? size - 1 : random_.Below(size)] = true;
+    std::vector<int32_t> per_row;
+    for (int64_t stages = nest().sizes[0] > 1 ? random_.Below(5) : 0; stages > 0; --stages) {
+      const auto dtype = random_.Among<DType>({kInt32, kInt64, kFloat32, kFloat32, kFloat32, kFloat64});
+      const int32_t term = loop_.Emit(kSub, dtype, {Value(dtype), Recent(dtype), -1});
+      const bool has_order = std::ranges::count(row_, true) == 1 || kIntegerTypes.contains(dtype);
+      const Primitive kind = has_order && !random_.OneIn(3) ? kRowSum : random_.Among<Primitive>({kRowMax, kRowMin});
+      recent_ = loop_.Reduce(kind, term, RandomStrides(row_));
+      // An addition takes away the sign of a zero.
+      recent_ = loop_.Emit(kAdd, dtype, {recent_, Source(kConstant, dtype, FromNumber(dtype, 1)), -1});
+      if (random_.OneIn(3)) per_row.push_back(recent_);
+      if (random_.OneIn(5)) Store(term, /*in_place=*/false);
+    }
+    if (per_row.empty() || !random_.OneIn(4)) {
+      const DType dtype = recent_ >= 0 ? TypeOf(recent_) : kFloat32;
+      Store(recent_ < 0 && random_.OneIn(2) ? Taken(dtype) : loop_.Emit(kMul, dtype, {Value(dtype), Recent(dtype), -1}), /*in_place=*/true);
+    }
+    for (const int32_t value : per_row) {
+      nest().program.results.push_back(value);
+      loop_.AddOutput(TypeOf(value), RandomStrides(row_), Misalignment());
+    }
+    FillInputs(loop_, seed, specials_);
+    nest().program = Simplify(nest().program);
+    if (std::ranges::none_of(nest().program.code, &Instruction::reduces)) nest().row = 0;
+    return std::move(loop_);
+  }
+
  private:
+  void Store(int32_t value, bool in_place) {
+    const std::vector<int> phases = Phases(nest().program);
+    nest().program.results.push_back(value);
+    if (in_place && phases[value] == std::ranges::max(phases)) return AddOutput(TypeOf(value));
+    loop_.AddOutput(TypeOf(value), RandomStrides(RandomDimensions(false)), Misalignment());
+  }
+
+  // The last reduction's result, if it has this dtype.
+  int32_t Recent(DType dtype) { return recent_ >= 0 && TypeOf(recent_) == dtype ? recent_ : Load(dtype); }
+
+  // An indexed load from a table, with an index of up to two parts.
+  int32_t Taken(DType dtype) {
+    constexpr int64_t kPlaces = 8;
+    std::vector<bool> indexed = RandomDimensions(true);
+    Access table = {dtype, RandomStrides(indexed)};
+    int64_t stride = ExtentOf(nest().sizes, table.strides).size();
+    std::array<int32_t, 3> indices = {-1, -1, -1};
+    for (int64_t k = 0, count = 1 + random_.Below(2); k < count; ++k, stride *= kPlaces) {
+      if (random_.OneIn(2)) indexed.flip();
+      loop_.AddInput(kInt64, RandomStrides(indexed));
+      const int32_t any = random_.OneIn(3) ? AffineSource(kIndex, kInt64) : Source(kLoad, kInt64, nest().inputs.size() - 1);
+      const int32_t place = loop_.Emit(kAnd, kInt64, {any, Source(kConstant, kInt64, kPlaces - 1), -1});
+      indices[k] = loop_.Emit(kCheckIndex, kInt64, {place, Source(kConstant, kInt64, kPlaces), -1}, kFaultCode);
+      table.index_strides[k] = stride;
+      table.index_reach += stride * (kPlaces - 1);
+    }
+    loop_.AddInput(table, Misalignment());
+    return loop_.Emit(kLoadAt, dtype, indices, nest().inputs.size() - 1);
+  }
+
   LoopNest& nest() { return loop_.nest; }
   DType TypeOf(int32_t value) { return nest().program.code[value].dtype; }
   int Misalignment() { return random_.OneIn(2) ? 0 : static_cast<int>(random_.Below(16)); }
@@ -172,6 +235,7 @@ class LoopGenerator {
       if (TypeOf(i) == dtype) earlier.push_back(i);
     }
     if (!earlier.empty() && random_.OneIn(3)) return random_.Among(earlier);
+    if (has_stages_ && random_.OneIn(8)) return Taken(dtype);
     if (dtype == kBool && random_.OneIn(2)) return AffineSource(kMask, dtype);
     if (dtype == kInt64 && random_.OneIn(3)) return AffineSource(kIndex, dtype);
     return random_.OneIn(5) ? Source(kConstant, dtype, random_.Element(dtype, specials_))
@@ -230,7 +294,7 @@ class LoopGenerator {
   void AddOutput(DType dtype) {
     for (size_t i = 0; i < nest().inputs.size(); ++i) {
       const Access& input = nest().inputs[i];
-      if (SizeOf(input.dtype) == SizeOf(dtype) && std::ranges::count(input.strides, 0) == 0 &&
+      if (SizeOf(input.dtype) == SizeOf(dtype) && std::ranges::count(input.strides, 0) == 0 && input.index_reach == 0 &&
           std::ranges::count(loop_.output_offsets, loop_.input_offsets[i]) == 0 &&
           random_.OneIn(4)) {
         nest().outputs.push_back({dtype, input.strides, input.alignment});
@@ -241,16 +305,21 @@ class LoopGenerator {
     loop_.AddOutput(dtype, RandomStrides(RandomDimensions(false)), Misalignment());
   }
 
-  void AddReducedOutput(DType dtype) {
-    nest().reduction = random_.Among<Reduction>(
-        {Reduction::kSum, Reduction::kSum, Reduction::kSum, Reduction::kMax, Reduction::kMin});
+  void AddReducedOutput(int32_t& result) {
+    const auto kind = random_.Among<Primitive>({kRowSum, kRowSum, kRowSum, kRowMax, kRowMin});
     std::vector<bool> reduced = RandomDimensions(true);
     reduced[random_.Below(std::ssize(reduced))] = true;
-    loop_.AddOutput(dtype, RandomStrides(reduced), Misalignment());
+    if (nest().sizes[0] == 1) reduced[0] = false;
+    const Strides strides = RandomStrides(reduced);
+    loop_.AddOutput(TypeOf(result), strides, Misalignment());
+    if (nest().sizes[0] > 1) result = loop_.Reduce(kind, result, strides);
   }
 
   Random random_;
   bool specials_;
+  bool has_stages_ = false;
+  std::vector<bool> row_;
+  int32_t recent_ = -1;
   LoopCase loop_;
 };
 
@@ -262,7 +331,12 @@ void FillInputs(LoopCase& loop, uint64_t seed, bool specials) {
     const Access& input = loop.nest.inputs[i];
     Shape sizes = loop.nest.sizes;
     for (size_t d = 0; d < sizes.size(); ++d) sizes[d] = input.strides[d] == 0 ? 1 : sizes[d];
-    for (const int64_t offset : ElementOffsets(sizes, input)) {
+    Access all = input;
+    if (input.index_reach > 0) {
+      sizes.insert(sizes.begin(), input.index_reach / input.index_strides[0] + 1);
+      all.strides.insert(all.strides.begin(), input.index_strides[0]);
+    }
+    for (const int64_t offset : ElementOffsets(sizes, all)) {
       Write(loop, i, offset, random.Element(input.dtype, specials));
     }
   }
@@ -275,6 +349,8 @@ std::vector<LoopCase> PrimitiveCases(int64_t count) {
   }
   return cases;
 }
+
+LoopCase RandomRowProgram(uint64_t seed, int64_t max_elements) { return LoopGenerator(seed, max_elements).GenerateInStages(seed); }
 
 LoopCase RandomLoop(uint64_t seed, int64_t max_elements) {
   return LoopGenerator(seed, max_elements).Generate(seed);

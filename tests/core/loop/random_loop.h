@@ -18,4 +18,7 @@ std::vector<LoopCase> PrimitiveCases(int64_t count);
 // in-place outputs and reduction. It has no transcendental function.
 LoopCase RandomLoop(uint64_t seed, int64_t max_elements);
 
+// The same, with indexed loads and with reductions whose results are used.
+LoopCase RandomRowProgram(uint64_t seed, int64_t max_elements);
+
 }  // namespace doppio::test

@@ -151,6 +151,7 @@ std::optional<uint64_t> ApplyPrimitive(const Instruction& instruction, DType ope
     case kAnd: return a & b;
     case kOr: return a | b;
     case kXor: return a ^ b;
+    case kCheckIndex: return a < b ? std::optional(a) : std::nullopt;
     case kShiftRight: return a >> instruction.immediate;
     case kQuantize:
       return QuantizeOne(dtype, FromBits<float>(a), FromBits<float>(b), FromBits<int32_t>(c));

@@ -1,4 +1,4 @@
-// Layer norm, GELU and attention, as exporters write them out.
+// Layer norm, GELU and attention, as exporters write them out. Only attention is a pattern.
 
 #include <limits>
 #include <numbers>
@@ -99,16 +99,17 @@ class Patterns : public NetTest {
     for (const StepTime& step : runner.Profile(workspace)) steps.push_back(step.name);
     for (size_t i = 0; i < outputs.size(); ++i)
       EXPECT_TRUE(Same(workspace.Fetch(outputs[i]), expected[i], {.absolute = 1e-5}));
-    Strings found;
-    for (const char* name : {"an Attention", "a Gelu", "a LayerNorm"}) {
-      if (explanation.find(StrCat("part of ", name)) != std::string::npos) found.emplace_back(name);
-    }
-    return found;
+    return explanation.find("part of an Attention") == std::string::npos ? Strings{} : Strings{"an Attention"};
   }
 
   void ExpectOneStep(const Name& y, const std::string& pattern) {
     EXPECT_THAT(Found({y}), ElementsAre(pattern));
     EXPECT_THAT(steps, SizeIs(1));
+  }
+
+  size_t CountSteps(const Name& y) {
+    Found({y});
+    return steps.size();
   }
 
   Strings steps;
@@ -119,53 +120,32 @@ class Patterns : public NetTest {
 };
 DOPPIO_TEST_ON((std::vector<Target>{{kCpu}, {kCuda}}), Patterns);
 
-TEST_P(Patterns, LayerNorm) {
-  ExpectOneStep(Add(Mul(Standardized("x"), "gamma"), "beta"), "a LayerNorm");
-  EXPECT_THAT(Found({Add("beta", Mul("gamma", Standardized("x", {1, 2})))}),
-              ElementsAre("a LayerNorm"));
+TEST_P(Patterns, AnyNormIsOneStep) {
+  EXPECT_EQ(CountSteps(Add(Mul(Standardized("x"), "gamma"), "beta")), 1);
+  EXPECT_EQ(CountSteps(Add("beta", Mul("gamma", Standardized("x", {1, 2})))), 1);
+  EXPECT_EQ(CountSteps(Add(Mul(Standardized("x"), "gamma"), "k")), 1);
+  EXPECT_EQ(CountSteps(Standardized("x", {1})), 1);
+  EXPECT_EQ(CountSteps(Standardized(Transpose("x", {2, 1, 0}))), 1);
   const Name centered = Centered("x");
   const Name variance = Add(Number(1e-5), Mean(Mul(centered, centered), {2}));
-  ExpectOneStep(Mul(Op("Rsqrt", {variance}), centered), "a LayerNorm");
+  EXPECT_EQ(CountSteps(Mul(Op("Rsqrt", {variance}), centered)), 1);
 }
 
-TEST_P(Patterns, LayerNormLeavesCoefficientsThatChangeFromRowToRow) {
-  EXPECT_THAT(Found({Add(Mul(Standardized("x"), "gamma"), "k")}), ElementsAre("a LayerNorm"));
-  EXPECT_THAT(steps, Contains("Mul+Add"));
-}
-
-TEST_P(Patterns, LayerNormOfTransposedRows) {
-  EXPECT_THAT(Found({Standardized(Transpose(Op("Abs", {"x"}), {0, 2, 1}), {1})}),
-              ElementsAre("a LayerNorm"));
-  EXPECT_THAT(Found({Standardized(Transpose("x", {2, 1, 0}))}), ElementsAre("a LayerNorm"));
-}
-
-TEST_P(Patterns, NotLayerNorm) {
-  EXPECT_THAT(Found({Standardized("x", {1})}), IsEmpty());
-  EXPECT_THAT(Found({Div(Centered("x"), Op("Sqrt", {Variance(Centered("k"))}))}), IsEmpty());
-  EXPECT_THAT(Found({Div(Centered("x"), Op("Sqrt", {Variance(Centered("x"), {1, 2})}))}),
-              IsEmpty());
+TEST_P(Patterns, ReductionsAlongOtherAxesTakeStepsOfTheirOwn) {
+  EXPECT_GT(CountSteps(Div(Centered("x"), Op("Sqrt", {Variance(Centered("x"), {1, 2})}))), 1);
   // The means of the columns, lined up with the rows.
   const Name centered = Op("Sub", {"w", Transpose(Mean("w", {0}), {1, 0})});
-  EXPECT_THAT(Found({Div(centered, Op("Sqrt", {Variance(centered)}))}), IsEmpty());
+  EXPECT_GT(CountSteps(Div(centered, Op("Sqrt", {Variance(centered)}))), 1);
 }
 
-TEST_P(Patterns, Gelu) {
-  EXPECT_THAT(Found({ErfGelu(Add("beta", Product("x", "w")))}), ElementsAre("a Gelu"));
-  Name x = Product("x", "w");
-  Name inner = Add(x, Mul(Op("Pow", {x, Number(3)}), Number(0.044715)));
-  Name curve = Op("Tanh", {Mul(inner, Number(0.7978845608))});
-  EXPECT_THAT(Found({Mul(Mul(x, Number(0.5)), Add(curve, Number(1)))}), ElementsAre("a Gelu"));
-  x = Product("x", "w");
-  inner = Add(Number(1), Mul(Mul(Number(0.044715), x), x));
-  curve = Op("Tanh", {Mul(Mul(x, Number(0.7978845608)), inner)});
-  EXPECT_THAT(Found({Mul(x, Mul(Number(0.5), Add(Number(1), curve)))}), ElementsAre("a Gelu"));
-}
-
-TEST_P(Patterns, NotGelu) {
-  EXPECT_THAT(Found({ErfGelu(Product("x", "w"), 1.4)}), IsEmpty());
-  EXPECT_THAT(Found({ErfGelu("x")}), IsEmpty()) << "pointwise operators keep their rounding";
-  const Name curve = Op("Erf", {Div(Product("k", "w"), Number(std::numbers::sqrt2))});
-  EXPECT_THAT(Found({Mul(Mul(Product("x", "w"), Add(curve, Number(1))), Number(0.5))}), IsEmpty());
+TEST_P(Patterns, AnyActivationIsAtMostOneMoreStep) {
+  const size_t expected = device() == kCpu ? 1 : 2;
+  EXPECT_EQ(CountSteps(ErfGelu(Add("beta", Product("x", "w")))), expected);
+  EXPECT_EQ(CountSteps(ErfGelu(Product("x", "w"), 1.4)), expected);
+  const Name x = Product("x", "w");
+  const Name inner = Add(x, Mul(Op("Pow", {x, Number(3)}), Number(0.044715)));
+  const Name curve = Op("Tanh", {Mul(inner, Number(0.7978845608))});
+  EXPECT_EQ(CountSteps(Mul(Mul(x, Number(0.5)), Add(curve, Number(1)))), expected);
 }
 
 TEST_P(Patterns, AttentionOfBert) {
@@ -212,11 +192,6 @@ TEST_P(Patterns, NotAttention) {
 TEST_P(Patterns, AnIntermediateThatIsAskedForKeepsItsOperators) {
   const Name weights = Softmax(Scores());
   EXPECT_THAT(Found({Mixed(weights), weights}), IsEmpty());
-  const Name centered = Centered("x");
-  EXPECT_THAT(Found({Div(centered, Op("Sqrt", {Variance(centered)})), Op("Abs", {centered})}),
-              IsEmpty());
-  const Name unit = Standardized("x");
-  EXPECT_THAT(Found({Add(Mul(unit, "gamma"), "beta"), unit}), ElementsAre("a LayerNorm"));
   const Name queries = Mul(Heads("x"), Number(0.5));
   EXPECT_THAT(Found({Mixed(Softmax(Product(queries, Keys()))), queries}),
               ElementsAre("an Attention"));
@@ -227,7 +202,7 @@ TEST_P(Patterns, AWholeBlock) {
   const auto norm = [&](const Name& x) { return Add(Mul(Standardized(x), "gamma"), "beta"); };
   const Name x = norm(Add(dense(Mixed(Softmax(Add(Scores(), "padding")))), "x"));
   EXPECT_THAT(Found({norm(Add(dense(ErfGelu(dense(x))), x))}),
-              ElementsAre("an Attention", "a Gelu", "a LayerNorm"));
+              ElementsAre("an Attention"));
   EXPECT_THAT(steps, Contains("BatchMatMul+Add+Add").Times(2));
 }
 

@@ -1,8 +1,8 @@
-// Softmax and LayerNorm. A block of rows is read from memory once, and then from the cache. Each
+// Attention's softmax. A block of rows is read from memory once, and then from the cache. Each
 // step is taken for the whole block, so that short rows do not wait for their own sums: a row's
 // statistic is one lane of a vector.
 
-#include "doppio/operators/nn/cpu/row_kernels.h"
+#include "doppio/operators/nn/cpu/softmax.h"
 
 #include <algorithm>
 #include <array>
@@ -10,11 +10,9 @@
 
 #include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/instruction_sets.h"
-#include "doppio/core/cpu/moves.h"
-#include "doppio/operators/common/cpu_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/row_kernels.cc"
+#define HWY_TARGET_INCLUDE "doppio/operators/nn/cpu/softmax.cc"
 #include <hwy/foreach_target.h>
 
 #include "doppio/core/cpu/float_math-inl.h"
@@ -184,126 +182,19 @@ void Softmax(const Rows& rows) {
   }
 }
 
-template <bool kIsAllTail>
-void LayerNorm(const Rows& rows, const LayerNormOperands& operands) {
-  auto [gamma, beta, epsilon, means, deviations] = operands;
-  const Block<kIsAllTail> first(rows);
-  const bool is_affine = gamma != nullptr;
-  const Vector tail_gamma =
-      is_affine ? LoadFirst(kFloats, gamma + first.end, first.tail) : Repeat(1);
-  const Vector tail_beta =
-      is_affine ? LoadFirst(kFloats, beta + first.end, first.tail) : Repeat(-0.0F);
-  const Vector columns = Repeat(static_cast<float>(rows.columns));
-  VectorPerRow partial{};
-  VectorPerRow tails;
-  for (auto b = first; b.count > 0; means += b.count, deviations += b.count, b.Advance()) {
-    for (int64_t r = 0; r < b.count; ++r) {
-      const float* x = b.x + r * b.pitch;
-      tails[r] = LoadFirst(kFloats, x + b.end, b.tail);
-      partial[r] = SumOfRow(b.end, tails[r], [&](int64_t i) HWY_ATTR { return Load(x + i); });
-    }
-    const Vector mean = FoldEach<true>(partial.data()) / columns;
-    const NumberPerRow centers = Spread(mean);
-    const int64_t ahead = b.ahead();
-    for (int64_t r = 0; r < b.count; ++r) {
-      const float* x = b.x + r * b.pitch;
-      const Vector center = Repeat(centers[r]);
-      __builtin_prefetch(x + ahead + b.end);
-      tails[r] = hn::IfThenElseZero(hn::FirstN(kFloats, b.tail), tails[r] - center);
-      partial[r] = SumOfRow(b.end, tails[r] * tails[r], [&](int64_t i) HWY_ATTR {
-        __builtin_prefetch(x + ahead + i);
-        const Vector centered = Load(x + i) - center;
-        return centered * centered;
-      });
-    }
-    const Vector deviation = hn::Sqrt(FoldEach<true>(partial.data()) / columns + Repeat(epsilon));
-    const NumberPerRow scales = Spread(Repeat(1) / deviation);
-    for (int64_t r = 0; r < b.count; ++r) {
-      const float* x = b.x + r * b.pitch;
-      float* y = b.y + r * b.pitch;
-      const Vector center = Repeat(centers[r]);
-      const Vector scale = Repeat(scales[r]);
-      for (int64_t i = 0; i < b.end; i += kLanes) {
-        __builtin_prefetch(y + ahead + i);
-        const Vector unit = (Load(x + i) - center) * scale;
-        hn::StoreU(is_affine ? hn::MulAdd(unit, Load(gamma + i), Load(beta + i)) : unit, kFloats,
-                   y + i);
-      }
-      __builtin_prefetch(y + ahead + b.end);
-      StoreFirst(hn::MulAdd(tails[r] * scale, tail_gamma, tail_beta), kFloats, y + b.end, b.tail);
-    }
-    StoreFirst(mean, kFloats, means, b.count);
-    StoreFirst(deviation, kFloats, deviations, b.count);
-  }
-}
-
-}  // namespace
-
 void SoftmaxRows(const Rows& rows) {
   rows.columns <= kLanes ? Softmax<true>(rows) : Softmax<false>(rows);
 }
 
-void LayerNormRows(const Rows& rows, const LayerNormOperands& operands) {
-  rows.columns <= kLanes ? LayerNorm<true>(rows, operands) : LayerNorm<false>(rows, operands);
-}
-
+}  // namespace
 }  // namespace doppio::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace doppio::cpu {
-namespace {
-
-// `function(call, rows, first)` is given some of the rows, and the number of the first. A result
-// too large for the caches is made a piece at a time, and stored past them.
-template <class Function>
-Kernel OverRows(KernelSetup& setup, Function function) {
-  constexpr size_t kLeastToStream = 16 << 20;
-  constexpr int64_t kLongestToStream = 1 << 16;
-  const TensorSpec& x = setup.input(0);
-  Require(x.dtype == DType::kFloat32, "the CPU's kernel takes only float32");
-  const int threads = ThreadsForElements(x.size(), setup);
-  const int64_t count = x.shape[0];
-  const int64_t columns = x.shape[1];
-  const bool streams = x.bytes() >= kLeastToStream && columns <= kLongestToStream;
-  const int64_t piece = streams ? DivideUp(kBlockElements, columns) : count;
-  if (streams) setup.ReserveScratch(BusyThreads(threads, count) * piece * columns * sizeof(float));
-  return [=, &moves = FindMoves()](const KernelCall& call) {
-    Share(threads, count, [&](int thread, int64_t begin, int64_t end) {
-      for (int64_t first = begin; first < end; first += piece) {
-        float* const y = call.output<float>(0) + first * columns;
-        const Rows rows = {
-            call.input<float>(0) + first * columns,
-            streams ? static_cast<float*>(call.scratch) + thread * piece * columns : y,
-            std::min(piece, end - first), columns, columns};
-        function(call, rows, first);
-        if (streams) moves.stream(y, rows.y, rows.count * columns * sizeof(float));
-      }
-      if (streams) moves.finish_streams();
-    });
-  };
-}
-
-}  // namespace
 
 SoftmaxFunction FindSoftmax() { return DOPPIO_DISPATCH(SoftmaxRows); }
 
-Kernel PrepareSoftmax(KernelSetup& setup) {
-  return OverRows(setup, [softmax = FindSoftmax()](const KernelCall&, const Rows& rows, int64_t) {
-    softmax(rows);
-  });
-}
-
-Kernel PrepareLayerNorm(KernelSetup& setup) {
-  const bool is_affine = setup.num_inputs() == 3;
-  const float epsilon = setup.arg<float>("epsilon");
-  const auto normalize = DOPPIO_DISPATCH(LayerNormRows);
-  return OverRows(setup, [=](const KernelCall& call, const Rows& rows, int64_t first) {
-    normalize(rows, {is_affine ? call.input<float>(1) : nullptr,
-                     is_affine ? call.input<float>(2) : nullptr, epsilon,
-                     call.output<float>(1) + first, call.output<float>(2) + first});
-  });
-}
 
 }  // namespace doppio::cpu
 #endif

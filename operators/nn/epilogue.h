@@ -1,0 +1,22 @@
+#pragma once
+
+#include "doppio/core/arguments.h"
+#include "doppio/core/loop/program.h"
+#include "doppio/core/op_context.h"
+
+namespace doppio {
+
+// An epilogue is a pointwise program that a layer runs on its result, seen as [pixels, channels].
+// It is the argument of this name. Its input 0 is that result, and its others are the layer's from
+// kFirstEpilogueInput on, in that shape and with any strides. It writes the layer's last outputs;
+// if it has as many results as there are outputs, the first replaces the layer's own.
+inline constexpr const char* kEpilogue = "epilogue";
+inline constexpr size_t kFirstEpilogueInput = 4;
+
+// With an epilogue, the place of the residual holds an empty tensor if there is none.
+inline bool HasResidual(const OpContext& layer) { return layer.num_inputs() > 3 && layer.input(3).size() > 0; }
+
+Ints EncodeProgram(const Program& program);
+Program DecodeProgram(const Ints& numbers);
+
+}  // namespace doppio

@@ -6,24 +6,24 @@
 //                 Elementwise([](float a, float b) { return a + 0.25F * (b - a); }),
 //                 {.arguments = {{"weight", 0.25F}}});
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <functional>
 #include <iomanip>
 #include <limits>
+#include <map>
 #include <random>
 #include <string>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
-#include <algorithm>
-#include <map>
 
 #include "doppio/core/net.h"
 #include "doppio/core/tensor.h"
-#include "doppio/runtime/runner.h"
 #include "doppio/runtime/gradients.h"
+#include "doppio/runtime/runner.h"
 
 namespace doppio {
 
@@ -182,9 +182,12 @@ inline Tensors RunOperator(Operator op, const Tensors& inputs, size_t num_output
 namespace detail {
 
 // The gradients of the sum of `weights` times an output, for the inputs that have one.
-inline std::map<size_t, std::vector<double>> GradientsOf(Operator op, const Tensors& inputs, size_t num_outputs, size_t output, const Tensor& weights, Device device) {
+inline std::map<size_t, std::vector<double>> GradientsOf(Operator op, const Tensors& inputs,
+                                                         size_t num_outputs, size_t output,
+                                                         const Tensor& weights, Device device) {
   Workspace workspace;
-  for (const Tensor& input : inputs) workspace.Feed(op.inputs.emplace_back(StrCat("X", op.inputs.size())), input);
+  for (const Tensor& input : inputs)
+    workspace.Feed(op.inputs.emplace_back(StrCat("X", op.inputs.size())), input);
   while (op.outputs.size() < num_outputs) op.outputs.push_back(StrCat("Y", op.outputs.size()));
   workspace.Feed("weights", weights);
   Net net = {.operators = {op}, .external_outputs = op.outputs};
@@ -194,7 +197,9 @@ inline std::map<size_t, std::vector<double>> GradientsOf(Operator op, const Tens
     Runner(net, {.device = device}).Run(workspace);
   } catch (const Error& error) {
     const std::string_view message = error.what();
-    if (message.find("no gradient") == message.npos && message.find("depends on no") == message.npos) throw;
+    if (message.find("no gradient") == message.npos &&
+        message.find("depends on no") == message.npos)
+      throw;
     return {};
   }
   std::map<size_t, std::vector<double>> result;
@@ -215,8 +220,11 @@ inline std::map<size_t, std::vector<double>> GradientsOf(Operator op, const Tens
 }
 
 // Where the gradient of one element may lie: between the slopes on its two sides, which differ at a
-// kink, give or take the rounding of the outputs. `run` gives the output for other elements.
-inline std::pair<double, double> SlopesAt(const std::vector<double>& x, size_t at, const std::vector<double>& weights, const std::function<std::vector<double>(const std::vector<double>&)>& run) {
+// kink, give or take the error of the outputs. `run` gives the output for other elements.
+inline std::pair<double, double> SlopesAt(
+    const std::vector<double>& x, size_t at, const std::vector<double>& weights,
+    const Tolerance& tolerance,
+    const std::function<std::vector<double>(const std::vector<double>&)>& run) {
   constexpr double kRounding = 4 * std::numeric_limits<float>::epsilon();
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const std::vector<double> y = run(x);
@@ -228,35 +236,50 @@ inline std::pair<double, double> SlopesAt(const std::vector<double>& x, size_t a
     if (other.size() != y.size()) return {-kInfinity, kInfinity};
     double rise = 0;
     double noise = 0;
+    double squares = 0;  // A change that rounding hides may lie in any output.
     for (size_t i = 0; i < y.size(); ++i) {
+      if (std::isfinite(y[i])) squares += std::pow(weights[i] * std::max(std::abs(y[i]), 1.0), 2);
       if (Matches(other[i], y[i], {})) continue;
       rise += weights[i] * (other[i] - y[i]);
-      noise += std::abs(weights[i]) * (kRounding * std::max(std::abs(y[i]), 1.0) + std::abs(other[i] - y[i]) / 100);
+      noise +=
+          std::abs(weights[i]) *
+          (tolerance.absolute + (kRounding + tolerance.relative) * std::max(std::abs(y[i]), 1.0) +
+           std::abs(other[i] - y[i]) / 100);
     }
     const double step = moved[at] - x[at];
     if (!std::isfinite(rise / step)) return {-kInfinity, kInfinity};
-    noise = (noise + kRounding * (1 + std::abs(y.empty() ? 0 : y[at % y.size()]))) / std::abs(step);
-    range = {std::min(range.first, rise / step - noise), std::max(range.second, rise / step + noise)};
+    noise = (noise + kRounding * (1 + std::sqrt(squares))) / std::abs(step);
+    range = {std::min(range.first, rise / step - noise),
+             std::max(range.second, rise / step + noise)};
   }
   return range;
 }
 
-inline void CheckGradients(const Operator& op, const Tensors& inputs, const Tensors& outputs, const std::vector<Device>& devices) {
+inline void CheckGradients(const Operator& op, const Tensors& inputs, const Tensors& outputs,
+                           const Tolerance& tolerance, const std::vector<Device>& devices) {
   constexpr size_t kSamples = 12;
-  const auto is_wide = [](const Tensor& tensor) { return tensor.dtype() == DType::kFloat32 || tensor.dtype() == DType::kFloat64; };
+  const auto is_wide = [](const Tensor& tensor) {
+    return tensor.dtype() == DType::kFloat32 || tensor.dtype() == DType::kFloat64;
+  };
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (!is_wide(outputs[k])) continue;
     const Tensor weights = RandomTensor(outputs[k].shape(), outputs[k].dtype());
     for (const Device device : devices) {
-      for (const auto& [i, gradient] : GradientsOf(op, inputs, outputs.size(), k, weights, device)) {
+      for (const auto& [i, gradient] :
+           GradientsOf(op, inputs, outputs.size(), k, weights, device)) {
         const auto run = [&, input = i](const std::vector<double>& values) {
           Tensors moved = inputs;
           moved[input] = Tensor::From(inputs[input].shape(), values).Cast(inputs[input].dtype());
           return ElementsAs<double>(RunOperator(op, moved, outputs.size())[k]);
         };
-        for (size_t at = 0; is_wide(inputs[i]) && at < gradient.size(); at += gradient.size() / kSamples + 1) {
-          const auto [least, most] = SlopesAt(ElementsAs<double>(inputs[i]), at, ElementsAs<double>(weights), run);
-          Require(std::isinf(most) || (least <= gradient[at] && gradient[at] <= most), op.type, " on ", device, ", the gradient from output ", k, " to input ", i, ": element ", IndexAt(static_cast<int64_t>(at), inputs[i].shape()), " is ", gradient[at], ", and should be between ", least, " and ", most);
+        for (size_t at = 0; is_wide(inputs[i]) && at < gradient.size();
+             at += gradient.size() / kSamples + 1) {
+          const auto [least, most] = SlopesAt(ElementsAs<double>(inputs[i]), at,
+                                              ElementsAs<double>(weights), tolerance, run);
+          Require(std::isinf(most) || (least <= gradient[at] && gradient[at] <= most), op.type,
+                  " on ", device, ", the gradient from output ", k, " to input ", i, ": element ",
+                  IndexAt(static_cast<int64_t>(at), inputs[i].shape()), " is ", gradient[at],
+                  ", and should be between ", least, " and ", most);
         }
       }
     }
@@ -289,7 +312,7 @@ inline std::vector<Device> CheckOperator(const std::string& type, const Tensors&
       }
     }
   }
-  if (check.gradients) detail::CheckGradients(op, inputs, expected, devices);
+  if (check.gradients) detail::CheckGradients(op, inputs, expected, check.tolerance, devices);
   return devices;
 }
 

@@ -11,7 +11,8 @@ namespace {
 std::vector<Placement> Placements(const std::vector<Tensor>& tensors) {
   std::vector<Placement> placements;
   placements.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) placements.push_back({&tensor.spec(), &tensor.strides(), AlignmentOf(tensor.raw_data())});
+  for (const Tensor& tensor : tensors)
+    placements.push_back({&tensor.spec(), &tensor.strides(), AlignmentOf(tensor.raw_data())});
   return placements;
 }
 
@@ -74,7 +75,9 @@ Tensor Evaluate(const Expr& expression, Device device) {
   std::vector<Tensor> locals;
   locals.reserve(lowered.locals.size());
   for (const auto& [spec, constant, reshapes] : lowered.locals) {
-    locals.push_back(constant.defined() ? constant.To(device) : reshapes >= 0 ? locals[reshapes].View(spec, ContiguousStrides(spec.shape)) : Tensor(spec, device));
+    locals.push_back(constant.defined() ? constant.To(device)
+                     : reshapes >= 0    ? locals[reshapes].View(spec, ContiguousStrides(spec.shape))
+                                        : Tensor(spec, device));
   }
   const auto pick = [&](const std::vector<int>& operands) {
     std::vector<Tensor> tensors;

@@ -86,7 +86,8 @@ void Constant(const VectorOp& op, const Pass& pass) {
 }
 
 void Report(const VectorOp& op, const Pass& pass) {
-  std::atomic_ref(*pass.status).store(static_cast<int32_t>(op.immediate), std::memory_order_relaxed);
+  std::atomic_ref(*pass.status)
+      .store(static_cast<int32_t>(op.immediate), std::memory_order_relaxed);
 }
 
 // What lies past the count is padding, and raises no fault.
@@ -113,7 +114,9 @@ void CheckIndex(const VectorOp& op, const Pass& pass) {
   for (size_t i = 0; i < pass.count; i += hn::Lanes(d)) {
     const auto index = indices.At(d, i);
     const auto is_inside = hn::AndNot(hn::Lt(index, hn::Zero(d)), hn::Lt(index, size));
-    faults = hn::Or(faults, i + hn::Lanes(d) <= pass.count ? hn::Not(is_inside) : hn::AndNot(is_inside, hn::FirstN(d, pass.count - i)));
+    faults = hn::Or(faults, i + hn::Lanes(d) <= pass.count
+                                ? hn::Not(is_inside)
+                                : hn::AndNot(is_inside, hn::FirstN(d, pass.count - i)));
     hn::StoreU(hn::IfThenElseZero(is_inside, index), d, result + i);
   }
   if (!hn::AllFalse(d, faults)) Report(op, pass);

@@ -15,10 +15,11 @@ class BoxRunner {
   int64_t scratch_bytes() const;
 
   // The call has the addresses of the whole matrices, and scratch memory for this thread.
-  void Run(const KernelCall& call, int64_t row, int64_t rows, int64_t column, int64_t columns) const;
+  void Run(const KernelCall& call, int64_t row, int64_t rows, int64_t column,
+           int64_t columns) const;
 
  private:
-  CompiledLoop dense_;     // For whole rows, or a part of one.
+  CompiledLoop dense_;      // For whole rows, or a part of one.
   CompiledLoop gathering_;  // For any box.
 };
 

@@ -123,7 +123,10 @@ class RoutineBuilder {
 
   bool Varies(int32_t value) const { return variations_[value] == Variation::kByElement; }
   // Whether its slot has all of a tile's elements once the ops have run.
-  bool IsDense(int32_t value) const { return Varies(value) && (operations_[value].function != nullptr || !loop_.tiling.goes_by_rows()); }
+  bool IsDense(int32_t value) const {
+    return Varies(value) &&
+           (operations_[value].function != nullptr || !loop_.tiling.goes_by_rows());
+  }
   Routine& RoutineOf(int32_t value) {
     return variations_[value] == Variation::kNever ? loop_.prologue : routine_;
   }
@@ -276,9 +279,11 @@ CompiledLoop Compile(const PlainNest& nest, Traffic traffic) {
   }
   for (const Access& input : nest.inputs) loop.inputs.push_back(MakeOperand(loop.tiling, input));
   for (Operand& input : loop.inputs) {
-    if (loop.tiling.goes_by_rows() && input.layout == Layout::kStrided && input.strides.back() == 0) input.layout = Layout::kUniform;
+    if (loop.tiling.goes_by_rows() && input.layout == Layout::kStrided && input.strides.back() == 0)
+      input.layout = Layout::kUniform;
   }
-  for (const Access& output : nest.outputs) loop.outputs.push_back(MakeOperand(loop.tiling, output));
+  for (const Access& output : nest.outputs)
+    loop.outputs.push_back(MakeOperand(loop.tiling, output));
   for (const Affine& affine : nest.affines) loop.affines.push_back(MakeOperand(affine));
 
   loop.cut_unit = CutUnit(loop);

@@ -7,9 +7,9 @@
 #include "doppio/core/cpu/box.h"
 #include "doppio/core/cpu/folds.h"
 #include "doppio/core/cpu/moves.h"
+#include "doppio/core/cpu/plain_nest.h"
 #include "doppio/core/cpu/tiling.h"
 #include "doppio/core/cpu/vector_op.h"
-#include "doppio/core/cpu/plain_nest.h"
 
 namespace doppio::cpu {
 

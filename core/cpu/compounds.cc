@@ -78,7 +78,8 @@ struct TripleOp {
 template <Primitive kThird>
 struct Scaled {
   template <Primitive kFirst>
-  static constexpr VectorFunction kStep = Map<TripleOp<kFirst, kMul, kThird>, float, float, float, float, float>;
+  static constexpr VectorFunction kStep =
+      Map<TripleOp<kFirst, kMul, kThird>, float, float, float, float, float>;
 };
 
 struct SumOfProductsOp {
@@ -286,7 +287,9 @@ VectorFunction FindChain(Primitive inner, Primitive outer, bool inner_is_second)
   return DOPPIO_DISPATCH(ChainStep)(inner, outer, inner_is_second);
 }
 
-VectorFunction FindScaledChain(Primitive first, Primitive add_or_mul) { return DOPPIO_DISPATCH(ScaledChainStep)(first, add_or_mul); }
+VectorFunction FindScaledChain(Primitive first, Primitive add_or_mul) {
+  return DOPPIO_DISPATCH(ScaledChainStep)(first, add_or_mul);
+}
 VectorFunction FindSumOfProducts() { return DOPPIO_DISPATCH(SumOfProductsStep)(); }
 
 VectorFunction FindOverRoot() { return DOPPIO_DISPATCH(OverRootStep)(); }

@@ -31,7 +31,7 @@ HWY_INLINE Floats Polynomial(Floats x, float lowest, Rest... rest) {
 
 // Unlike Min, it lets NaN through on every target.
 HWY_INLINE Floats AtMost(Floats x, float limit) {
-  #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
   return hn::Min(Splat(x, limit), x);  // x86 gives the second operand if either is NaN.
 #else
   return hn::IfThenElse(hn::Lt(Splat(x, limit), x), Splat(x, limit), x);
@@ -58,7 +58,8 @@ HWY_INLINE Floats Exp(Floats x) {
   // To underflow is slow, and masked scores would.
   const auto vanishes = hn::Lt(x, Splat(x, -104));
   Floats rounded;
-  const Floats m = hn::IfThenZeroElse(vanishes, ExpMantissa(AtMost(hn::IfThenZeroElse(vanishes, x), 89), rounded));
+  const Floats m = hn::IfThenZeroElse(
+      vanishes, ExpMantissa(AtMost(hn::IfThenZeroElse(vanishes, x), 89), rounded));
   // Two factors reach the subnormal results and the largest ones.
   const auto n = As<uint32_t>(rounded);
   const auto half = hn::ShiftRight<1>(n);
@@ -69,7 +70,8 @@ HWY_INLINE Floats Sigmoid(Floats x) {
   Floats rounded;
   const Floats m = ExpMantissa(hn::Neg(AtMost(hn::Abs(x), 105)), rounded);
   // The exponent is raised by 64 and lowered again, to reach the subnormal results.
-  const Floats power = m * PowerOfTwo(As<uint32_t>(rounded) + Splat(As<uint32_t>(x), 64)) * Splat(x, 0x1p-64F);
+  const Floats power =
+      m * PowerOfTwo(As<uint32_t>(rounded) + Splat(As<uint32_t>(x), 64)) * Splat(x, 0x1p-64F);
   return hn::IfThenElse(hn::Lt(x, Splat(x, 0)), power, Splat(x, 1)) / (Splat(x, 1) + power);
 }
 

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
+#include "doppio/core/cpu/plain_nest.h"
 #include "doppio/core/cpu/vector_op.h"
 #include "doppio/core/dtype.h"
-#include "doppio/core/cpu/plain_nest.h"
 
 namespace doppio::cpu {
 

@@ -109,7 +109,8 @@ struct MathOp {
     const auto is_product = hn::Or(is_square, hn::Eq(exponent, Splat(base, 3)));
     const V product = hn::IfThenElse(is_square, base * base, base * base * base);
     if (hn::AllTrue(d, is_product)) return product;
-    return hn::IfThenElse(is_product, product, Checked<kPow>(sleef::Pow(base, exponent), base, exponent));
+    return hn::IfThenElse(is_product, product,
+                          Checked<kPow>(sleef::Pow(base, exponent), base, exponent));
   }
 };
 

@@ -138,7 +138,8 @@ void CopyPlane(void* destination, const void* source, CopyAxis rows, CopyAxis co
 
 // Places often follow one another, as in a stencil or a padding, and are then one load.
 template <class T>
-void Take(void* destination, int64_t stride, const void* source, const int64_t* places, int64_t count) {
+void Take(void* destination, int64_t stride, const void* source, const int64_t* places,
+          int64_t count) {
   constexpr int64_t kRun = 16;
   T* to = static_cast<T*>(destination);
   const T* from = static_cast<const T*>(source);
@@ -147,7 +148,8 @@ void Take(void* destination, int64_t stride, const void* source, const int64_t* 
   for (; stride == 1 && i + kRun <= count; i += kRun) {
     bool is_run = places[i + kRun - 1] == places[i] + kRun - 1;
     for (size_t j = 0; is_run && j < kRun; j += hn::Lanes(d))
-      is_run = hn::AllTrue(d, hn::Eq(hn::LoadU(d, places + i + j), hn::Iota(d, j) + hn::Set(d, places[i])));
+      is_run = hn::AllTrue(
+          d, hn::Eq(hn::LoadU(d, places + i + j), hn::Iota(d, j) + hn::Set(d, places[i])));
     if (is_run) {
       std::memcpy(to + i, from + places[i], kRun * sizeof(T));
       continue;

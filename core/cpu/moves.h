@@ -20,7 +20,8 @@ struct Moves {
 
   std::array<CopyPlane, 4> copy_plane;  // For elements of 1, 2, 4 and 8 bytes.
   // to[i * stride] = from[places[i]], for the same sizes.
-  using Take = void (*)(void* to, int64_t stride, const void* from, const int64_t* places, int64_t count);
+  using Take = void (*)(void* to, int64_t stride, const void* from, const int64_t* places,
+                        int64_t count);
   std::array<Take, 4> take;
 
   // A copy that bypasses the cache. Call finish_streams before another thread reads it.

@@ -63,7 +63,8 @@ void PlainKernel::PlanReduction() {
   const int64_t boxes = tiling.strips() / tiling.reduced_strips();
   const int64_t least = std::max(kMinPart, kMinPartDepth * Accumulator::MaxResults(tiling));
   const int64_t strips = tiling.reduced_strips();
-  const int64_t wanted = std::clamp<int64_t>(strips / DivideUp(least, tiling.strip_capacity()), 1, DivideUp(kReductionParts, boxes));
+  const int64_t wanted = std::clamp<int64_t>(strips / DivideUp(least, tiling.strip_capacity()), 1,
+                                             DivideUp(kReductionParts, boxes));
   // Each part is a whole branch of the sum's tree.
   part_strips_ = static_cast<int64_t>(std::bit_ceil<uint64_t>(DivideUp(strips, wanted)));
   parts_ = DivideUp(strips, part_strips_);
@@ -79,19 +80,22 @@ void PlainKernel::RunJob(const KernelCall& call, int thread, int64_t job) const 
   RunItems(call, thread, ShareStart(items_, jobs, job), ShareStart(items_, jobs, job + 1), nullptr);
 }
 
-void PlainKernel::RunItems(const KernelCall& call, int thread, int64_t begin, int64_t end, Block* block) const {
+void PlainKernel::RunItems(const KernelCall& call, int thread, int64_t begin, int64_t end,
+                           Block* block) const {
   if (loop_.folds != nullptr) return ReduceItems(call, ScratchOf(call, thread), begin, end, block);
   Tile strip;
   loop_.tiling.Seek(strip, begin);
   Worker(loop_, call, ScratchOf(call, thread), nullptr, block).Run(strip, end - begin);
 }
 
-void PlainKernel::ReduceItems(const KernelCall& call, std::byte* scratch, int64_t begin, int64_t end, Block* block) const {
+void PlainKernel::ReduceItems(const KernelCall& call, std::byte* scratch, int64_t begin,
+                              int64_t end, Block* block) const {
   const int64_t box_strips = loop_.tiling.reduced_strips();
   Accumulator accumulator(loop_, scratch + Worker::ScratchBytes(loop_));
   Worker worker(loop_, call, scratch, &accumulator, block);
   Tile strip;
-  loop_.tiling.Seek(strip, begin == 0 ? 0 : begin / parts_ * box_strips + begin % parts_ * part_strips_);
+  loop_.tiling.Seek(strip,
+                    begin == 0 ? 0 : begin / parts_ * box_strips + begin % parts_ * part_strips_);
   for (int64_t item = begin; item < end; ++item, loop_.tiling.Advance(strip)) {
     accumulator.Start(strip);
     if (parts_ == 1) {
@@ -112,7 +116,8 @@ void PlainKernel::MergeParts(const KernelCall& call) const {
   Share(threads_for(items_ * partial_bytes_), boxes * slices, [&](int, int64_t begin, int64_t end) {
     for (int64_t slice = begin; slice < end; ++slice) {
       const int64_t at = slice % slices * kMergedBytes;
-      MergeSlice(PartialOf(call, slice / slices * parts_) + at, std::min(kMergedBytes, partial_bytes_ - at) / loop_.outputs.back().size);
+      MergeSlice(PartialOf(call, slice / slices * parts_) + at,
+                 std::min(kMergedBytes, partial_bytes_ - at) / loop_.outputs.back().size);
     }
   });
   Share(threads_for(boxes * partial_bytes_), boxes, [&](int, int64_t begin, int64_t end) {

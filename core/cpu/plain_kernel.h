@@ -35,10 +35,13 @@ class PlainKernel {
   std::byte* PartialOf(const KernelCall& call, int64_t item) const {
     return ScratchOf(call, busy_) + item * partial_bytes_;
   }
-  void* ReducedOutput(const KernelCall& call) const { return call.outputs[loop_.outputs.size() - 1]; }
+  void* ReducedOutput(const KernelCall& call) const {
+    return call.outputs[loop_.outputs.size() - 1];
+  }
   void RunJob(const KernelCall& call, int thread, int64_t job) const;
   void RunItems(const KernelCall& call, int thread, int64_t begin, int64_t end, Block* block) const;
-  void ReduceItems(const KernelCall& call, std::byte* scratch, int64_t begin, int64_t end, Block* block) const;
+  void ReduceItems(const KernelCall& call, std::byte* scratch, int64_t begin, int64_t end,
+                   Block* block) const;
   void MergeParts(const KernelCall& call) const;
   void MergeSlice(std::byte* first, int64_t count) const;
 

@@ -22,7 +22,9 @@ inline std::optional<PlainNest> AsPlain(const LoopNest& nest) {
   if (special == 0) return PlainNest{nest};
 
   const int32_t last = nest.program.results.back();
-  const auto uses_it = [&](const Instruction& one) { return std::ranges::count(one.args, last) > 0; };
+  const auto uses_it = [&](const Instruction& one) {
+    return std::ranges::count(one.args, last) > 0;
+  };
   const auto is_one_per_row = [&](const Access& output) { return nest.IsOnePerRow(output); };
   if (special > 1 || !code[last].reduces() || std::ranges::any_of(code, uses_it) ||
       std::ranges::count(nest.program.results, last) > 1 || !is_one_per_row(nest.outputs.back()) ||
@@ -30,7 +32,9 @@ inline std::optional<PlainNest> AsPlain(const LoopNest& nest) {
     return std::nullopt;
   }
   const Primitive primitive = code[last].primitive;
-  PlainNest plain = {nest, primitive == Primitive::kRowSum ? Reduction::kSum : primitive == Primitive::kRowMax ? Reduction::kMax : Reduction::kMin};
+  PlainNest plain = {nest, primitive == Primitive::kRowSum   ? Reduction::kSum
+                           : primitive == Primitive::kRowMax ? Reduction::kMax
+                                                             : Reduction::kMin};
   plain.program.results.back() = code[last].args[0];
   plain.program.code[last] = {};
   return plain;

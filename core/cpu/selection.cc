@@ -121,14 +121,18 @@ class Selector {
   }
 
   std::optional<Operation> ScaledChain(const Instruction& last) const {
-    if (last.dtype != DType::kFloat32 || (last.primitive != kAdd && last.primitive != kMul)) return std::nullopt;
+    if (last.dtype != DType::kFloat32 || (last.primitive != kAdd && last.primitive != kMul))
+      return std::nullopt;
     for (const int side : {0, 1}) {
       if (!Absorbs(last.args[side], kMul) || LongCompound(code_[last.args[side]])) continue;
       const Instruction& product = code_[last.args[side]];
       for (const int factor : {0, 1}) {
         const Instruction& first = code_[product.args[factor]];
         if (!CanAbsorb(product.args[factor]) || LongCompound(first)) continue;
-        if (auto chain = Compound(FindScaledChain(first.primitive, last.primitive), {first.args[0], first.args[1], product.args[1 - factor], last.args[1 - side]})) return chain;
+        if (auto chain = Compound(
+                FindScaledChain(first.primitive, last.primitive),
+                {first.args[0], first.args[1], product.args[1 - factor], last.args[1 - side]}))
+          return chain;
       }
     }
     return std::nullopt;

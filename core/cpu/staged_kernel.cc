@@ -1,8 +1,8 @@
 #include "doppio/core/cpu/staged_kernel.h"
 
 #include <algorithm>
-#include <variant>
 #include <numeric>
+#include <variant>
 
 #include "doppio/core/base/integers.h"
 #include "doppio/core/cpu/engine.h"
@@ -32,12 +32,15 @@ struct Blocking {
 Blocking ChooseBlocks(const LoopNest& nest) {
   Blocking blocks = {nest.sizes};
   int64_t elements = 1;
-  for (size_t d = 0; d < nest.sizes.size(); ++d) elements *= (nest.row & AxisBit(d)) != 0 ? nest.sizes[d] : 1;
+  for (size_t d = 0; d < nest.sizes.size(); ++d)
+    elements *= (nest.row & AxisBit(d)) != 0 ? nest.sizes[d] : 1;
   for (size_t d = nest.sizes.size(); d-- > 0;) {
     if ((nest.row & AxisBit(d)) != 0) continue;
     const int64_t size = nest.sizes[d];
     int64_t most = blocks.count > 1 ? 1 : std::max<int64_t>(kBlockElements / elements, 1);
-    if (d + 1 == nest.sizes.size()) most = std::max(most, std::clamp(kSecondLevelElements / elements, kNarrowestBlock, kWideBlock));
+    if (d + 1 == nest.sizes.size())
+      most =
+          std::max(most, std::clamp(kSecondLevelElements / elements, kNarrowestBlock, kWideBlock));
     // Sixteen rows of any length are whole cache lines.
     if (most > kNarrowestBlock && most < size) most -= most % kNarrowestBlock;
     blocks.box[d] = std::min(most, size);
@@ -59,13 +62,16 @@ class BlockProgram {
         continue;
       }
       const bool is_last = &stage == &stages_.list.back() && !plain->row;
-      const auto& kernel = std::get<PlainKernel>(kernels_.emplace_back(PlainKernel(*plain, 1, streams && is_last ? Traffic::kStreamed : Traffic::kCached)));
+      const auto& kernel = std::get<PlainKernel>(kernels_.emplace_back(
+          PlainKernel(*plain, 1, streams && is_last ? Traffic::kStreamed : Traffic::kCached)));
       scratch_bytes_ = std::max(scratch_bytes_, kernel.scratch_bytes());
       passes_ += kernel.passes() * NumElements(plain->sizes);
     }
   }
 
-  int64_t scratch_bytes() const { return RoundUp(stages_.temporary_bytes + scratch_bytes_, kGranule); }
+  int64_t scratch_bytes() const {
+    return RoundUp(stages_.temporary_bytes + scratch_bytes_, kGranule);
+  }
   // The elements that all its ops make together.
   int64_t passes() const { return passes_; }
 
@@ -73,7 +79,9 @@ class BlockProgram {
   void Run(const KernelCall& call, const int64_t* shifts, const Lookaheads& ahead) const {
     std::array<void*, Stages::kMostOperands> inputs;
     std::array<void*, Stages::kMostOperands> outputs;
-    const KernelCall inner = {inputs.data(), outputs.data(), static_cast<std::byte*>(call.scratch) + stages_.temporary_bytes, nullptr, call.status};
+    const KernelCall inner = {inputs.data(), outputs.data(),
+                              static_cast<std::byte*>(call.scratch) + stages_.temporary_bytes,
+                              nullptr, call.status};
     const auto address = [&](int operand) { return stages_.AddressOf(operand, call); };
     Block block = {shifts, nullptr, ahead};
     for (size_t i = 0; i < kernels_.size(); ++i) {
@@ -99,7 +107,11 @@ class BlockProgram {
 class BlockKernel {
  public:
   BlockKernel(const LoopNest& nest, Blocking blocks, Stages stages, KernelResources& resources)
-      : sizes_(nest.sizes), blocks_(std::move(blocks)), operands_(nest.inputs), affines_(nest.affines), num_inputs_(nest.inputs.size()) {
+      : sizes_(nest.sizes),
+        blocks_(std::move(blocks)),
+        operands_(nest.inputs),
+        affines_(nest.affines),
+        num_inputs_(nest.inputs.size()) {
     operands_.insert(operands_.end(), nest.outputs.begin(), nest.outputs.end());
     const int64_t bytes = TouchedBytes(sizes_, operands_);
     streams_ = bytes >= kMinStreamedBytes;
@@ -114,16 +126,21 @@ class BlockKernel {
     const int64_t work = WorkOf(nest);
     threads_ = work >= kMinParallelWork ? resources.threads() : 1;
     const int busy = BusyThreads(threads_, blocks_.count);
-    jobs_ = std::min(busy * std::clamp<int64_t>(work / kJobWork / busy, 1, kMaxJobsPerThread), blocks_.count);
-    table_bytes_ = RoundUp(std::ssize(operands_) * sizeof(void*) + std::ssize(affines_) * sizeof(int64_t), kGranule);
-    thread_bytes_ = table_bytes_ + std::max(programs_.front().scratch_bytes(), programs_.back().scratch_bytes());
+    jobs_ = std::min(busy * std::clamp<int64_t>(work / kJobWork / busy, 1, kMaxJobsPerThread),
+                     blocks_.count);
+    table_bytes_ = RoundUp(
+        std::ssize(operands_) * sizeof(void*) + std::ssize(affines_) * sizeof(int64_t), kGranule);
+    thread_bytes_ = table_bytes_ +
+                    std::max(programs_.front().scratch_bytes(), programs_.back().scratch_bytes());
     resources.ReserveScratch(busy * thread_bytes_);
   }
 
   void operator()(const KernelCall& call) const {
     if (jobs_ == 1 || threads_ == 1) return RunBlocks(call, 0, 0, blocks_.count);
     Balance(threads_, jobs_, [&](int thread, Queues::Taker& jobs) {
-      while (const std::optional<int64_t> job = jobs.Next()) RunBlocks(call, thread, ShareStart(blocks_.count, jobs_, *job), ShareStart(blocks_.count, jobs_, *job + 1));
+      while (const std::optional<int64_t> job = jobs.Next())
+        RunBlocks(call, thread, ShareStart(blocks_.count, jobs_, *job),
+                  ShareStart(blocks_.count, jobs_, *job + 1));
     });
   }
 
@@ -141,9 +158,12 @@ class BlockKernel {
     const int64_t passes = std::max(programs_[0].passes(), elements);
     for (size_t i = 0; i < (streams_ ? num_inputs_ : operands_.size()); ++i) {
       const Access& access = operands_[i];
-      if (fetched_.size() == Lookaheads().size() || elements > kSecondLevelElements || !IsContiguous(blocks_.box, access.strides) || !IsContiguous(sizes_, access.strides)) continue;
+      if (fetched_.size() == Lookaheads().size() || elements > kSecondLevelElements ||
+          !IsContiguous(blocks_.box, access.strides) || !IsContiguous(sizes_, access.strides))
+        continue;
       const int64_t bytes = elements * static_cast<int64_t>(SizeOf(access.dtype));
-      fetched_.push_back({i, bytes, static_cast<size_t>(RoundUp(bytes * kGranule / passes, kLeastStep))});
+      fetched_.push_back(
+          {i, bytes, static_cast<size_t>(RoundUp(bytes * kGranule / passes, kLeastStep))});
     }
   }
 
@@ -151,7 +171,8 @@ class BlockKernel {
     std::byte* const scratch = static_cast<std::byte*>(call.scratch) + thread * thread_bytes_;
     auto* const addresses = reinterpret_cast<void**>(scratch);
     auto* const shifts = reinterpret_cast<int64_t*>(addresses + operands_.size());
-    const KernelCall moved = {addresses, addresses + num_inputs_, scratch + table_bytes_, nullptr, call.status};
+    const KernelCall moved = {addresses, addresses + num_inputs_, scratch + table_bytes_, nullptr,
+                              call.status};
     const Shape& box = blocks_.box;
     Coordinates origin;
     int64_t rest = begin;
@@ -160,12 +181,16 @@ class BlockKernel {
       origin[d] = rest % count * box[d];
       rest /= count;
     }
-    const auto offset = [&](const Strides& steps) { return std::inner_product(steps.begin(), steps.end(), origin.begin(), int64_t{0}); };
+    const auto offset = [&](const Strides& steps) {
+      return std::inner_product(steps.begin(), steps.end(), origin.begin(), int64_t{0});
+    };
 
     for (int64_t block = begin; block < end; ++block) {
       for (size_t i = 0; i < operands_.size(); ++i) {
         void* const first = i < num_inputs_ ? call.inputs[i] : call.outputs[i - num_inputs_];
-        addresses[i] = static_cast<std::byte*>(first) + offset(operands_[i].strides) * static_cast<int64_t>(SizeOf(operands_[i].dtype));
+        addresses[i] =
+            static_cast<std::byte*>(first) +
+            offset(operands_[i].strides) * static_cast<int64_t>(SizeOf(operands_[i].dtype));
       }
       for (size_t i = 0; i < affines_.size(); ++i) shifts[i] = offset(affines_[i].steps);
       Lookaheads ahead{};
@@ -199,15 +224,21 @@ class BlockKernel {
 Kernel PrepareStages(const LoopNest& nest, KernelResources& resources) {
   Blocking blocks = ChooseBlocks(nest);
   const int64_t elements = NumElements(blocks.box);
-  if (elements > kLargestBlock) return ChainStages(SplitIntoStages(nest, nest.sizes, Cuts::kPlain), resources, PrepareLoop);
+  if (elements > kLargestBlock)
+    return ChainStages(SplitIntoStages(nest, nest.sizes, Cuts::kPlain), resources, PrepareLoop);
 
-  const bool are_few = blocks.count == 1 || (blocks.count < resources.threads() && elements > kSecondLevelElements);
+  const bool are_few =
+      blocks.count == 1 || (blocks.count < resources.threads() && elements > kSecondLevelElements);
   if (!are_few) {
     Stages stages = SplitIntoStages(nest, blocks.box, Cuts::kPlainAndShared);
-    const auto is_a_pass = [&](const Stages::Stage& stage) { return NumElements(stage.nest.sizes) == elements; };
-    if (std::ranges::count_if(stages.list, is_a_pass) > 1) return BlockKernel(nest, std::move(blocks), std::move(stages), resources);
+    const auto is_a_pass = [&](const Stages::Stage& stage) {
+      return NumElements(stage.nest.sizes) == elements;
+    };
+    if (std::ranges::count_if(stages.list, is_a_pass) > 1)
+      return BlockKernel(nest, std::move(blocks), std::move(stages), resources);
   }
-  return ChainStages(SplitIntoStages(nest, nest.sizes, Cuts::kPlainAndShared), resources, PrepareLoop);
+  return ChainStages(SplitIntoStages(nest, nest.sizes, Cuts::kPlainAndShared), resources,
+                     PrepareLoop);
 }
 
 }  // namespace doppio::cpu

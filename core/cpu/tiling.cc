@@ -86,13 +86,21 @@ bool OnlyFoldsWithinTiles(const PlainNest& nest) {
 
 bool SuitsRows(const LoopNest& nest) {
   constexpr int64_t kShortestRow = 96;
-  if (nest.sizes.size() < 2 || nest.sizes.back() < kShortestRow || nest.sizes.back() > kMaxTile / 2 || !nest.affines.empty() ||
-      nest.inputs.size() > Tiling::kMostInputsByRows  || Computed(nest.program) == 0) {
+  if (nest.sizes.size() < 2 || nest.sizes.back() < kShortestRow ||
+      nest.sizes.back() > kMaxTile / 2 || !nest.affines.empty() ||
+      nest.inputs.size() > Tiling::kMostInputsByRows || Computed(nest.program) == 0) {
     return false;
   }
-  const auto is_plain = [](const Access& access) { return access.strides.back() == 0 || access.strides.back() == 1; };
-  const auto is_gathered = [&](const Access& access) { return !IsScalar(access) && (access.strides.back() == 0 || access.strides.end()[-2] != nest.sizes.back()); };
-  return std::ranges::all_of(nest.inputs, is_plain) && std::ranges::all_of(nest.outputs, is_plain) && std::ranges::any_of(nest.inputs, is_gathered);
+  const auto is_plain = [](const Access& access) {
+    return access.strides.back() == 0 || access.strides.back() == 1;
+  };
+  const auto is_gathered = [&](const Access& access) {
+    return !IsScalar(access) &&
+           (access.strides.back() == 0 || access.strides.end()[-2] != nest.sizes.back());
+  };
+  return std::ranges::all_of(nest.inputs, is_plain) &&
+         std::ranges::all_of(nest.outputs, is_plain) &&
+         std::ranges::any_of(nest.inputs, is_gathered);
 }
 
 int64_t TileLimit(const PlainNest& nest) {
@@ -105,7 +113,8 @@ int64_t TileLimit(const PlainNest& nest) {
   }
   const bool goes_by_rows = SuitsRows(nest);
   for (const Access& input : nest.inputs) {
-    const bool is_repeated = goes_by_rows && (input.strides.back() == 0 || input.strides.end()[-2] == 0);
+    const bool is_repeated =
+        goes_by_rows && (input.strides.back() == 0 || input.strides.end()[-2] == 0);
     bytes += IsScalar(input) || is_repeated ? 0 : SizeOf(input.dtype);
   }
   for (const Access& output : nest.outputs) bytes += SizeOf(output.dtype);
@@ -148,7 +157,6 @@ bool HasOneValueARow(const PlainNest& nest) {
          });
 }
 
-
 // At most `limit`. It cuts `size` evenly and, if it can, makes `inner` elements whole granules.
 int64_t BlockFor(int64_t size, int64_t limit, int64_t inner) {
   if (limit <= 1) return 1;
@@ -164,7 +172,9 @@ int64_t BlockFor(int64_t size, int64_t limit, int64_t inner) {
 }  // namespace
 
 Tiling::Tiling(const PlainNest& nest)
-    : rank_(static_cast<int>(nest.sizes.size())), has_chunks_(SuitsChunks(nest)), goes_by_rows_(SuitsRows(nest)) {
+    : rank_(static_cast<int>(nest.sizes.size())),
+      has_chunks_(SuitsChunks(nest)),
+      goes_by_rows_(SuitsRows(nest)) {
   Require(rank_ <= kMaxRank, "a loop has ", rank_, " dimensions; the most is ", kMaxRank);
   dimensions_.reserve(rank_);
   for (int d = 0; d < rank_; ++d) {
@@ -173,7 +183,8 @@ Tiling::Tiling(const PlainNest& nest)
   }
   ChooseBlocks(nest);
   while (outermost_ < last() && dimensions_[outermost_].block == 1) ++outermost_;
-  goes_by_rows_ = goes_by_rows_ && outermost_ == last() - 1 && dimensions_[last()].block == dimensions_[last()].size;
+  goes_by_rows_ = goes_by_rows_ && outermost_ == last() - 1 &&
+                  dimensions_[last()].block == dimensions_[last()].size;
   ChooseSpans();
   int placed = 0;
   for (const bool reduced : {true, false}) {
@@ -287,7 +298,7 @@ bool Tiling::NextTile(const Tile& strip, Tile& tile) const {
   return false;
 }
 
-void Tiling::SetExtents(Tile& box, int64_t Dimension::* step) const {
+void Tiling::SetExtents(Tile& box, int64_t Dimension::*step) const {
   box.count = 1;
   for (int d = 0; d < rank_; ++d) {
     box.extent[d] = std::min(dimensions_[d].*step, dimensions_[d].size - box.origin[d]);

@@ -8,9 +8,7 @@
 namespace doppio::cpu {
 namespace {
 
-
 constexpr int64_t kAheadOfChunk = 2 * kChunk;
-
 
 // Whether a tile is added to the sums as it is, with no fold of its own.
 bool HasNoReducedExtent(const Tiling& tiling) {
@@ -77,7 +75,8 @@ void PlanMemoryTraffic(const LoopNest& nest, Traffic traffic, CompiledLoop& loop
     loop.stacked = d;
   loop.streams = traffic == Traffic::kStreamed;
   if (traffic != Traffic::kByItsSize) return;
-  const int64_t bytes = TouchedBytes(nest.sizes, nest.inputs) + TouchedBytes(nest.sizes, nest.outputs);
+  const int64_t bytes =
+      TouchedBytes(nest.sizes, nest.inputs) + TouchedBytes(nest.sizes, nest.outputs);
   loop.streams = bytes >= kMinStreamedBytes;
   if (bytes < kMinPrefetchedBytes) return;
   // Under a mask, the next row is a better guess at what will be read than the next tile.

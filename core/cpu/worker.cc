@@ -40,7 +40,11 @@ int64_t Worker::ScratchBytes(const CompiledLoop& loop) {
 }
 
 Worker::Worker(const CompiledLoop& loop, const KernelCall& call, std::byte* scratch,
-               Accumulator* accumulator, Block* block) : loop_(loop), call_(call), accumulator_(accumulator), block_(block),
+               Accumulator* accumulator, Block* block)
+    : loop_(loop),
+      call_(call),
+      accumulator_(accumulator),
+      block_(block),
       slots_(reinterpret_cast<void**>(scratch + loop.buffer_bytes)),
       contents_(reinterpret_cast<Contents*>(slots_ + loop.buffer_offsets.size())),
       buffers_(scratch),
@@ -237,8 +241,10 @@ void Worker::RunRows(const Routine& routine, const Tile& piece) {
     const Operand& input = loop_.inputs[source.index];
     const int64_t offset = input.OffsetOf(piece);
     const int64_t pitch = input.strides[last - 1];
-    Walker& walker = walkers[i] = {source.slot, input.layout == Layout::kUniform ? input.size : 0, InputAt(source.index, piece), pitch * input.size};
-    const int64_t room = (input.end - offset - std::max<int64_t>(pitch, 0) * (rows - 1)) * input.size;
+    Walker& walker = walkers[i] = {source.slot, input.layout == Layout::kUniform ? input.size : 0,
+                                   InputAt(source.index, piece), pitch * input.size};
+    const int64_t room =
+        (input.end - offset - std::max<int64_t>(pitch, 0) * (rows - 1)) * input.size;
     if (walker.splat_size > 0 || room >= RoundUp(columns * input.size, kGranule)) continue;
     if (pitch == 0) {
       loop_.moves->pad(Buffer(source.slot), walker.next, columns * input.size);
@@ -250,17 +256,18 @@ void Worker::RunRows(const Routine& routine, const Tile& piece) {
   }
 
   const auto move_by = [&](int64_t elements) {
-    for (const auto& [slot, size] : routine.cursors) slots_[slot] = static_cast<std::byte*>(slots_[slot]) + elements * size;
+    for (const auto& [slot, size] : routine.cursors)
+      slots_[slot] = static_cast<std::byte*>(slots_[slot]) + elements * size;
   };
   for (int64_t row = 0; row < rows; ++row, move_by(columns)) {
     for (auto& [slot, splat_size, next, pitch] : walkers) {
-      splat_size > 0 ? loop_.moves->splat(slots_[slot], next, splat_size) : void(slots_[slot] = next);
+      splat_size > 0 ? loop_.moves->splat(slots_[slot], next, splat_size)
+                     : void(slots_[slot] = next);
       next += pitch;
     }
     RunOps(routine, columns);
   }
   move_by(-rows * columns);
-
 }
 
 [[gnu::always_inline]] inline void Worker::RunOps(const Routine& routine, int64_t count) {
@@ -273,7 +280,8 @@ void Worker::RunRows(const Routine& routine, const Tile& piece) {
     if (!routine.prefetches.empty()) Aim(pass.ahead, &routine.prefetches[2 * i], count);
     for (size_t k = 0; fetches_block && k < pass.ahead.size(); ++k) {
       Lookahead& ahead = block_->ahead[k];
-      pass.ahead[k].address = std::exchange(ahead.address, ahead.address + ahead.bytes_per_granule * pass.count / kGranule);
+      pass.ahead[k].address = std::exchange(
+          ahead.address, ahead.address + ahead.bytes_per_granule * pass.count / kGranule);
       pass.ahead[k].bytes_per_granule = ahead.bytes_per_granule;
     }
     op.function(op, pass);
@@ -283,7 +291,8 @@ void Worker::RunRows(const Routine& routine, const Tile& piece) {
 bool Worker::IsDirect(const Sink& sink, size_t output, const Tile& piece, Stretch stretch) const {
   const Operand& operand = loop_.outputs[output];
   if (!sink.is_direct || operand.layout != Layout::kDense) return false;
-  const int64_t run = loop_.tiling.goes_by_rows() ? piece.extent[loop_.tiling.last()] : stretch.count;
+  const int64_t run =
+      loop_.tiling.goes_by_rows() ? piece.extent[loop_.tiling.last()] : stretch.count;
   if (run * operand.size % kGranule != 0) return false;
   if (sink.later_inputs != 0 && (sink.later_inputs & OverwrittenInputs(loop_, call_, output)) != 0)
     return false;

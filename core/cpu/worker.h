@@ -56,7 +56,9 @@ class Worker {
   std::byte* OutputAt(size_t output, const Tile& piece) const;
 
   int64_t RunStrips(Tile& strip, int64_t most);
-  int64_t ShiftOf(int32_t affine) const { return block_ != nullptr ? block_->shifts[block_->affines[affine]] : 0; }
+  int64_t ShiftOf(int32_t affine) const {
+    return block_ != nullptr ? block_->shifts[block_->affines[affine]] : 0;
+  }
   int64_t PieceLength(const Tile& rest) const;
   const Routine& RoutineFor(const Tile& piece) const;
   Stretch MiddleOf(const Routine& routine, const Tile& piece) const;

@@ -6,9 +6,9 @@
 #include <string>
 #include <unordered_map>
 
+#include "doppio/core/cuda/codegen/generate.h"
 #include "doppio/core/kernel.h"
 #include "doppio/core/loop/loop_nest.h"
-#include "doppio/core/cuda/codegen/generate.h"
 
 namespace doppio::cuda {
 

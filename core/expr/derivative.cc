@@ -86,15 +86,19 @@ Expr PlacesTaken(const ExprNode& node, const ExprNode::Take& take) {
     line.assign(strides.size() - d, 1);
     line[0] = node.args[0]->shape[d];
     const size_t k = std::ranges::find(take.axes, static_cast<int>(d)) - take.axes.begin();
-    places = places + (k < take.axes.size() ? ExprOf(node.args[k + 1]) : Position(line)) * strides[d];
+    places =
+        places + (k < take.axes.size() ? ExprOf(node.args[k + 1]) : Position(line)) * strides[d];
   }
   return places;
 }
 
 // The part of the node's gradient that goes to one operand, before any broadcast is undone.
-std::optional<Expr> GradientThrough(const NodePtr& node, size_t operand, const Expr& g, const ScatterSum& scatter) {
+std::optional<Expr> GradientThrough(const NodePtr& node, size_t operand, const Expr& g,
+                                    const ScatterSum& scatter) {
   const auto arg = [&](size_t i) { return ExprOf(node->args[i]); };
-  if (std::holds_alternative<ExprNode::Reshape>(node->what) || std::holds_alternative<ExprNode::Regroup>(node->what)) return Reshape(g, arg(0).shape());
+  if (std::holds_alternative<ExprNode::Reshape>(node->what) ||
+      std::holds_alternative<ExprNode::Regroup>(node->what))
+    return Reshape(g, arg(0).shape());
   if (const auto* transpose = std::get_if<ExprNode::Transpose>(&node->what)) {
     std::vector<int64_t> back(g.rank());
     for (int d = 0; d < g.rank(); ++d) back[transpose->axes[d]] = d;
@@ -119,7 +123,8 @@ std::optional<Expr> GradientThrough(const NodePtr& node, size_t operand, const E
 
 class Differentiator {
  public:
-  Differentiator(const std::set<int>& wanted, const ScatterSum& scatter) : wanted_(wanted), scatter_(scatter) {}
+  Differentiator(const std::set<int>& wanted, const ScatterSum& scatter)
+      : wanted_(wanted), scatter_(scatter) {}
 
   void Seed(const NodePtr& output, const Expr& gradient) {
     Visit(output);
@@ -141,8 +146,10 @@ class Differentiator {
         if (!part) continue;
         const bool may_be_discarded = states_.at(node.get()).may_be_discarded;
         // Where a branch is discarded its gradient is 0, whatever its slope is there.
-        if (may_be_discarded && Scales(*node)) part = Where((*gradient == 0) & (*part != Expr(*part)), 0, *part);
-        states_.at(arg.get()).may_be_discarded |= may_be_discarded || Applies(*node, Primitive::kSelect);
+        if (may_be_discarded && Scales(*node))
+          part = Where((*gradient == 0) & (*part != Expr(*part)), 0, *part);
+        states_.at(arg.get()).may_be_discarded |=
+            may_be_discarded || Applies(*node, Primitive::kSelect);
         Accumulate(arg, SumTo(*part, arg->shape));
       }
     }
@@ -151,7 +158,7 @@ class Differentiator {
 
  private:
   struct State {
-    bool is_active = false;  // It is a float that depends on a wanted input.
+    bool is_active = false;         // It is a float that depends on a wanted input.
     bool may_be_discarded = false;  // By a Where after it.
     std::optional<Expr> gradient{};
   };
@@ -166,7 +173,8 @@ class Differentiator {
     const auto* apply = std::get_if<ExprNode::Apply>(&node.what);
     if (apply == nullptr || apply->primitive >= Primitive::kSqrt) return apply != nullptr;
     const auto is_constant = [](const NodePtr& arg) { return Applies(*arg, Primitive::kConstant); };
-    return apply->primitive == Primitive::kDiv || (apply->primitive == Primitive::kMul && std::ranges::none_of(node.args, is_constant));
+    return apply->primitive == Primitive::kDiv ||
+           (apply->primitive == Primitive::kMul && std::ranges::none_of(node.args, is_constant));
   }
 
   // Puts each node after its operands. A loop, since expressions may be very deep.

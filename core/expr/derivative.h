@@ -1,8 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
-#include <functional>
 
 #include "doppio/core/expr.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <utility>
 #include <optional>
+#include <utility>
 
 #include "doppio/core/expr/node.h"
 
@@ -108,7 +108,8 @@ class Lowerer {
 
   bool IsOperand(const ExprNode& node) const {
     return As<ExprNode::Input>(node) != nullptr || As<Tensor>(node) != nullptr ||
-           As<ExprNode::Reduce>(node) != nullptr || As<ExprNode::Regroup>(node) != nullptr || operands_.contains(&node);
+           As<ExprNode::Reduce>(node) != nullptr || As<ExprNode::Regroup>(node) != nullptr ||
+           operands_.contains(&node);
   }
 
   int AddLocal(TensorSpec spec, Tensor constant = {}, int reshapes = -1) {
@@ -145,7 +146,8 @@ class Lowerer {
     Store(builder, terms, local, ReshapeMap(IdentityMap(node.shape), spec.shape));
     if (reduce != nullptr) {
       loop.row = AxesOf(IdentityMap(terms.shape)) & ~AxesOf(loop.outputs[0]);
-      loop.program.code.push_back({reduce->primitive, node.dtype, {loop.program.results[0], -1, -1}});
+      loop.program.code.push_back(
+          {reduce->primitive, node.dtype, {loop.program.results[0], -1, -1}});
       loop.program.results[0] = static_cast<int32_t>(loop.program.code.size()) - 1;
     }
     Finish(builder);
@@ -168,7 +170,8 @@ class Lowerer {
 
   int32_t Emit(Builder& builder, const ExprNode& node, const AxisMap& map) {
     const bool is_loaded = IsOperand(node);
-    if (const auto moved = is_loaded ? std::nullopt : MapThrough(node, map)) return Emit(builder, *node.args[0], *moved);
+    if (const auto moved = is_loaded ? std::nullopt : MapThrough(node, map))
+      return Emit(builder, *node.args[0], *moved);
     const auto [entry, is_new] = builder.emitted.try_emplace({&node, map});
     if (is_new) {
       const Instruction instruction =
@@ -192,14 +195,17 @@ class Lowerer {
     if (const auto* take = As<ExprNode::Take>(node)) return LoadAt(builder, node, *take, map);
     const auto& [primitive, immediate] = std::get<ExprNode::Apply>(node.what);
     Instruction instruction = {.primitive = primitive, .dtype = node.dtype, .immediate = immediate};
-    if (instruction.has_fault_code()) instruction.immediate = fault_code_(primitive == Primitive::kDiv ? kDivisionByZero : kIndexOutOfRange);
+    if (instruction.has_fault_code())
+      instruction.immediate =
+          fault_code_(primitive == Primitive::kDiv ? kDivisionByZero : kIndexOutOfRange);
     for (size_t i = 0; i < node.args.size(); ++i) {
       instruction.args[i] = Emit(builder, *node.args[i], BroadcastMap(map, node.args[i]->shape));
     }
     return instruction;
   }
 
-  Instruction LoadAt(Builder& builder, const ExprNode& node, const ExprNode::Take& take, const AxisMap& map) {
+  Instruction LoadAt(Builder& builder, const ExprNode& node, const ExprNode::Take& take,
+                     const AxisMap& map) {
     const ExprNode* source = node.args[0].get();
     AxisMap source_map = BroadcastMap(map, source->shape);
     std::array<int32_t, 3> indices = {-1, -1, -1};

@@ -44,7 +44,8 @@ struct ExprNode {
   struct Reduce {
     Primitive primitive;
   };
-  using What = std::variant<Input, Tensor, Literal, Apply, Coordinates, Reshape, Regroup, Transpose, Take, Broadcast, Reduce>;
+  using What = std::variant<Input, Tensor, Literal, Apply, Coordinates, Reshape, Regroup, Transpose,
+                            Take, Broadcast, Reduce>;
 
   What what;
   DType dtype;

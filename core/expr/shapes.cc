@@ -101,7 +101,8 @@ Expr Transpose(const Expr& x, const std::vector<int64_t>& axes) {
   for (int64_t& axis : order) axis = CanonicalAxis(axis, x.rank());
   TensorSpec spec = Transposed({x.spec(), Strides(x.rank())}, order).spec;
   const NodePtr node = Typed(x).node();
-  NodePtr turned = MakeNode({ExprNode::Transpose{std::move(order)}, node->dtype, spec.shape, {node}});
+  NodePtr turned =
+      MakeNode({ExprNode::Transpose{std::move(order)}, node->dtype, spec.shape, {node}});
   return {std::move(turned), std::move(spec)};
 }
 

@@ -76,13 +76,16 @@ std::vector<int> Prune(Loop& loop) {
   return inputs;
 }
 
-LoopNest Bind(const Loop& loop, const std::vector<Placement>& inputs, const std::vector<Placement>& outputs) {
-  const auto accesses = [&](const std::vector<Placement>& tensors, const std::vector<AxisMap>& maps) {
+LoopNest Bind(const Loop& loop, const std::vector<Placement>& inputs,
+              const std::vector<Placement>& outputs) {
+  const auto accesses = [&](const std::vector<Placement>& tensors,
+                            const std::vector<AxisMap>& maps) {
     std::vector<Access> all;
     all.reserve(tensors.size());
     for (const auto& [spec, strides, alignment] : tensors) {
       const AxisMap& map = maps[all.size()];
-      Access& access = all.emplace_back(Access{StorageOf(spec->dtype), StepsInDomain(*strides, map, loop.domain.size()), alignment});
+      Access& access = all.emplace_back(Access{
+          StorageOf(spec->dtype), StepsInDomain(*strides, map, loop.domain.size()), alignment});
       for (size_t d = 0; d < map.size(); ++d) {
         if (map[d] >= kNoAxis) continue;
         access.index_strides.at(ByIndex(0) - map[d]) += (*strides)[d];
@@ -91,7 +94,8 @@ LoopNest Bind(const Loop& loop, const std::vector<Placement>& inputs, const std:
     }
     return all;
   };
-  return Collapse({loop.domain, loop.program, accesses(inputs, loop.inputs), accesses(outputs, loop.outputs), loop.affines, loop.row});
+  return Collapse({loop.domain, loop.program, accesses(inputs, loop.inputs),
+                   accesses(outputs, loop.outputs), loop.affines, loop.row});
 }
 
 }  // namespace doppio

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <vector>
 #include <algorithm>
+#include <vector>
 
 #include "doppio/core/loop/loop_nest.h"
 #include "doppio/core/loop/program.h"
@@ -56,6 +56,7 @@ struct Placement {
 };
 
 // The order of iteration for these tensors. The domain is not empty.
-LoopNest Bind(const Loop& loop, const std::vector<Placement>& inputs, const std::vector<Placement>& outputs);
+LoopNest Bind(const Loop& loop, const std::vector<Placement>& inputs,
+              const std::vector<Placement>& outputs);
 
 }  // namespace doppio

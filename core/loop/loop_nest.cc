@@ -76,9 +76,10 @@ LoopNest Collapse(LoopNest nest) {
   std::vector<size_t> innermost;  // Of each merged dimension, which takes its strides.
   const auto is_in_row = [row = nest.row](size_t d) { return (row & AxisBit(d)) != 0; };
   for (const size_t d : order) {
-    const bool merges = !sizes.empty() && is_in_row(d) == is_in_row(innermost.back()) && std::ranges::all_of(walkers, [&](const Strides* strides) {
-      return (*strides)[innermost.back()] == (*strides)[d] * nest.sizes[d];
-    });
+    const bool merges = !sizes.empty() && is_in_row(d) == is_in_row(innermost.back()) &&
+                        std::ranges::all_of(walkers, [&](const Strides* strides) {
+                          return (*strides)[innermost.back()] == (*strides)[d] * nest.sizes[d];
+                        });
     if (merges) {
       sizes.back() *= nest.sizes[d];
       innermost.back() = d;

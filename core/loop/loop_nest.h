@@ -56,10 +56,13 @@ struct LoopNest {
   // Those dimensions, of a size above 1, in which the steps are not zero.
   AxisSet AxesOf(const Strides& steps) const {
     AxisSet axes = 0;
-    for (size_t d = 0; d < sizes.size(); ++d) axes |= steps[d] != 0 && sizes[d] > 1 ? AxisBit(d) : 0;
+    for (size_t d = 0; d < sizes.size(); ++d)
+      axes |= steps[d] != 0 && sizes[d] > 1 ? AxisBit(d) : 0;
     return axes;
   }
-  bool IsOnePerRow(const Access& access) const { return row != 0 && (AxesOf(access.strides) & row) == 0; }
+  bool IsOnePerRow(const Access& access) const {
+    return row != 0 && (AxesOf(access.strides) & row) == 0;
+  }
 };
 
 // For each instruction, the dimensions along which its value changes.

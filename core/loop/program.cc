@@ -1,15 +1,16 @@
 #include "doppio/core/loop/program.h"
 
-#include <map>
 #include <bit>
+#include <map>
 
 namespace doppio {
 namespace {
 
 bool IsNumber(const Instruction& instruction, double number) {
   return instruction.primitive == Primitive::kConstant &&
-         instruction.immediate == (instruction.dtype == DType::kFloat64 ? std::bit_cast<uint64_t>(number)
-                                                                        : std::bit_cast<uint32_t>(static_cast<float>(number)));
+         instruction.immediate == (instruction.dtype == DType::kFloat64
+                                       ? std::bit_cast<uint64_t>(number)
+                                       : std::bit_cast<uint32_t>(static_cast<float>(number)));
 }
 
 Program MergeEqualInstructions(const Program& program) {
@@ -33,10 +34,12 @@ Program MergeEqualInstructions(const Program& program) {
         continue;
       }
     }
-    if (const auto [base, exponent, none] = instruction.args; instruction.primitive == Primitive::kPow) {
+    if (const auto [base, exponent, none] = instruction.args;
+        instruction.primitive == Primitive::kPow) {
       const Instruction square = {Primitive::kMul, instruction.dtype, {base, base, none}};
       if (IsNumber(merged.code[exponent], 2)) instruction = square;
-      if (IsNumber(merged.code[exponent], 3)) instruction = {Primitive::kMul, square.dtype, {add(square), base, none}};
+      if (IsNumber(merged.code[exponent], 3))
+        instruction = {Primitive::kMul, square.dtype, {add(square), base, none}};
     }
     renamed.push_back(add(instruction));
   }

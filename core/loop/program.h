@@ -1,10 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
-#include <vector>
 #include <span>
-#include <algorithm>
+#include <vector>
 
 #include "doppio/core/dtype.h"
 
@@ -99,11 +99,16 @@ struct Instruction {
 
   // For the first two, `immediate` numbers an input or an affine function.
   bool reads_input() const { return primitive == Primitive::kLoad || is_indexed(); }
-  bool reads_affine() const { return primitive == Primitive::kIndex || primitive == Primitive::kMask; }
+  bool reads_affine() const {
+    return primitive == Primitive::kIndex || primitive == Primitive::kMask;
+  }
   bool is_indexed() const { return primitive == Primitive::kLoadAt; }
-  bool reduces() const { return primitive >= Primitive::kRowSum && primitive <= Primitive::kRowMin; }
+  bool reduces() const {
+    return primitive >= Primitive::kRowSum && primitive <= Primitive::kRowMin;
+  }
   bool has_fault_code() const {
-    return primitive == Primitive::kCheckIndex || (primitive == Primitive::kDiv && kIntegerTypes.contains(dtype));
+    return primitive == Primitive::kCheckIndex ||
+           (primitive == Primitive::kDiv && kIntegerTypes.contains(dtype));
   }
   // The args that it has.
   std::span<int32_t> operands() { return {args.begin(), std::ranges::find(args, -1)}; }

@@ -14,7 +14,10 @@ constexpr int64_t kTemporaryAlignment = 256;
 class Splitter {
  public:
   Splitter(const LoopNest& nest, const Shape& box, Cuts cuts)
-      : nest_(nest), whole_{0, ContiguousStrides(nest.sizes)}, last_phase_(LastPhase(nest)), cuts_(cuts) {
+      : nest_(nest),
+        whole_{0, ContiguousStrides(nest.sizes)},
+        last_phase_(LastPhase(nest)),
+        cuts_(cuts) {
     nest_.sizes = box;
     all_ = nest_.AxesOf(whole_.steps);
     extents_ = Extents(nest_);
@@ -36,7 +39,8 @@ class Splitter {
         if (nest_.IsOnePerRow(nest_.outputs[i]) == per_row) roots.push_back(result(i));
       }
     }
-    for (size_t i = 0; i + 2 < planned.size(); ++i) AddStage(planned[i], std::span(planned).subspan(i + 1));
+    for (size_t i = 0; i + 2 < planned.size(); ++i)
+      AddStage(planned[i], std::span(planned).subspan(i + 1));
     for (const bool per_row : {true, false}) AddLastStage(per_row);
     return std::move(stages_);
   }
@@ -66,10 +70,13 @@ class Splitter {
     const bool by_phase = cuts_ == Cuts::kBetweenPhases;
     const auto size = static_cast<int32_t>(code().size());
     std::vector<bool> is_cut(size);
-    const auto stands_alone = [&](int32_t i) { return !by_phase && (code()[i].reduces() || code()[i].is_indexed()); };
+    const auto stands_alone = [&](int32_t i) {
+      return !by_phase && (code()[i].reduces() || code()[i].is_indexed());
+    };
     for (int32_t i = 0; i < size; ++i) {
       is_cut[i] = stands_alone(i);
-      for (const int32_t operand : code()[i].operands()) is_cut[operand] = is_cut[operand] || IsCut(operand, i);
+      for (const int32_t operand : code()[i].operands())
+        is_cut[operand] = is_cut[operand] || IsCut(operand, i);
     }
     for (const int32_t i : nest_.program.results) {
       if (by_phase && phases_[i] > 0 && (extents_[i] & nest_.row) == 0) is_cut[i] = true;
@@ -78,9 +85,12 @@ class Splitter {
     std::vector<int> levels(size);
     std::map<std::tuple<int, AxisSet, int32_t>, Roots> stages;
     for (int32_t i = 0; i < size; ++i) {
-      for (const int32_t operand : code()[i].operands()) levels[i] = std::max(levels[i], levels[operand] + (is_cut[operand] ? 1 : 0));
+      for (const int32_t operand : code()[i].operands())
+        levels[i] = std::max(levels[i], levels[operand] + (is_cut[operand] ? 1 : 0));
       if (!is_cut[i]) continue;
-      stages[by_phase ? std::tuple(phases_[i], AxisSet{0}, 0) : std::tuple(levels[i], DomainOf(i), stands_alone(i) ? i + 1 : 0)].push_back(i);
+      stages[by_phase ? std::tuple(phases_[i], AxisSet{0}, 0)
+                      : std::tuple(levels[i], DomainOf(i), stands_alone(i) ? i + 1 : 0)]
+          .push_back(i);
     }
     std::vector<Roots> planned;
     planned.reserve(stages.size() + 2);
@@ -112,8 +122,9 @@ class Splitter {
     AxisSet domain = 0;
     for (int32_t i = 0; i < std::ssize(own); ++i) domain |= computes(i) ? DomainOf(i) : 0;
     const bool is_last = later.size() == 2 && std::ranges::all_of(later.back(), [&](int32_t i) {
-      return computes(i) && IsComputed(i) && extents_[i] == all_ && std::ranges::count(later.back(), i) == 1;
-    });
+                           return computes(i) && IsComputed(i) && extents_[i] == all_ &&
+                                  std::ranges::count(later.back(), i) == 1;
+                         });
 
     Stores stores;
     for (int32_t i = 0; i < std::ssize(own); ++i) {
@@ -141,20 +152,24 @@ class Splitter {
   }
 
   int AddTemporary(int32_t value) {
-    Access& access = operands_.emplace_back(Access{code()[value].dtype, Strides(nest_.sizes.size())});
+    Access& access =
+        operands_.emplace_back(Access{code()[value].dtype, Strides(nest_.sizes.size())});
     int64_t size = 1;
     for (size_t d = nest_.sizes.size(); d-- > 0;) {
-      if ((extents_[value] & AxisBit(d)) != 0) access.strides[d] = std::exchange(size, size * nest_.sizes[d]);
+      if ((extents_[value] & AxisBit(d)) != 0)
+        access.strides[d] = std::exchange(size, size * nest_.sizes[d]);
     }
     stages_.temporary_offsets.push_back(stages_.temporary_bytes);
-    stages_.temporary_bytes += RoundUp(size * static_cast<int64_t>(SizeOf(access.dtype)), kTemporaryAlignment);
+    stages_.temporary_bytes +=
+        RoundUp(size * static_cast<int64_t>(SizeOf(access.dtype)), kTemporaryAlignment);
     return static_cast<int>(operands_.size()) - 1;
   }
 
   void AddLastStage(bool per_row) {
     Stores stores;
     for (size_t i = 0; i < nest_.outputs.size(); ++i) {
-      if (!is_stored_[i] && nest_.IsOnePerRow(nest_.outputs[i]) == per_row) stores.emplace_back(result(i), stages_.num_inputs + i);
+      if (!is_stored_[i] && nest_.IsOnePerRow(nest_.outputs[i]) == per_row)
+        stores.emplace_back(result(i), stages_.num_inputs + i);
     }
     if (!stores.empty()) Write(stores, per_row ? all_ & ~nest_.row : all_);
   }
@@ -169,7 +184,10 @@ class Splitter {
     for (size_t i = 0; i < code().size(); ++i) {
       if (!needed[i]) continue;
       Instruction instruction = code()[i];
-      if (homes_[i] != kNowhere) instruction = {.primitive = Primitive::kLoad, .dtype = instruction.dtype, .immediate = static_cast<uint64_t>(homes_[i])};
+      if (homes_[i] != kNowhere)
+        instruction = {.primitive = Primitive::kLoad,
+                       .dtype = instruction.dtype,
+                       .immediate = static_cast<uint64_t>(homes_[i])};
       for (int32_t& operand : instruction.operands()) operand = renamed[operand];
       if (instruction.reads_input()) {
         nest.inputs.push_back(operands_[stage.inputs.emplace_back(instruction.immediate)]);
@@ -190,7 +208,8 @@ class Splitter {
     Require(std::max(stage.inputs.size(), stage.outputs.size()) <= Stages::kMostOperands,
             "an expression with indexed loads may use at most ", Stages::kMostOperands, " tensors");
 
-    for (size_t d = 0; d < nest_.sizes.size(); ++d) nest.sizes.push_back((domain & AxisBit(d)) != 0 ? nest_.sizes[d] : 1);
+    for (size_t d = 0; d < nest_.sizes.size(); ++d)
+      nest.sizes.push_back((domain & AxisBit(d)) != 0 ? nest_.sizes[d] : 1);
     // Dimensions merge only where they would in the whole nest, so the box changes no sum's order.
     if (nest.row != 0) nest.affines.push_back(whole_);
     nest = Collapse(std::move(nest));
@@ -239,15 +258,20 @@ Kernel ChainStages(Stages stages, KernelResources& resources,
   StageResources own(resources);
   std::vector<Kernel> kernels;
   kernels.reserve(stages.list.size());
-  for (Stages::Stage& stage : stages.list) kernels.push_back(prepare(std::exchange(stage.nest, {}), own));
+  for (Stages::Stage& stage : stages.list)
+    kernels.push_back(prepare(std::exchange(stage.nest, {}), own));
   resources.ReserveScratch(stages.temporary_bytes + own.scratch_bytes);
   resources.ReserveCounters(own.counters);
 
   return [stages = std::move(stages), kernels = std::move(kernels)](const KernelCall& call) {
     std::array<void*, Stages::kMostOperands> inputs;
     std::array<void*, Stages::kMostOperands> outputs;
-    const KernelCall inner = {inputs.data(), outputs.data(), static_cast<std::byte*>(call.scratch) + stages.temporary_bytes,
-                              call.counters, call.status, call.stream};
+    const KernelCall inner = {inputs.data(),
+                              outputs.data(),
+                              static_cast<std::byte*>(call.scratch) + stages.temporary_bytes,
+                              call.counters,
+                              call.status,
+                              call.stream};
     const auto address = [&](int operand) { return stages.AddressOf(operand, call); };
     for (size_t i = 0; i < kernels.size(); ++i) {
       std::ranges::transform(stages.list[i].inputs, inputs.begin(), address);

@@ -30,7 +30,8 @@ struct Stages {
   void* AddressOf(int operand, const KernelCall& call) const {
     if (operand < num_inputs) return call.inputs[operand];
     if (operand < num_inputs + num_outputs) return call.outputs[operand - num_inputs];
-    return static_cast<std::byte*>(call.scratch) + temporary_offsets[operand - num_inputs - num_outputs];
+    return static_cast<std::byte*>(call.scratch) +
+           temporary_offsets[operand - num_inputs - num_outputs];
   }
 };
 
@@ -48,7 +49,8 @@ enum class Cuts : uint8_t {
 DOPPIO_API Stages SplitIntoStages(const LoopNest& nest, const Shape& box, Cuts cuts);
 
 // The kernel that runs each stage over its whole domain.
-DOPPIO_API Kernel ChainStages(Stages stages, KernelResources& resources,
-                              const std::function<Kernel(const LoopNest&, KernelResources&)>& prepare);
+DOPPIO_API Kernel
+ChainStages(Stages stages, KernelResources& resources,
+            const std::function<Kernel(const LoopNest&, KernelResources&)>& prepare);
 
 }  // namespace doppio

@@ -18,7 +18,7 @@ if(WITH_CUDA AND CUDAToolkit_NVCC_EXECUTABLE AND NOT CMAKE_CUDA_COMPILER_LOADED)
   enable_language(CUDA)
 endif()
 
-doppio_add_plugin(my_operators plugin.cc huber.cc center.cc state.cc dynamic.cc engine.cc)
+doppio_add_plugin(my_operators plugin.cc huber.cc rows.cc center.cc state.cc dynamic.cc engine.cc)
 if(CMAKE_CUDA_COMPILER_LOADED)
   target_sources(my_operators PRIVATE center.cu)
   target_compile_definitions(my_operators PRIVATE WITH_CUDA)

@@ -2,6 +2,7 @@
 
 void RegisterMyOperators(doppio::Registry& registry) {
   RegisterHuber(registry);
+  RegisterRowOperators(registry);
   RegisterCenter(registry);
   RegisterCountElements(registry);
   RegisterDynamicOperators(registry);

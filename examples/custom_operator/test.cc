@@ -36,6 +36,10 @@ static void CheckCenter() {
 static void CheckTheRest() {
   const Tensor x = Tensor::From<float>({2, 2}, {-1, 2, 0, 3});
   const auto gives = [](const Tensor& y) { return [y](const Tensors&) { return Tensors{y}; }; };
+  const auto row = [](const Floats& values) { return Tensor::From({std::ssize(values)}, values); };
+  CheckOperator("ScaleRows", {row({3, -3}), row({1, 2})}, gives(row({1, -2})),
+                {.tolerance = {.relative = 1e-5}});
+  CheckOperator("Rise", {row({1, 4, 2})}, gives(row({3, -2, 0})));
   CheckOperator("Positives", {x}, gives(Tensor::From<float>({2}, {2, 3})));
   CheckOperator("CountElements", {x}, gives(Tensor::From<int64_t>({}, {4})));
   CheckOperator("Tanh", {RandomTensor({99})}, Elementwise([](float v) { return std::tanh(v); }),

@@ -1,9 +1,9 @@
 #include "doppio/operators/detection/boxes.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
-#include <array>
 
 namespace doppio {
 namespace {
@@ -65,11 +65,14 @@ std::vector<Detection> Suppress(std::span<const Detection> sorted, float thresho
   std::vector<BoxBlock> blocks;
   for (const Detection& candidate : sorted) {
     if (limit > 0 && std::ssize(kept) == limit) break;
-    const auto allows = [&](const BoxBlock& better) { return better.Allows(candidate.box, threshold, side_offset); };
+    const auto allows = [&](const BoxBlock& better) {
+      return better.Allows(candidate.box, threshold, side_offset);
+    };
     if (!std::ranges::all_of(blocks, allows)) continue;
     // A box also fills the rest of its block, until others take those places.
     if (kept.size() % BoxBlock::kSize == 0) blocks.emplace_back();
-    for (size_t i = kept.size() % BoxBlock::kSize; i < BoxBlock::kSize; ++i) blocks.back().Set(i, candidate.box);
+    for (size_t i = kept.size() % BoxBlock::kSize; i < BoxBlock::kSize; ++i)
+      blocks.back().Set(i, candidate.box);
     kept.push_back(candidate);
   }
   return kept;

@@ -15,7 +15,9 @@ Parts Gather(Composer& op) {
   const int64_t size = data[axis];
   int outer = 0;
   if (op.arg<bool>("match_outer")) {
-    Require(std::ssize(indices) >= axis && std::equal(data.begin(), data.begin() + axis, indices.begin()), "with `match_outer`, the indices ", indices, " and the data ", data,
+    Require(std::ssize(indices) >= axis &&
+                std::equal(data.begin(), data.begin() + axis, indices.begin()),
+            "with `match_outer`, the indices ", indices, " and the data ", data,
             " must agree in the dimensions before ", axis);
     outer = axis;
   }

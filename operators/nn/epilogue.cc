@@ -7,7 +7,8 @@ Ints EncodeProgram(const Program& program) {
   Ints numbers = {std::ssize(program.results)};
   numbers.insert(numbers.end(), program.results.begin(), program.results.end());
   for (const auto& [primitive, dtype, args, immediate] : program.code) {
-    numbers.insert(numbers.end(), {static_cast<int64_t>(primitive), static_cast<int64_t>(dtype), args[0], args[1], args[2], static_cast<int64_t>(immediate)});
+    numbers.insert(numbers.end(), {static_cast<int64_t>(primitive), static_cast<int64_t>(dtype),
+                                   args[0], args[1], args[2], static_cast<int64_t>(immediate)});
   }
   return numbers;
 }
@@ -18,7 +19,10 @@ Program DecodeProgram(const Ints& numbers) {
   Program program = {.results = std::vector<int32_t>(next())};
   for (int32_t& result : program.results) result = next();
   while (place < numbers.size()) {
-    program.code.push_back({static_cast<Primitive>(next()), static_cast<DType>(next()), {next(), next(), next()}, static_cast<uint64_t>(numbers.at(place++))});
+    program.code.push_back({static_cast<Primitive>(next()),
+                            static_cast<DType>(next()),
+                            {next(), next(), next()},
+                            static_cast<uint64_t>(numbers.at(place++))});
   }
   return program;
 }

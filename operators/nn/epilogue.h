@@ -14,7 +14,9 @@ inline constexpr const char* kEpilogue = "epilogue";
 inline constexpr size_t kFirstEpilogueInput = 4;
 
 // With an epilogue, the place of the residual holds an empty tensor if there is none.
-inline bool HasResidual(const OpContext& layer) { return layer.num_inputs() > 3 && layer.input(3).size() > 0; }
+inline bool HasResidual(const OpContext& layer) {
+  return layer.num_inputs() > 3 && layer.input(3).size() > 0;
+}
 
 Ints EncodeProgram(const Program& program);
 Program DecodeProgram(const Ints& numbers);

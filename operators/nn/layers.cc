@@ -7,9 +7,9 @@
 
 #include "doppio/operators/common/constant_parts.h"
 #include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/nn/epilogue.h"
 #include "doppio/operators/nn/matrices.h"
 #include "doppio/operators/nn/window.h"
-#include "doppio/operators/nn/epilogue.h"
 
 namespace doppio {
 namespace {

@@ -17,7 +17,8 @@ namespace {
 Parts NormalizeGroups(Composer& op, int64_t groups) {
   const Shape& shape = op.input(0).shape;
   const int axis = ChannelAxis(op);
-  Require(groups > 0 && shape[axis] % groups == 0, "`group` is ", groups, ", and must divide the ", shape[axis], " channels");
+  Require(groups > 0 && shape[axis] % groups == 0, "`group` is ", groups, ", and must divide the ",
+          shape[axis], " channels");
   Shape grouped = shape;
   grouped[axis] /= groups;
   grouped.insert(grouped.begin() + axis, groups);
@@ -26,12 +27,14 @@ Parts NormalizeGroups(Composer& op, int64_t groups) {
   Ints within = AxisRange(1, std::ssize(grouped));
   std::erase(within, axis);
 
-  const Parts inputs = {op.Reshape(op.input_part(0), grouped), Coefficients(op, 1, per_channel), Coefficients(op, 2, per_channel)};
+  const Parts inputs = {op.Reshape(op.input_part(0), grouped), Coefficients(op, 1, per_channel),
+                        Coefficients(op, 2, per_channel)};
   Parts results = op.ComputeAll(inputs, [&](const Exprs& in) {
     const Expr mean = ReduceMean(in[0], within);
     const Expr centered = in[0] - mean;
     const Expr inverse = Rsqrt(ReduceMean(centered * centered, within) + op.arg<float>("epsilon"));
-    Exprs all = {centered * (inverse * in[1]) + in[2], Reshape(mean, {shape[0], groups}), Reshape(inverse, {shape[0], groups})};
+    Exprs all = {centered * (inverse * in[1]) + in[2], Reshape(mean, {shape[0], groups}),
+                 Reshape(inverse, {shape[0], groups})};
     all.erase(all.begin() + op.num_outputs(), all.end());
     return all;
   });

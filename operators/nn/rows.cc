@@ -27,7 +27,8 @@ Parts LayerNorm(Composer& op) {
   const Ints axes = RowAxes(op);
   const Shape& shape = op.input(0).shape;
   Parts inputs = {op.input_part(0)};
-  for (int i = 1; i < op.num_inputs(); ++i) inputs.push_back(Coefficients(op, i, {shape.begin() + axes[0], shape.end()}));
+  for (int i = 1; i < op.num_inputs(); ++i)
+    inputs.push_back(Coefficients(op, i, {shape.begin() + axes[0], shape.end()}));
   Shape per_row(shape.begin(), shape.begin() + axes[0]);
   per_row.push_back(1);
   return op.ComputeAll(inputs, [&](const Exprs& in) {
@@ -35,7 +36,8 @@ Parts LayerNorm(Composer& op) {
     const Expr centered = in[0] - mean;
     const Expr deviation = Sqrt(ReduceMean(centered * centered, axes) + op.arg<float>("epsilon"));
     const Expr unit = centered * (1 / deviation);
-    Exprs results = {in.size() == 1 ? unit : unit * in[1] + in[2], Reshape(mean, per_row), Reshape(deviation, per_row)};
+    Exprs results = {in.size() == 1 ? unit : unit * in[1] + in[2], Reshape(mean, per_row),
+                     Reshape(deviation, per_row)};
     results.erase(results.begin() + op.num_outputs(), results.end());
     return results;
   });
@@ -52,7 +54,6 @@ void LayerNormBackward(Backward& b) {
           "its mean and std have no gradient; put a StopGradient after them");
   b.Add("LayerNormGradient", inputs, outputs);
 }
-
 
 }  // namespace
 

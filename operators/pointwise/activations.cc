@@ -12,7 +12,6 @@ namespace {
 Expr MinusMagnitude(const Expr& x) { return Where(x < 0, x, -x); }
 Expr PositivePart(const Expr& x) { return Where(x < 0, 0, x); }
 
-
 Expr Softplus(const Expr& x) { return PositivePart(x) + Log1p(Exp(MinusMagnitude(x))); }
 
 Expr Swish(const Expr& x) {

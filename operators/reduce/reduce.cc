@@ -28,7 +28,6 @@ Expr MeanOf(const Expr& x, const Ints& axes, const Expr& count) {
   return Cast(ReduceSum(Cast(x, wide), axes) / Cast(count, wide), x.dtype());
 }
 
-
 // Of no elements they are what leaves any other as it is.
 Expr Extreme(const Expr& x, const Ints& axes, bool highest) {
   if (x.spec().size() > 0) return highest ? ReduceMax(x, axes) : ReduceMin(x, axes);

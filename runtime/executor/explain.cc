@@ -74,7 +74,8 @@ void ExplainNotes(std::ostream& out, const CheckedNet& net, const Graph& graph) 
   }
   std::set<std::tuple<Graph::Note::Topic, int, int, std::string>> notes;
   for (const Graph::Note& note : graph.notes) {
-    if (note.topic != Graph::Note::Topic::kNotFused || !together.contains({note.op, note.other_op})) notes.emplace(note.topic, note.op, note.other_op, note.text);
+    if (note.topic != Graph::Note::Topic::kNotFused || !together.contains({note.op, note.other_op}))
+      notes.emplace(note.topic, note.op, note.other_op, note.text);
   }
   for (const auto& [topic, op, other, text] : notes) {
     if (topic == Graph::Note::Topic::kNotFused) {

@@ -206,8 +206,8 @@ class Expansion final : public OperatorContext<Composer> {
 
   std::vector<ValueId> AddLoopsOf(const Exprs& outputs, int inputs,
                                   const std::function<ValueId(int)>& operand) {
-    Lowered lowered =
-        Lower(outputs, inputs, [&](const char* cause) { return net_.DeclareFault(op().index, cause); });
+    Lowered lowered = Lower(
+        outputs, inputs, [&](const char* cause) { return net_.DeclareFault(op().index, cause); });
     return AddLoops(graph_, graph_.nodes, like_, std::move(lowered), inputs, operand,
                     net_.options().optimize && !like_.is_derived);
   }

@@ -15,7 +15,8 @@ void FollowLayout(Graph& graph, const Node& node) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& input = graph.values[node.inputs[i]];
     if (graph.root(input.root).source != Value::Source::kComputed ||
-        IsIndexed(node.loop().inputs[i]) || input.spec.size() != NumElements(domain) || input.extent_bytes() < input.spec.bytes()) {
+        IsIndexed(node.loop().inputs[i]) || input.spec.size() != NumElements(domain) ||
+        input.extent_bytes() < input.spec.bytes()) {
       continue;
     }
     const Strides steps = StepsInDomain(input.strides, node.loop().inputs[i], domain.size());

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
-#include <algorithm>
 
 #include "doppio/core/loop/layout.h"
 #include "doppio/core/loop/loop.h"

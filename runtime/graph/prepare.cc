@@ -8,13 +8,13 @@
 namespace doppio {
 namespace {
 
-
 std::vector<Placement> Placements(const Graph& graph, const std::vector<ValueId>& ids) {
   std::vector<Placement> placements;
   placements.reserve(ids.size());
   for (const ValueId id : ids) {
     const Value& value = graph.values[id];
-    placements.push_back({&value.spec, &value.strides, std::min(graph.root(id).alignment, AlignmentOf(value.byte_offset()))});
+    placements.push_back({&value.spec, &value.strides,
+                          std::min(graph.root(id).alignment, AlignmentOf(value.byte_offset()))});
   }
   return placements;
 }
@@ -64,7 +64,8 @@ class Setup final : public OperatorContext<KernelSetup> {
   size_t alignment() const override {
     size_t least = kAlignment;
     for (const auto* ids : {&node_.inputs, &node_.outputs}) {
-      for (const Placement& operand : Placements(graph_, *ids)) least = std::min(least, operand.alignment);
+      for (const Placement& operand : Placements(graph_, *ids))
+        least = std::min(least, operand.alignment);
     }
     return least;
   }

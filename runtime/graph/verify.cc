@@ -45,12 +45,12 @@ void VerifyLoop(const Graph& graph, const Node& node) {
   for (int32_t i = 0; i < std::ssize(node.code()); ++i) {
     const Instruction& instruction = node.code()[i];
     Require(std::ranges::max(instruction.args) < i, "instruction ", i, " reads a later one");
-    Require(!instruction.reads_input() ||
-                (instruction.immediate < node.inputs.size() &&
-                 stores(node.inputs[instruction.immediate], instruction)),
+    Require(!instruction.reads_input() || (instruction.immediate < node.inputs.size() &&
+                                           stores(node.inputs[instruction.immediate], instruction)),
             "instruction ", i, " loads no input of its dtype");
   }
-  Require(node.reduces() == std::ranges::any_of(node.code(), &Instruction::reduces), "it has a row and no reduction, or the reverse");
+  Require(node.reduces() == std::ranges::any_of(node.code(), &Instruction::reduces),
+          "it has a row and no reduction, or the reverse");
   const auto gives = [&](ValueId id, int32_t result) {
     return result >= 0 && result < std::ssize(node.code()) && stores(id, node.code()[result]);
   };

@@ -60,7 +60,9 @@ class Aligner {
     if (IsIndexed(MapOf(operand))) return;
     const Value& root = graph_.values[value.root];
     if (value.root != IdOf(operand)) {
-      if (value.offset != 0 || SizeOf(value.spec.dtype) != SizeOf(root.spec.dtype) || !Walk{value.spec.shape, value.strides}.Covers(root)) return;
+      if (value.offset != 0 || SizeOf(value.spec.dtype) != SizeOf(root.spec.dtype) ||
+          !Walk{value.spec.shape, value.strides}.Covers(root))
+        return;
       if (Boundaries(value) != Boundaries(root)) open_.insert(value.root);
     }
     operands_[value.root].push_back(operand);
@@ -75,13 +77,17 @@ class Aligner {
       if (!Walk{value.spec.shape, value.strides}.Covers(graph_.values[tensor])) return;
       all.merge(Boundaries(value));
     }
-    if (std::ranges::adjacent_find(all, [](int64_t inner, int64_t outer) { return outer % inner != 0; }) != all.end()) return;
+    if (std::ranges::adjacent_find(
+            all, [](int64_t inner, int64_t outer) { return outer % inner != 0; }) != all.end())
+      return;
 
     for (const Operand& operand : operands) {
       for (const int64_t boundary : all) {
         const Value& value = graph_.values[IdOf(operand)];
         for (int d = 0; d < value.spec.rank(); ++d) {
-          if (value.strides[d] == 0 || boundary <= value.strides[d] || boundary >= value.strides[d] * value.spec.shape[d]) continue;
+          if (value.strides[d] == 0 || boundary <= value.strides[d] ||
+              boundary >= value.strides[d] * value.spec.shape[d])
+            continue;
           Split(operand.node, MapOf(operand)[d], boundary / value.strides[d]);
           break;
         }
@@ -93,8 +99,12 @@ class Aligner {
   void Split(int n, int axis, int64_t inner) {
     Node& node = graph_.nodes[n];
     Loop& loop = node.loop();
-    const auto has_scales = [&](ValueId id) { return graph_.values[id].spec.quantization.axis >= 0; };
-    if (loop.domain.size() >= kMostAlignedAxes || std::ranges::any_of(node.inputs, has_scales) || std::ranges::any_of(node.outputs, has_scales)) return;
+    const auto has_scales = [&](ValueId id) {
+      return graph_.values[id].spec.quantization.axis >= 0;
+    };
+    if (loop.domain.size() >= kMostAlignedAxes || std::ranges::any_of(node.inputs, has_scales) ||
+        std::ranges::any_of(node.outputs, has_scales))
+      return;
 
     loop.domain[axis] /= inner;
     loop.domain.insert(loop.domain.begin() + axis + 1, inner);

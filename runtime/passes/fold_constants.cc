@@ -10,7 +10,8 @@ namespace {
 
 bool IsFill(const Node& node) {
   return node.is<Loop>() && !node.left_alone && node.inputs.empty() &&
-         node.loop().affines.empty() && !node.reduces() && std::ranges::none_of(node.code(), &Instruction::has_fault_code);
+         node.loop().affines.empty() && !node.reduces() &&
+         std::ranges::none_of(node.code(), &Instruction::has_fault_code);
 }
 
 // One element stands for all of each output.

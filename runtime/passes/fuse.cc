@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "doppio/runtime/passes/fuse_groups.h"
-#include "doppio/runtime/passes/passes.h"
 #include "doppio/runtime/passes/inline_input.h"
+#include "doppio/runtime/passes/passes.h"
 
 namespace doppio {
 namespace {
@@ -48,8 +48,8 @@ class Joiner {
           renamed.push_back(inside->second);
           continue;
         }
-        instruction.immediate =
-            AddInput(graph_, fused_, input, Compose(node.loop().inputs[instruction.immediate], member.map));
+        instruction.immediate = AddInput(
+            graph_, fused_, input, Compose(node.loop().inputs[instruction.immediate], member.map));
       } else if (instruction.reads_affine()) {
         const auto& [base, steps] = node.loop().affines[instruction.immediate];
         instruction.immediate =
@@ -69,13 +69,14 @@ class Joiner {
     const Node& node = graph_.nodes[member.node];
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       AxisMap map = Compose(node.loop().outputs[i], member.map);
-      if (std::ranges::count(member.stored, node.outputs[i]) == 0 || ((AxesOf(map) & fused_.loop().row) == 0) != per_row) continue;
+      if (std::ranges::count(member.stored, node.outputs[i]) == 0 ||
+          ((AxesOf(map) & fused_.loop().row) == 0) != per_row)
+        continue;
       fused_.outputs.push_back(node.outputs[i]);
       fused_.loop().outputs.push_back(std::move(map));
       fused_.loop().program.results.push_back(computed_.at(node.outputs[i]));
     }
   }
-
 
   size_t AddAffine(const Affine& affine) {
     std::vector<Affine>& affines = fused_.loop().affines;

@@ -14,7 +14,6 @@
 namespace doppio {
 namespace {
 
-
 size_t Length(const Node& node) {
   return std::ranges::count_if(node.code(), [](const Instruction& instruction) {
     return instruction.primitive != Primitive::kLoad;
@@ -80,7 +79,9 @@ class Chooser {
   std::optional<AxisMap> MapOf(Use use) const {
     const Node& user = node(use.node);
     const ValueId input = user.inputs[use.input];
-    if (!IsLoop(use.node) || graph_.root_id(input) != input || IsIndexed(user.loop().inputs[use.input])) return std::nullopt;
+    if (!IsLoop(use.node) || graph_.root_id(input) != input ||
+        IsIndexed(user.loop().inputs[use.input]))
+      return std::nullopt;
     return Compose(user.loop().inputs[use.input], maps_[use.node]);
   }
 
@@ -189,8 +190,7 @@ class Chooser {
     for (size_t d = 0; d < in_second.size(); ++d) {
       if (in_second[d] != kNoAxis) pairing[in_second[d]] = in_first[d];
     }
-    if ((first.reduces && second.reduces) ||
-        !ReadsElementForElement(late, early, pairing))
+    if ((first.reduces && second.reduces) || !ReadsElementForElement(late, early, pairing))
       return false;
     const int place = CanMoveUp(late, early) ? early : CanMoveDown(early, late) ? late : -1;
     if (place < 0) return false;
@@ -265,7 +265,8 @@ double Cost(const Program& program) {
   for (const Instruction& instruction : program.code) {
     const Primitive primitive = instruction.primitive;
     if (primitive == Primitive::kLoad || primitive == Primitive::kConstant) continue;
-    const bool is_division = primitive == Primitive::kDiv || primitive == Primitive::kSqrt || instruction.is_indexed();
+    const bool is_division =
+        primitive == Primitive::kDiv || primitive == Primitive::kSqrt || instruction.is_indexed();
     cost += primitive >= Primitive::kExp ? 16 : is_division ? 4 : 1;
   }
   return cost;

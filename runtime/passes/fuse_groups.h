@@ -43,7 +43,8 @@ inline AxisMap Compose(AxisMap map, const AxisMap& member_map) {
 
 inline AxisSet Compose(AxisSet axes, const AxisMap& member_map) {
   AxisSet composed = 0;
-  for (size_t axis = 0; axis < member_map.size(); ++axis) composed |= (axes & AxisBit(axis)) != 0 ? AxisBit(member_map[axis]) : 0;
+  for (size_t axis = 0; axis < member_map.size(); ++axis)
+    composed |= (axes & AxisBit(axis)) != 0 ? AxisBit(member_map[axis]) : 0;
   return composed;
 }
 

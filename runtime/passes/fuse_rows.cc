@@ -1,10 +1,10 @@
 // Joins loops across the reductions between them, where all work on the same rows.
 
 #include <algorithm>
+#include <bit>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
-#include <bit>
 
 #include "doppio/runtime/graph/uses.h"
 #include "doppio/runtime/passes/fuse_groups.h"
@@ -30,10 +30,13 @@ class RowGroup {
 
   bool TryToAdd(int n) {
     const Node& node = graph_.nodes[n];
-    if (!node.is<Loop>() || node.device != graph_.nodes[group_.members[0].node].device || NumElements(node.loop().domain) == 0) return false;
+    if (!node.is<Loop>() || node.device != graph_.nodes[group_.members[0].node].device ||
+        NumElements(node.loop().domain) == 0)
+      return false;
     std::optional<AxisMap> map = Align(node);
     if (!map || (node.reduces() && Compose(node.loop().row, *map) != row_)) return false;
-    if (length_ + node.code().size() > 2 * kMaxInstructions || reductions_ + (node.reduces() ? 1 : 0) > kMaxReductions ||
+    if (length_ + node.code().size() > 2 * kMaxInstructions ||
+        reductions_ + (node.reduces() ? 1 : 0) > kMaxReductions ||
         operands_.size() + node.inputs.size() + node.outputs.size() > kMaxFusedOperands) {
       return false;
     }
@@ -46,7 +49,8 @@ class RowGroup {
     const Node& node = graph_.nodes[n];
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       AxisMap in_group = Compose(node.loop().inputs[i], map);
-      if (AxesOf(in_group) == all_ && !IsIndexed(in_group) && !Writes(node.inputs[i])) read_whole_.emplace_back(node.inputs[i], std::move(in_group));
+      if (AxesOf(in_group) == all_ && !IsIndexed(in_group) && !Writes(node.inputs[i]))
+        read_whole_.emplace_back(node.inputs[i], std::move(in_group));
       operands_.insert(node.inputs[i]);
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -78,12 +82,14 @@ class RowGroup {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const auto found = written_.find(graph_.root_id(node.inputs[i]));
       if (found == written_.end()) continue;
-      if (found->first != node.inputs[i] || !Pair(loop.inputs[i], found->second, map)) return std::nullopt;
+      if (found->first != node.inputs[i] || !Pair(loop.inputs[i], found->second, map))
+        return std::nullopt;
       shares = true;
     }
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       for (const auto& [value, in_group] : read_whole_) {
-        if (AxisMap more = map; graph_.SameElements(value, node.inputs[i]) && Pair(loop.inputs[i], in_group, more)) {
+        if (AxisMap more = map;
+            graph_.SameElements(value, node.inputs[i]) && Pair(loop.inputs[i], in_group, more)) {
           map = std::move(more);
           shares |= node.reduces();
         }
@@ -93,12 +99,15 @@ class RowGroup {
     for (size_t axis = 0; axis < map.size(); ++axis) {
       if (map[axis] != kNoAxis || loop.domain[axis] == 1) continue;
       const AxisSet free = row_ & ~AxesOf(map);
-      if (free == 0 || group_.domain[std::countr_zero(free)] != loop.domain[axis]) return std::nullopt;
+      if (free == 0 || group_.domain[std::countr_zero(free)] != loop.domain[axis])
+        return std::nullopt;
       map[axis] = std::countr_zero(free);
     }
     const AxisSet axes = AxesOf(map);
-    const bool is_one_to_one = std::popcount(axes) == std::popcount(AxesOf(IdentityMap(loop.domain)));
-    return shares && is_one_to_one && (axes == all_ || axes == (all_ & ~row_)) ? std::optional(map) : std::nullopt;
+    const bool is_one_to_one =
+        std::popcount(axes) == std::popcount(AxesOf(IdentityMap(loop.domain)));
+    return shares && is_one_to_one && (axes == all_ || axes == (all_ & ~row_)) ? std::optional(map)
+                                                                               : std::nullopt;
   }
 
   const Graph& graph_;
@@ -114,8 +123,10 @@ class RowGroup {
 
 class RowFuser {
  public:
-  explicit RowFuser(Graph& graph) : graph_(graph), counts_(Uses(graph).Counts()), is_state_(graph.values.size()) {
-    for (const Graph::Output& output : graph.outputs) is_state_[graph.root_id(output.value)] = output.replaces_state;
+  explicit RowFuser(Graph& graph)
+      : graph_(graph), counts_(Uses(graph).Counts()), is_state_(graph.values.size()) {
+    for (const Graph::Output& output : graph.outputs)
+      is_state_[graph.root_id(output.value)] = output.replaces_state;
   }
 
   void Run() {
@@ -123,7 +134,8 @@ class RowFuser {
       const Node& node = graph_.nodes[n];
       if (node.reduces() && NumElements(node.loop().domain) > 0 && !WritesState(node)) Grow(n);
     }
-    std::erase_if(graph_.nodes, [](const Node& node) { return node.is<Loop>() && node.code().empty(); });
+    std::erase_if(graph_.nodes,
+                  [](const Node& node) { return node.is<Loop>() && node.code().empty(); });
   }
 
  private:
@@ -140,13 +152,19 @@ class RowFuser {
     std::vector<int> before;
     std::vector<int> after;
     std::unordered_set<ValueId> late;
-    for (int n = first + 1; n < std::ssize(graph_.nodes) && std::ssize(before) + std::ssize(after) < kMostNodesPassed; ++n) {
+    for (int n = first + 1;
+         n < std::ssize(graph_.nodes) && std::ssize(before) + std::ssize(after) < kMostNodesPassed;
+         ++n) {
       const Node& node = graph_.nodes[n];
       if (node.is<Loop>() && node.code().empty()) continue;
       if (node.left_alone && !node.is<Loop>()) break;
-      const auto reads = [&](const auto& is_one) { return std::ranges::any_of(node.inputs, [&](ValueId id) { return is_one(graph_.root_id(id)); }); };
+      const auto reads = [&](const auto& is_one) {
+        return std::ranges::any_of(node.inputs,
+                                   [&](ValueId id) { return is_one(graph_.root_id(id)); });
+      };
       const bool is_late = reads([&](ValueId root) { return late.contains(root); });
-      const bool is_free = !node.outputs.empty() && !is_joined_.contains(node.outputs[0]) && !WritesState(node);
+      const bool is_free =
+          !node.outputs.empty() && !is_joined_.contains(node.outputs[0]) && !WritesState(node);
       if (!is_late && is_free && rows.TryToAdd(n)) continue;
       const bool follows = is_late || reads([&](ValueId root) { return rows.Writes(root); });
       (follows ? after : before).push_back(n);
@@ -179,7 +197,8 @@ class RowFuser {
     for (FusionGroup::Member& member : group.members) {
       const Node& node = graph_.nodes[member.node];
       const bool is_last = &member == &group.members.back();
-      std::ranges::copy_if(node.outputs, std::back_inserter(member.stored), [&](ValueId id) { return counts_[id] > 0 || is_last; });
+      std::ranges::copy_if(node.outputs, std::back_inserter(member.stored),
+                           [&](ValueId id) { return counts_[id] > 0 || is_last; });
     }
     Node joined = Join(graph_, group);
     for (const ValueId input : joined.inputs) ++counts_[graph_.root_id(input)];

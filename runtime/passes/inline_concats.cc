@@ -23,12 +23,15 @@ Shape LineAlong(int rank, int axis, int64_t size) {
 
 class ConcatInliner {
  public:
-  explicit ConcatInliner(Graph& graph) : graph_(graph), uses_(graph), is_inlined_(graph.nodes.size()) {}
+  explicit ConcatInliner(Graph& graph)
+      : graph_(graph), uses_(graph), is_inlined_(graph.nodes.size()) {}
 
   void Run() {
     std::map<int, std::vector<Node>> replacements;
     for (auto n = static_cast<int>(graph_.nodes.size()); n-- > 0;) {
-      if (!is_inlined_[n] && IsSmallConcat(n) && IsReadByOneLoop(graph_.nodes[n].outputs[0]) && NeedsACopy(graph_.nodes[n])) replacements[n] = AsLoops(n);
+      if (!is_inlined_[n] && IsSmallConcat(n) && IsReadByOneLoop(graph_.nodes[n].outputs[0]) &&
+          NeedsACopy(graph_.nodes[n]))
+        replacements[n] = AsLoops(n);
     }
     if (replacements.empty()) return;
     std::vector<Node> nodes;
@@ -45,17 +48,21 @@ class ConcatInliner {
 
   bool IsSmallConcat(int n) const {
     const Node& node = graph_.nodes[n];
-    if (!node.is<Concatenation>() || node.inputs.size() > kMostInlinedParts || node.is_derived) return false;
+    if (!node.is<Concatenation>() || node.inputs.size() > kMostInlinedParts || node.is_derived)
+      return false;
     const Value& whole = graph_.values[node.outputs[0]];
-    return uses_.count(node.outputs[0]) == 1 && !uses_.is_output(node.outputs[0]) && whole.appends_to == kNoBlob && kPlainTypes.contains(whole.spec.dtype) &&
-           std::ranges::all_of(node.inputs, [&](ValueId id) { return graph_.values[id].spec.size() > 0; });
+    return uses_.count(node.outputs[0]) == 1 && !uses_.is_output(node.outputs[0]) &&
+           whole.appends_to == kNoBlob && kPlainTypes.contains(whole.spec.dtype) &&
+           std::ranges::all_of(node.inputs,
+                               [&](ValueId id) { return graph_.values[id].spec.size() > 0; });
   }
 
   bool IsReadByOneLoop(ValueId whole) const {
     const auto [n, input] = uses_.reads(whole)[0];
     const Node& reader = graph_.nodes[n];
     const Value& view = graph_.values[reader.inputs[input]];
-    return reader.is<Loop>() && !IsIndexed(reader.loop().inputs[input]) && NumElements(reader.loop().domain) == graph_.values[whole].spec.size() &&
+    return reader.is<Loop>() && !IsIndexed(reader.loop().inputs[input]) &&
+           NumElements(reader.loop().domain) == graph_.values[whole].spec.size() &&
            Walk{view.spec.shape, view.strides}.Covers(graph_.values[whole]);
   }
 
@@ -63,7 +70,8 @@ class ConcatInliner {
   bool NeedsACopy(const Node& concat) const {
     return std::ranges::any_of(concat.inputs, [&](ValueId id) {
       const Value& root = graph_.root(id);
-      return root.source != Value::Source::kComputed || root.spec.size() != graph_.values[id].spec.size();
+      return root.source != Value::Source::kComputed ||
+             root.spec.size() != graph_.values[id].spec.size();
     });
   }
 
@@ -75,7 +83,8 @@ class ConcatInliner {
   // A part's elements at these indices. Padding in several dimensions is a part within a part.
   Expr Part(ValueId id, const Indices& indices) {
     const Value part = graph_.values[id];
-    if (const int n = uses_.producer(part.root); n >= 0 && graph_.SameElements(id, part.root) && IsSmallConcat(n) &&
+    if (const int n = uses_.producer(part.root);
+        n >= 0 && graph_.SameElements(id, part.root) && IsSmallConcat(n) &&
         indices.size() < Instruction().args.size() && !indices.contains(graph_.nodes[n].axis())) {
       return Choice(n, indices);
     }
@@ -98,7 +107,8 @@ class ConcatInliner {
     const Node& concat = graph_.nodes[n];
     is_inlined_[n] = true;
     const Shape whole = graph_.values[concat.outputs[0]].spec.shape;
-    const Shape line = LineAlong(static_cast<int>(whole.size()), concat.axis(), whole[concat.axis()]);
+    const Shape line =
+        LineAlong(static_cast<int>(whole.size()), concat.axis(), whole[concat.axis()]);
     std::optional<Expr> choice;
     int64_t begin = 0;
     for (const ValueId id : concat.inputs) {
@@ -117,20 +127,27 @@ class ConcatInliner {
     is_inlined_[n] = true;
     Shape one = stacked;
     one[concat.axis()] = 1;
-    const Shape line = LineAlong(static_cast<int>(one.size()), concat.axis(), stacked[concat.axis()]);
+    const Shape line =
+        LineAlong(static_cast<int>(one.size()), concat.axis(), stacked[concat.axis()]);
     Expr choice = Reshape(Input(concat.inputs[0]), one);
-    for (int64_t i = 1; i < std::ssize(concat.inputs); ++i) choice = Where(IsFrom(line, i), Reshape(Input(concat.inputs[i]), one), choice);
+    for (int64_t i = 1; i < std::ssize(concat.inputs); ++i)
+      choice = Where(IsFrom(line, i), Reshape(Input(concat.inputs[i]), one), choice);
     return choice;
   }
 
-  static Expr IsFrom(const Shape& line, int64_t place) { return Reshape(UpperTriangle(1, NumElements(line), place), line); }
+  static Expr IsFrom(const Shape& line, int64_t place) {
+    return Reshape(UpperTriangle(1, NumElements(line), place), line);
+  }
 
   std::vector<Node> AsLoops(int n) {
     const Node& concat = graph_.nodes[n];
     const int axis = concat.axis();
     const Value whole = graph_.values[concat.outputs[0]];
     const int64_t size = graph_.values[concat.inputs[0]].spec.shape[axis];
-    const bool stacks = whole.spec.rank() < kMaxRank && std::ranges::all_of(concat.inputs, [&](ValueId id) { return graph_.values[id].spec.shape[axis] == size; });
+    const bool stacks =
+        whole.spec.rank() < kMaxRank && std::ranges::all_of(concat.inputs, [&](ValueId id) {
+          return graph_.values[id].spec.shape[axis] == size;
+        });
     Shape shape = whole.spec.shape;
     Strides strides = whole.strides;
     if (stacks) {
@@ -143,8 +160,9 @@ class ConcatInliner {
     const Expr choice = BroadcastTo(stacks ? Stack(n, shape) : Choice(n, {}), shape);
     const auto count = static_cast<int>(operands_.size());
     std::vector<Node> nodes;
-    const ValueId result = AddLoops(graph_, nodes, {.device = concat.device, .operators = concat.operators}, Lower({choice}, count, nullptr), count,
-                                    [&](int i) { return operands_[i]; }, false)[0];
+    const ValueId result = AddLoops(
+        graph_, nodes, {.device = concat.device, .operators = concat.operators},
+        Lower({choice}, count, nullptr), count, [&](int i) { return operands_[i]; }, false)[0];
     graph_.values[result].strides = std::move(strides);
     graph_.values[result].blob = whole.blob;
     graph_.Alias(concat.outputs[0], result);

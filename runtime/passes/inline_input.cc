@@ -6,7 +6,9 @@ namespace doppio {
 
 size_t FindInput(const Graph& graph, const Node& loop, ValueId value, const AxisMap& map) {
   size_t place = 0;
-  while (place < loop.inputs.size() && !(loop.loop().inputs[place] == map && graph.SameElements(loop.inputs[place], value))) ++place;
+  while (place < loop.inputs.size() &&
+         !(loop.loop().inputs[place] == map && graph.SameElements(loop.inputs[place], value)))
+    ++place;
   return place;
 }
 
@@ -38,7 +40,9 @@ void InlineInput(const Graph& graph, Node& reader, size_t input, const Node& sli
       append(part, inner);
       if (!part.reads_input()) continue;
       // It takes over the indices, if there are any. Their check stays even where it needs none.
-      code.back() = {load.primitive, part.dtype, load.args, AddInput(graph, reader, slice.inputs[part.immediate], slice.loop().inputs[part.immediate])};
+      code.back() = {load.primitive, part.dtype, load.args,
+                     AddInput(graph, reader, slice.inputs[part.immediate],
+                              slice.loop().inputs[part.immediate])};
     }
     renamed.back() = inner[slice.loop().program.results[0]];
   }

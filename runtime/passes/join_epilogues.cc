@@ -5,10 +5,10 @@
 #include "doppio/core/backend/abilities.h"
 #include "doppio/operators/nn/epilogue.h"
 #include "doppio/runtime/graph/expand.h"
+#include "doppio/runtime/graph/operator_table.h"
 #include "doppio/runtime/graph/uses.h"
 #include "doppio/runtime/passes/passes.h"
 #include "doppio/runtime/passes/terms.h"
-#include "doppio/runtime/graph/operator_table.h"
 
 namespace doppio {
 namespace {
@@ -20,7 +20,9 @@ class EpilogueJoiner {
   // The layer moves down to the loop, by when all that they read is there.
   void Run() {
     for (Node& loop : graph_.nodes) {
-      if (!loop.is<Loop>() || loop.reduces() || loop.left_alone || loop.is_indexed() || !loop.loop().affines.empty() || loop.may_fail() || loop.inputs.size() > kMaxFusedOperands) continue;
+      if (!loop.is<Loop>() || loop.reduces() || loop.left_alone || loop.is_indexed() ||
+          !loop.loop().affines.empty() || loop.may_fail() || loop.inputs.size() > kMaxFusedOperands)
+        continue;
       for (const ValueId input : loop.inputs) graph_.Resolve(input);
       // Of two layers, the later has its result in the cache.
       int latest = -1;
@@ -29,9 +31,11 @@ class EpilogueJoiner {
         const int n = LayerOf(graph_.root_id(loop.inputs[i]));
         if (n > latest) std::tie(latest, result) = std::pair(n, i);
       }
-      if (latest >= 0 && TryToJoin(graph_.nodes[latest], loop, result)) loop = std::exchange(graph_.nodes[latest], {});
+      if (latest >= 0 && TryToJoin(graph_.nodes[latest], loop, result))
+        loop = std::exchange(graph_.nodes[latest], {});
     }
-    std::erase_if(graph_.nodes, [](const Node& node) { return node.is<Loop>() && node.code().empty(); });
+    std::erase_if(graph_.nodes,
+                  [](const Node& node) { return node.is<Loop>() && node.code().empty(); });
     graph_.ResolveAll();
   }
 
@@ -40,35 +44,48 @@ class EpilogueJoiner {
   int LayerOf(ValueId root) const {
     const int n = root < known_values_ && uses_.count(root) == 1 ? uses_.producer(root) : -1;
     const CheckedOperator* op = n >= 0 ? graph_.nodes[n].kernel() : nullptr;
-    return op != nullptr && AbilitiesOf(op->device).runs_epilogues && op->schema->FindArg(kEpilogue) != nullptr && !op->def->arguments.contains(kEpilogue) && !IsFromPlugin(*op->kernel) ? n : -1;
+    return op != nullptr && AbilitiesOf(op->device).runs_epilogues &&
+                   op->schema->FindArg(kEpilogue) != nullptr &&
+                   !op->def->arguments.contains(kEpilogue) && !IsFromPlugin(*op->kernel)
+               ? n
+               : -1;
   }
 
   bool TryToJoin(Node& layer, const Node& node, size_t result) {
     const Loop& loop = node.loop();
     const Value y = graph_.values[layer.outputs[0]];
-    const auto steps = [&](ValueId id, const AxisMap& map) { return StepsInDomain(graph_.values[id].strides, map, loop.domain.size()); };
+    const auto steps = [&](ValueId id, const AxisMap& map) {
+      return StepsInDomain(graph_.values[id].strides, map, loop.domain.size());
+    };
     const Walk reading = {loop.domain, steps(node.inputs[result], loop.inputs[result])};
-    if (!y.is_contiguous() || NumElements(loop.domain) != y.spec.size() || !reading.Covers(y) || graph_.values[node.inputs[result]].spec.dtype != y.spec.dtype || IsCopy(node)) return false;
+    if (!y.is_contiguous() || NumElements(loop.domain) != y.spec.size() || !reading.Covers(y) ||
+        graph_.values[node.inputs[result]].spec.dtype != y.spec.dtype || IsCopy(node))
+      return false;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (steps(node.outputs[i], loop.outputs[i]) != reading.steps || graph_.values[node.outputs[i]].spec.quantization.axis >= 0) return false;
+      if (steps(node.outputs[i], loop.outputs[i]) != reading.steps ||
+          graph_.values[node.outputs[i]].spec.quantization.axis >= 0)
+        return false;
     }
     const int64_t columns = y.spec.shape.back();
     const Walk matrix = {{y.spec.size() / columns, columns}, {columns, 1}};
     std::vector<Strides> strides(node.inputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const std::optional<Strides> translated = Translate(steps(node.inputs[i], loop.inputs[i]), reading, matrix);
+      const std::optional<Strides> translated =
+          Translate(steps(node.inputs[i], loop.inputs[i]), reading, matrix);
       if (!translated) return false;
       strides[i] = *translated;
     }
 
     // An empty residual stands for none.
-    if (layer.inputs.size() < kFirstEpilogueInput) layer.inputs.push_back(graph_.AddView(layer.inputs.back(), {y.spec.dtype, {0}}, {1}, 0));
+    if (layer.inputs.size() < kFirstEpilogueInput)
+      layer.inputs.push_back(graph_.AddView(layer.inputs.back(), {y.spec.dtype, {0}}, {1}, 0));
     Program program = loop.program;
     std::vector<uint64_t> numbers(node.inputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (i == result) continue;
       const Value operand = graph_.values[node.inputs[i]];
-      layer.inputs.push_back(graph_.AddView(node.inputs[i], {StorageOf(operand.spec.dtype), matrix.shape}, strides[i], 0));
+      layer.inputs.push_back(graph_.AddView(
+          node.inputs[i], {StorageOf(operand.spec.dtype), matrix.shape}, strides[i], 0));
       graph_.values[layer.inputs.back()].blob = operand.blob;
       numbers[i] = layer.inputs.size() - kFirstEpilogueInput;
     }

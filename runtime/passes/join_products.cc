@@ -24,7 +24,9 @@ class ProductJoiner {
       if (!CanJoin(graph_.nodes[n])) continue;
       const ValueId x = graph_.nodes[n].inputs[0];
       const auto [begin, end] = firsts.equal_range(graph_.root_id(x));
-      const auto first = std::find_if(begin, end, [&](const auto& entry) { return AreAlike(graph_.nodes[entry.second], graph_.nodes[n]); });
+      const auto first = std::find_if(begin, end, [&](const auto& entry) {
+        return AreAlike(graph_.nodes[entry.second], graph_.nodes[n]);
+      });
       siblings[(first != end ? first : firsts.emplace(graph_.root_id(x), n))->second].push_back(n);
     }
     std::erase_if(siblings, [](const auto& entry) { return entry.second.size() < 2; });
@@ -44,24 +46,30 @@ class ProductJoiner {
  private:
   enum Input : uint8_t { kX, kWeights, kShifts, kInputs };
 
-  int64_t ColumnsOf(const Node& product) const { return graph_.values[product.outputs[0]].spec.shape.back(); }
+  int64_t ColumnsOf(const Node& product) const {
+    return graph_.values[product.outputs[0]].spec.shape.back();
+  }
 
   // The kernel that packs the product's weights, if there is one.
   const Node* PackerOf(const Node& product) const {
     const int n = uses_.producer(graph_.root_id(product.inputs[kWeights]));
-    return n >= 0 && graph_.nodes[n].is<KernelWork>() && graph_.nodes[n].is_derived ? &graph_.nodes[n] : nullptr;
+    return n >= 0 && graph_.nodes[n].is<KernelWork>() && graph_.nodes[n].is_derived
+               ? &graph_.nodes[n]
+               : nullptr;
   }
 
   // The view, if the rows of its root were `pitch` apart and began at `first`. Nothing if it runs
   // from one row into the next.
-  static std::optional<Value> InWiderRows(Value view, int64_t columns, int64_t pitch, int64_t first) {
+  static std::optional<Value> InWiderRows(Value view, int64_t columns, int64_t pitch,
+                                          int64_t first) {
     int64_t reach = view.offset % columns;
     view.offset = view.offset / columns * pitch + view.offset % columns + first;
     for (int d = 0; d < view.spec.rank(); ++d) {
       int64_t& stride = view.strides[d];
       if (stride % columns == 0) {
         stride = stride / columns * pitch;
-      } else if (view.spec.shape[d] > 1 && (stride < 0 || (reach += stride * (view.spec.shape[d] - 1)) >= columns)) {
+      } else if (view.spec.shape[d] > 1 &&
+                 (stride < 0 || (reach += stride * (view.spec.shape[d] - 1)) >= columns)) {
         return std::nullopt;
       }
     }
@@ -70,19 +78,25 @@ class ProductJoiner {
 
   // Its readers must take their views with wider rows.
   bool CanJoin(const Node& node) const {
-    if (!node.runs("_FC") || node.inputs.size() != kInputs || node.is_derived || !graph_.IsWeight(node.inputs[kWeights]) || !graph_.IsWeight(node.inputs[kShifts])) return false;
+    if (!node.runs("_FC") || node.inputs.size() != kInputs || node.is_derived ||
+        !graph_.IsWeight(node.inputs[kWeights]) || !graph_.IsWeight(node.inputs[kShifts]))
+      return false;
     const ValueId y = node.outputs[0];
     const int64_t columns = ColumnsOf(node);
     const auto takes_it = [&](const Uses::Read& read) {
       const Node& reader = graph_.nodes[read.node];
-      const std::optional<Value> view = InWiderRows(graph_.values[reader.inputs[read.input]], columns, 2 * columns, 0);
-      return view && view->spec.dtype == graph_.values[y].spec.dtype && AcceptsLayout(reader, false, read.input, view->spec, view->strides);
+      const std::optional<Value> view =
+          InWiderRows(graph_.values[reader.inputs[read.input]], columns, 2 * columns, 0);
+      return view && view->spec.dtype == graph_.values[y].spec.dtype &&
+             AcceptsLayout(reader, false, read.input, view->spec, view->strides);
     };
-    return columns % kJoinedUnit == 0 && !uses_.is_output(y) && graph_.values[y].is_contiguous() && std::ranges::all_of(uses_.reads(y), takes_it);
+    return columns % kJoinedUnit == 0 && !uses_.is_output(y) && graph_.values[y].is_contiguous() &&
+           std::ranges::all_of(uses_.reads(y), takes_it);
   }
 
   bool AreAlike(const Node& a, const Node& b) const {
-    return graph_.SameElements(a.inputs[kX], b.inputs[kX]) && (PackerOf(a) == nullptr) == (PackerOf(b) == nullptr) &&
+    return graph_.SameElements(a.inputs[kX], b.inputs[kX]) &&
+           (PackerOf(a) == nullptr) == (PackerOf(b) == nullptr) &&
            a.kernel()->def->arguments == b.kernel()->def->arguments;
   }
 
@@ -96,14 +110,22 @@ class ProductJoiner {
   }
 
   ValueId Stacked(const Node& like, std::vector<ValueId> parts, std::vector<Node>& nodes) {
-    Value whole = {.spec = graph_.values[parts[0]].spec, .device = like.device, .op = like.operators[0]};
+    Value whole = {
+        .spec = graph_.values[parts[0]].spec, .device = like.device, .op = like.operators[0]};
     whole.spec.shape[0] = 0;
     for (const ValueId part : parts) {
       whole.spec.shape[0] += graph_.values[part].spec.shape[0];
       PlaceSourcesOf(part, nodes);
     }
-    return graph_.Append({.device = like.device, .inputs = std::move(parts), .outputs = {graph_.AddRoot(std::move(whole))}, .operators = like.operators,
-                          .work = Concatenation{0}, .is_derived = true}, nodes).outputs[0];
+    return graph_
+        .Append({.device = like.device,
+                 .inputs = std::move(parts),
+                 .outputs = {graph_.AddRoot(std::move(whole))},
+                 .operators = like.operators,
+                 .work = Concatenation{0},
+                 .is_derived = true},
+                nodes)
+        .outputs[0];
   }
 
   void Join(const std::vector<int>& members, std::vector<Node>& nodes) {
@@ -115,27 +137,34 @@ class ProductJoiner {
     int64_t packed_size = 0;
     for (const int n : members) {
       const Node& product = graph_.nodes[n];
-      weights.push_back(packer != nullptr ? PackerOf(product)->inputs[0] : product.inputs[kWeights]);
+      weights.push_back(packer != nullptr ? PackerOf(product)->inputs[0]
+                                          : product.inputs[kWeights]);
       shifts.push_back(product.inputs[kShifts]);
       pitch += ColumnsOf(product);
       packed_size += graph_.values[product.inputs[kWeights]].spec.size();
       is_placed_[n] = true;
       if (n == members[0]) continue;
-      joined.operators.insert(joined.operators.end(), product.operators.begin(), product.operators.end());
-      graph_.notes.push_back({Graph::Note::Topic::kRewritten, product.operators[0], "joined into one product with", joined.operators[0]});
+      joined.operators.insert(joined.operators.end(), product.operators.begin(),
+                              product.operators.end());
+      graph_.notes.push_back({Graph::Note::Topic::kRewritten, product.operators[0],
+                              "joined into one product with", joined.operators[0]});
     }
     const Node& first = graph_.nodes[members[0]];
     joined.inputs[kShifts] = Stacked(first, std::move(shifts), nodes);
     joined.inputs[kWeights] = Stacked(first, std::move(weights), nodes);
     if (packer != nullptr) {
       Node pack = *packer;
-      Value packed = {.spec = {graph_.values[pack.outputs[0]].spec.dtype, {packed_size}}, .device = pack.device, .op = pack.operators[0]};
+      Value packed = {.spec = {graph_.values[pack.outputs[0]].spec.dtype, {packed_size}},
+                      .device = pack.device,
+                      .op = pack.operators[0]};
       pack.inputs[0] = joined.inputs[kWeights];
       pack.outputs[0] = graph_.AddRoot(std::move(packed));
       joined.inputs[kWeights] = graph_.Append(std::move(pack), nodes).outputs[0];
     }
 
-    Value y = {.spec = graph_.values[first.outputs[0]].spec, .device = first.device, .op = first.operators[0]};
+    Value y = {.spec = graph_.values[first.outputs[0]].spec,
+               .device = first.device,
+               .op = first.operators[0]};
     y.spec.shape.back() = pitch;
     joined.outputs[0] = graph_.AddRoot(std::move(y));
     int64_t column = 0;
@@ -144,7 +173,8 @@ class ProductJoiner {
       for (const Uses::Read& read : uses_.reads(graph_.nodes[n].outputs[0])) {
         ValueId& input = graph_.nodes[read.node].inputs[read.input];
         Value view = InWiderRows(graph_.values[input], columns, pitch, column).value();
-        input = graph_.AddView(joined.outputs[0], std::move(view.spec), std::move(view.strides), view.offset);
+        input = graph_.AddView(joined.outputs[0], std::move(view.spec), std::move(view.strides),
+                               view.offset);
         graph_.values[input].blob = view.blob;
       }
       column += columns;

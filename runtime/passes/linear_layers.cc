@@ -53,7 +53,9 @@ class LayerMatcher {
     const Instruction& instruction = node_.code()[index];
     if (instruction.primitive != Primitive::kCast) return instruction;
     const DTypeSet both = {instruction.dtype, node_.code()[instruction.args[0]].dtype};
-    return both == DTypeSet{result_.spec.dtype, Widened(result_.spec.dtype)} ? at(instruction.args[0]) : instruction;
+    return both == DTypeSet{result_.spec.dtype, Widened(result_.spec.dtype)}
+               ? at(instruction.args[0])
+               : instruction;
   }
   ValueId Loaded(int32_t index) const {
     return at(index).primitive == Primitive::kLoad ? node_.inputs[at(index).immediate] : -1;
@@ -84,7 +86,9 @@ class LayerMatcher {
     if (epilogue_.relu || epilogue_.ceiling || epilogue_.residual >= 0) return false;
     if (const std::optional<Expr> factor = ByChannel(other))
       return Fold(primitive, is_left, *factor);
-    if (primitive != Primitive::kAdd || Loaded(other) < 0 || at(other).dtype != result_.spec.dtype || StepsOf(other) != steps_) return false;
+    if (primitive != Primitive::kAdd || Loaded(other) < 0 ||
+        at(other).dtype != result_.spec.dtype || StepsOf(other) != steps_)
+      return false;
     epilogue_.residual = graph_.AddView(Loaded(other), result_.spec, result_.strides, 0);
     return true;
   }
@@ -193,9 +197,8 @@ class Fuser {
 
   bool TryToAbsorb(int n) {
     const Node& node = graph_.nodes[n];
-    if (!node.is<Loop>() || node.outputs.size() != 1 || node.left_alone ||
-        node.reduces() || node.is_indexed() ||
-        node.loop().program.code.size() > kLongestEpilogue) {
+    if (!node.is<Loop>() || node.outputs.size() != 1 || node.left_alone || node.reduces() ||
+        node.is_indexed() || node.loop().program.code.size() > kLongestEpilogue) {
       return false;
     }
     // Of two layers that are summed, the later takes the sum.
@@ -236,8 +239,8 @@ class Fuser {
     const Node like = {.device = layer.device, .operators = layer.operators, .is_derived = true};
     const auto inputs = static_cast<int>(operands.size());
     return AddLoops(
-        graph_, nodes, like, Lower({expression}, inputs, [](const char*) { return kUnsafeFold; }), inputs,
-        [&](int i) { return operands[i]; }, false)[0];
+        graph_, nodes, like, Lower({expression}, inputs, [](const char*) { return kUnsafeFold; }),
+        inputs, [&](int i) { return operands[i]; }, false)[0];
   }
 
   ValueId ScaleFilter(const Node& layer, const Epilogue& epilogue, std::vector<Node>& nodes) {
@@ -270,7 +273,9 @@ class Fuser {
       const Expr& shift = *epilogue.shift;
       const DType dtype = graph_.values[node.inputs[kBias]].spec.dtype;
       const double limit = dtype == DType::kFloat16 ? 0x1p15 : 0x1p127;
-      node.inputs[kBias] = Derive(node, epilogue.operands, Cast(epilogue.scale ? Bounded(shift, limit) : shift, dtype), nodes);
+      node.inputs[kBias] =
+          Derive(node, epilogue.operands,
+                 Cast(epilogue.scale ? Bounded(shift, limit) : shift, dtype), nodes);
     }
     if (epilogue.residual >= 0) node.inputs.push_back(epilogue.residual);
     Arguments clamp;

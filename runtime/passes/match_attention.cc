@@ -88,7 +88,8 @@ Term InputOfSoftmax(const Term& weights) {
   const Term summand = AlongKeys(multiplies ? weights[1][1] : weights[1], kRowSum);
   const Term x = weights[0][0][0];
   const auto is_power = [&](const Term& power) {
-    return power.Is(kExp) && power[0].Is(kSub) && power[0][0] == x && AlongKeys(power[0][1], kRowMax) == x;
+    return power.Is(kExp) && power[0].Is(kSub) && power[0][0] == x &&
+           AlongKeys(power[0][1], kRowMax) == x;
   };
   return is_power(weights[0]) && is_power(summand) ? x : Term();
 }

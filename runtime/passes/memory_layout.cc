@@ -4,10 +4,10 @@
 
 #include "doppio/core/backend/abilities.h"
 #include "doppio/core/base/integers.h"
+#include "doppio/runtime/graph/prepare.h"
 #include "doppio/runtime/graph/uses.h"
 #include "doppio/runtime/passes/pack_intervals.h"
 #include "doppio/runtime/passes/passes.h"
-#include "doppio/runtime/graph/prepare.h"
 
 namespace doppio {
 namespace {
@@ -20,7 +20,9 @@ bool MayOverwrite(const Graph& graph, const Node& node, size_t index, ValueId vi
   const Value& output = graph.values[node.outputs[index]];
   const bool reduces = node.reduces() && output.spec.size() != NumElements(node.loop().domain);
   if (node.is<Transfer>() || reduces || output.root != node.outputs[index]) return false;
-  if (node.reduces() && Phases(node.loop().program)[node.loop().program.results[index]] < LastPhase(NestOf(graph, node))) return false;
+  if (node.reduces() && Phases(node.loop().program)[node.loop().program.results[index]] <
+                            LastPhase(NestOf(graph, node)))
+    return false;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& input = graph.values[node.inputs[i]];
     if (input.root != victim) continue;

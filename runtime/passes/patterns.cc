@@ -11,7 +11,6 @@
 namespace doppio {
 namespace {
 
-
 // Adds operators whose inputs are all on their device, and that need no input's values.
 class LateOperator final : GraphSources, OperatorInputs {
  public:
@@ -80,7 +79,8 @@ std::map<int, Match> FindMatches(const Graph& graph) {
   std::vector<bool> is_replaced(graph.nodes.size());
   for (auto n = static_cast<int>(graph.nodes.size()); n-- > 0;) {
     const Node& last = graph.nodes[n];
-    if (is_replaced[n] || last.outputs.size() != 1 || last.operators.empty() || last.is_derived) continue;
+    if (is_replaced[n] || last.outputs.size() != 1 || last.operators.empty() || last.is_derived)
+      continue;
     const TensorSpec& result = graph.values[last.outputs[0]].spec;
     if (result.dtype != DType::kFloat32 || result.size() == 0) continue;
     std::optional<Pattern> pattern = MatchAttention(uses, last);
@@ -88,7 +88,8 @@ std::map<int, Match> FindMatches(const Graph& graph) {
     Match match = {std::move(*pattern)};
     for (const int node : ReplacedNodes(uses, match.pattern, n)) {
       is_replaced[node] = true;
-      match.operators.insert(graph.nodes[node].operators.begin(), graph.nodes[node].operators.end());
+      match.operators.insert(graph.nodes[node].operators.begin(),
+                             graph.nodes[node].operators.end());
     }
     // One operator that computes it all has its own reasons for its formula.
     if (match.operators.size() > 1) matches.emplace(n, std::move(match));
@@ -130,6 +131,5 @@ void RecognizeAttention(const CheckedNet& net, Graph& graph) {
   graph.ResolveAll();
   RemoveDeadNodes(graph);
 }
-
 
 }  // namespace doppio

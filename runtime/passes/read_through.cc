@@ -21,15 +21,19 @@ struct Slicing {
 std::optional<Slicing> SlicingOf(const Value& view, const Value& root) {
   if (SizeOf(view.spec.dtype) != SizeOf(root.spec.dtype)) return std::nullopt;
   const Shape& shape = root.spec.shape;
-  Slicing slicing = {Ints(shape.size()), std::vector<int>(view.spec.rank(), -1), Ints(view.spec.rank())};
-  for (size_t r = 0; r < shape.size(); ++r) slicing.starts[r] = shape[r] == 1 ? 0 : view.offset / root.strides[r] % shape[r];
+  Slicing slicing = {Ints(shape.size()), std::vector<int>(view.spec.rank(), -1),
+                     Ints(view.spec.rank())};
+  for (size_t r = 0; r < shape.size(); ++r)
+    slicing.starts[r] = shape[r] == 1 ? 0 : view.offset / root.strides[r] % shape[r];
   Ints lowest = slicing.starts;
   Ints highest = slicing.starts;
   for (int d = 0; d < view.spec.rank(); ++d) {
     const int64_t stride = view.strides[d];
     if (view.spec.shape[d] == 1 || stride == 0) continue;
     int& r = slicing.along[d];
-    const auto holds = [&] { return stride % root.strides[r] == 0 && std::abs(stride) < root.strides[r] * shape[r]; };
+    const auto holds = [&] {
+      return stride % root.strides[r] == 0 && std::abs(stride) < root.strides[r] * shape[r];
+    };
     for (r = 0; r < root.spec.rank() && (shape[r] == 1 || !holds());) ++r;
     if (r == root.spec.rank()) return std::nullopt;
     slicing.steps[d] = stride / root.strides[r];
@@ -48,15 +52,17 @@ class ReadingThrough {
     for (int n = 0; n < std::ssize(graph_.nodes); ++n) {
       if (TryToDissolve(n)) graph_.nodes[n].outputs.clear();
     }
-    std::erase_if(graph_.nodes, [](const Node& node) { return node.is<Loop>() && node.outputs.empty(); });
+    std::erase_if(graph_.nodes,
+                  [](const Node& node) { return node.is<Loop>() && node.outputs.empty(); });
   }
 
-  private:
+ private:
   // Whether all its readers can compute what they read, for less than it costs to store.
   bool TryToDissolve(int n) {
     const Node& producer = graph_.nodes[n];
-    if (!producer.is<Loop>() || producer.outputs.size() != 1 || producer.reduces() || producer.left_alone || producer.inputs.empty() ||
-        !producer.loop().affines.empty() || producer.is_indexed() || producer.may_fail()) {
+    if (!producer.is<Loop>() || producer.outputs.size() != 1 || producer.reduces() ||
+        producer.left_alone || producer.inputs.empty() || !producer.loop().affines.empty() ||
+        producer.is_indexed() || producer.may_fail()) {
       return false;
     }
     const ValueId root = producer.outputs[0];
@@ -74,24 +80,30 @@ class ReadingThrough {
       size_t copies = 0;
       for (const Instruction& load : reader.code()) {
         if (!load.reads_input() || graph_.root_id(reader.inputs[load.immediate]) != root) continue;
-        if (!SlicingOf(graph_.values[reader.inputs[load.immediate]], graph_.values[root])) return false;
-        const bool is_partial = load.is_indexed() || graph_.values[reader.inputs[load.immediate]].spec.size() < size;
+        if (!SlicingOf(graph_.values[reader.inputs[load.immediate]], graph_.values[root]))
+          return false;
+        const bool is_partial =
+            load.is_indexed() || graph_.values[reader.inputs[load.immediate]].spec.size() < size;
         if (!is_partial) return false;
-        loads += static_cast<double>(NumElements(reader.loop().domain) * (load.is_indexed() ? producer.inputs.size() : 1));
+        loads += static_cast<double>(NumElements(reader.loop().domain) *
+                                     (load.is_indexed() ? producer.inputs.size() : 1));
         ++copies;
       }
       if (reader.code().size() + copies * producer.code().size() > kMaxInstructions ||
-          reader.inputs.size() + reader.outputs.size() + copies * producer.inputs.size() > kMaxFusedOperands) {
+          reader.inputs.size() + reader.outputs.size() + copies * producer.inputs.size() >
+              kMaxFusedOperands) {
         return false;
       }
     }
     const double cost = Cost(producer.loop().program) + 1;
-    if (readers.empty() || loads * cost > static_cast<double>(size) * (cost + kStoreCost)) return false;
+    if (readers.empty() || loads * cost > static_cast<double>(size) * (cost + kStoreCost))
+      return false;
 
     for (const int r : readers) {
       Node& reader = graph_.nodes[r];
       const auto reads_root = [&](ValueId id) { return graph_.root_id(id) == root; };
-      for (auto input = reader.inputs.begin(); (input = std::ranges::find_if(reader.inputs, reads_root)) != reader.inputs.end();) {
+      for (auto input = reader.inputs.begin();
+           (input = std::ranges::find_if(reader.inputs, reads_root)) != reader.inputs.end();) {
         const size_t i = input - reader.inputs.begin();
         InlineInput(graph_, reader, i, SliceFor(producer, *input, reader.loop().inputs[i]));
       }
@@ -111,12 +123,16 @@ class ReadingThrough {
       const Value& input = graph_.values[slice.inputs[i]];
       const BlobId blob = input.blob;
       const Strides in_domain = StepsInDomain(input.strides, loop.inputs[i], loop.domain.size());
-      const auto step = [&](size_t r) { return loop.outputs[0][r] == kNoAxis ? 0 : in_domain[loop.outputs[0][r]]; };
+      const auto step = [&](size_t r) {
+        return loop.outputs[0][r] == kNoAxis ? 0 : in_domain[loop.outputs[0][r]];
+      };
       int64_t offset = 0;
       for (size_t r = 0; r < slicing.starts.size(); ++r) offset += slicing.starts[r] * step(r);
       Strides strides(shape.size());
-      for (size_t d = 0; d < shape.size(); ++d) strides[d] = slicing.along[d] < 0 ? 0 : slicing.steps[d] * step(slicing.along[d]);
-      slice.inputs[i] = graph_.AddView(slice.inputs[i], {StorageOf(input.spec.dtype), shape}, std::move(strides), offset);
+      for (size_t d = 0; d < shape.size(); ++d)
+        strides[d] = slicing.along[d] < 0 ? 0 : slicing.steps[d] * step(slicing.along[d]);
+      slice.inputs[i] = graph_.AddView(slice.inputs[i], {StorageOf(input.spec.dtype), shape},
+                                       std::move(strides), offset);
       graph_.values[slice.inputs[i]].blob = blob;
       loop.inputs[i] = map;
     }

@@ -9,8 +9,8 @@
 #include "doppio/core/backend/abilities.h"
 #include "doppio/runtime/graph/uses.h"
 #include "doppio/runtime/passes/fuse_groups.h"
-#include "doppio/runtime/passes/passes.h"
 #include "doppio/runtime/passes/inline_input.h"
+#include "doppio/runtime/passes/passes.h"
 
 namespace doppio {
 namespace {
@@ -59,12 +59,12 @@ class Recomputer {
     }
     loop.program.results = {loop.program.results[index]};
     PruneNode(slice);
-    if (!loop.affines.empty() || slice.is_indexed() || Cost(loop.program) > AbilitiesOf(slice.device).free_instructions)
+    if (!loop.affines.empty() || slice.is_indexed() ||
+        Cost(loop.program) > AbilitiesOf(slice.device).free_instructions)
       return std::nullopt;
     for (AxisMap& input : loop.inputs) input = Compose(input, pairing);
     return slice;
   }
-
 
   // Whether node n moves fewer bytes with the slice in place of its value.
   bool Pays(int n, ValueId value, const Node& slice) const {
@@ -72,7 +72,8 @@ class Recomputer {
     const TensorSpec& spec = graph_.values[value].spec;
     size_t added = 0;
     for (size_t i = 0; i < slice.inputs.size(); ++i) {
-      if (FindInput(graph_, reader, slice.inputs[i], slice.loop().inputs[i]) < reader.inputs.size()) continue;
+      if (FindInput(graph_, reader, slice.inputs[i], slice.loop().inputs[i]) < reader.inputs.size())
+        continue;
       // State that is read after its new value is there cannot be updated in place.
       const Value& root = graph_.root(slice.inputs[i]);
       const auto overwrite = overwritten_at_.find(root.blob);
@@ -88,7 +89,6 @@ class Recomputer {
                kMaxFusedOperands &&
            reader.loop().program.code.size() + slice.loop().program.code.size() <= kMaxInstructions;
   }
-
 
   void StopStoring(ValueId value) {
     Node& producer = graph_.nodes[uses_.producer(value)];

@@ -78,14 +78,16 @@ TEST_P(Index, AnIndexOutOfRangeIsAnError) {
     for (const Real wrong : {Real{5}, Real{-6}, Highest(dtype), Lowest(dtype)}) {
       for (const int place : {1, 36}) {
         const Tensor indices = With(Numbers({dtype, {37}}, 0, 5), place, wrong);
-        EXPECT_ERROR(Apply("Gather", {data, indices}), "Gather", "float32[5]", "an index is out of range");
+        EXPECT_ERROR(Apply("Gather", {data, indices}), "Gather", "float32[5]",
+                     "an index is out of range");
         EXPECT_ERROR(Apply("SparseLengthsSum", {data, indices, lengths}), "0 to 4");
         EXPECT_ERROR(Apply("OneHot", {indices, Make({kInt64, {}}, {5})}), "OneHot", "0 to 4");
       }
     }
   }
   const Tensor last = Make({kInt32, {1}}, {-1});
-  EXPECT_ERROR(Apply("BatchGather", {Make({1, 2}, {1, 2}), last}), "BatchGather", "an index is out of range");
+  EXPECT_ERROR(Apply("BatchGather", {Make({1, 2}, {1, 2}), last}), "BatchGather",
+               "an index is out of range");
   EXPECT_ERROR(Apply("Gather", {Make({0, 2}, {}), last}), "out of range");
 }
 

@@ -31,37 +31,52 @@ TEST(CheckOperator, TakesArgumentsAndATolerance) {
 
 TEST(CheckOperator, FindsAWrongGradient) {
   RegisterOperators([](Registry& registry) {
-    registry.Add(Schema("SquareWithAWrongSlope")
-                     .Input("X")
-                     .Output("Y")
-                     .Pointwise([](const OpContext&, const Exprs& in) { return Exprs{in[0] * in[0]}; })
-                     .Gradient(ZeroGradient));
+    registry.Add(
+        Schema("SquareWithAWrongSlope")
+            .Input("X")
+            .Output("Y")
+            .Pointwise([](const OpContext&, const Exprs& in) { return Exprs{in[0] * in[0]}; })
+            .Gradient([](Backward& b) {
+              b.Add("Mul", {b.input(0), b.output_gradient(0)}, {b.input_gradient(0)});
+            }));
   });
   const Tensors x = {RandomTensor({5, 9})};
   const Reference square = Elementwise([](float v) { return v * v; });
   EXPECT_THAT([&] { CheckOperator("SquareWithAWrongSlope", x, square); },
               ThrowsMessage<Error>(HasSubstr("the gradient from output 0 to input 0")));
   EXPECT_NO_THROW(CheckOperator("SquareWithAWrongSlope", x, square, {.gradients = false}));
-  EXPECT_NO_THROW(CheckOperator("Abs", {Make({3}, {0, 1e-4, -2})}, Elementwise([](float v) { return std::abs(v); })));
+  EXPECT_NO_THROW(CheckOperator("Abs", {Make({3}, {0, 1e-4, -2})},
+                                Elementwise([](float v) { return std::abs(v); })));
 }
 
 // Registers an expression of two inputs, and holds it to `reference` and to its own slopes.
-void CheckExpression(const std::string& type, Expr (*expression)(const Expr&, const Expr&), const Tensors& inputs, const Tensor& expected) {
-  RegisterOperators([&](Registry& registry) {
-    registry.Add(Schema(type).Input("A").Input("B").Output("Y").Expression(
-        [=](const OpContext&, const Exprs& in) { return Exprs{expression(in[0], in[1])}; }));
+template <class Expression>
+void CheckExpression(const std::string& type, Expression /*expression*/, const Tensors& inputs,
+                     const Tensor& expected) {
+  static const std::string kType = type;
+  RegisterOperators([](Registry& registry) {
+    registry.Add(Schema(kType).Input("A").Input("B").Output("Y").Expression(
+        [](const OpContext&, const Exprs& in) { return Exprs{Expression()(in[0], in[1])}; }));
   });
-  CheckOperator(type, inputs, [&](const Tensors&) { return Tensors{expected}; }, {.tolerance = {.relative = 1e-6}});
+  CheckOperator(type, inputs, [&](const Tensors&) { return Tensors{expected}; },
+                {.tolerance = {.relative = 1e-6}});
 }
 
 TEST(CheckOperator, PassesTheGradientsOfIndexedLoadsAndShapes) {
   const Tensor x = Make({2, 3}, {1, 2, 3, 4, 5, 6});
-  CheckExpression("PickColumns", [](const Expr& a, const Expr& b) { return TakeAlong(a * a, {1}, {b}); },
-                  {x, Tensor::From<int32_t>({2, 2}, {2, 2, 0, 1})}, Make({2, 2}, {9, 9, 16, 25}));
-  CheckExpression("TurnAndRegroup", [](const Expr& a, const Expr& b) { return Reshape(Transpose(a, {1, 0}), {2, 3}) * b; },
-                  {x, x}, Make({2, 3}, {1, 8, 6, 20, 15, 36}));
-  CheckExpression("RootOfPositives", [](const Expr& a, const Expr& b) { return Where(a > 0, Sqrt(a), b) / ReduceMean(b, {0}); },
-                  {Make({2}, {-4, 4}), Make({2}, {1, 3})}, Make({2}, {0.5, 1}));
+  CheckExpression(
+      "PickColumns", [](const Expr& a, const Expr& b) { return TakeAlong(a * a, {1}, {b}); },
+      {x, Tensor::From<int32_t>({2, 2}, {2, 2, 0, 1})}, Make({2, 2}, {9, 9, 16, 25}));
+  CheckExpression(
+      "TurnAndRegroup",
+      [](const Expr& a, const Expr& b) {
+        return Reshape(Transpose(a, {1, 0}), {2, 3}) * b;
+      },
+      {x, x}, Make({2, 3}, {1, 8, 6, 20, 15, 36}));
+  CheckExpression(
+      "RootOfPositives",
+      [](const Expr& a, const Expr& b) { return Where(a > 0, Sqrt(a), b) / ReduceMean(b, {0}); },
+      {Make({2}, {-4, 4}), Make({2}, {1, 3})}, Make({2}, {0.5, 1}));
 }
 
 TEST(CheckOperator, NamesTheDeviceOutputElementAndBothValues) {

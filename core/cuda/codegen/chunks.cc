@@ -37,7 +37,8 @@ int WidestElement(const LoopNest& nest, int dimension) {
   int widest = 1;
   for (const auto* operands : {&nest.inputs, &nest.outputs}) {
     for (const Access& access : *operands) {
-      if (access.strides[dimension] != 0 && !nest.IsOnePerRow(access)) widest = std::max(widest, ElementBytes(access));
+      if (access.strides[dimension] != 0 && !nest.IsOnePerRow(access))
+        widest = std::max(widest, ElementBytes(access));
     }
   }
   return widest;
@@ -46,7 +47,8 @@ int WidestElement(const LoopNest& nest, int dimension) {
 int PieceWidth(const LoopNest& nest, const Access& access, const Chunking& chunking) {
   const int aligned_bytes = static_cast<int>(std::min<size_t>(access.alignment, kVectorBytes));
   int width = std::clamp(aligned_bytes / ElementBytes(access), 1, chunking.width);
-  for (const int64_t stride : access.index_strides) width = static_cast<int>(std::gcd(stride, width));
+  for (const int64_t stride : access.index_strides)
+    width = static_cast<int>(std::gcd(stride, width));
   if (chunking.is_flat && IsContiguous(nest.sizes, access.strides)) return width;
   if (access.strides[chunking.dimension] != 1) return 1;
   const int64_t row = nest.sizes[chunking.dimension];
@@ -61,7 +63,8 @@ int PieceWidth(const LoopNest& nest, const Access& access, const Chunking& chunk
 int ChunksInFlight(const LoopNest& nest, const Chunking& chunking, int bytes, int most) {
   int64_t chunk_bytes = 0;
   for (const Access& input : nest.inputs) {
-    if (input.strides[chunking.dimension] != 0 && !nest.IsOnePerRow(input)) chunk_bytes += ElementBytes(input) * chunking.width;
+    if (input.strides[chunking.dimension] != 0 && !nest.IsOnePerRow(input))
+      chunk_bytes += ElementBytes(input) * chunking.width;
   }
   const int64_t count = std::clamp<int64_t>(bytes / std::max<int64_t>(chunk_bytes, 1), 1, most);
   return static_cast<int>(std::bit_floor(static_cast<uint64_t>(count)));
@@ -74,7 +77,8 @@ ChunkWriter::ChunkWriter(LoopWriter& out, const Chunking& chunking)
       extents_(Extents(nest_)),
       needs_(FindNeeds(nest_.program)),
       input_needs_(nest_.inputs.size()),
-      is_defined_(nest_.inputs.size()), is_taken_(needs_.size()) {
+      is_defined_(nest_.inputs.size()),
+      is_taken_(needs_.size()) {
   std::vector<bool> is_indexed(nest_.inputs.size());
   for (size_t i = 0; i < needs_.size(); ++i) {
     const Instruction& instruction = nest_.program.code[i];
@@ -205,8 +209,8 @@ void ChunkWriter::Load(size_t input) {
   if (IsPacked(access)) {
     out_.Line("if (", wanted, ") ", Pieces(name, access, "Load", data));
   } else {
-    out_.Line("if (", wanted, ") { FOR(j, kWidth) ",
-              name, "[u][j] = ", data, "[Offset(", name, "_at[u][j])]; }");
+    out_.Line("if (", wanted, ") { FOR(j, kWidth) ", name, "[u][j] = ", data, "[Offset(", name,
+              "_at[u][j])]; }");
   }
   out_.Line("}");
   is_defined_[input] = true;
@@ -221,9 +225,13 @@ void ChunkWriter::Provide(size_t input, const std::string& element) {
 // Whether an indexed load's indices are the same all over a chunk, which is then packed.
 bool ChunkWriter::LoadsWholeChunks(size_t index) const {
   const Instruction& load = nest_.program.code[index];
-  const auto is_steady = [&](int32_t i) { return (extents_[i] & AxisBit(chunking_.dimension)) == 0; };
-  return IsPacked(nest_.inputs[load.immediate]) && std::ranges::all_of(load.operands(), is_steady) &&
-         nest_.sizes[chunking_.dimension] % chunking_.width == 0 && Condition(needs_[index]) == "true";
+  const auto is_steady = [&](int32_t i) {
+    return (extents_[i] & AxisBit(chunking_.dimension)) == 0;
+  };
+  return IsPacked(nest_.inputs[load.immediate]) &&
+         std::ranges::all_of(load.operands(), is_steady) &&
+         nest_.sizes[chunking_.dimension] % chunking_.width == 0 &&
+         Condition(needs_[index]) == "true";
 }
 
 // Fills "taken<index>[u][j]".
@@ -234,14 +242,17 @@ void ChunkWriter::LoadAt(size_t index) {
   std::string shift;
   for (size_t k = 0; k < load.operands().size(); ++k) {
     const int64_t stride = access.index_strides.at(k);
-    shift += StrCat(" + Index(v", load.args.at(k), ") * ", stride == 1 ? "1" : out_.Parameter(StrCat(input, "_index", k), stride));
+    shift += StrCat(" + Index(v", load.args.at(k), ") * ",
+                    stride == 1 ? "1" : out_.Parameter(StrCat(input, "_index", k), stride));
   }
   const std::string data = DataOf(nest_, load.immediate);
   if (LoadsWholeChunks(index)) {
     const int width = PieceWidth(nest_, access, chunking_);
-    out_.Line("if (j == 0 && live[u]) { FOR(i, kWidth / ", width, ") taken", index, "[u].Load(i, ", data, " + Offset(", input, "_at[u][i * ", width, "]", shift, ")); }");
+    out_.Line("if (j == 0 && live[u]) { FOR(i, kWidth / ", width, ") taken", index, "[u].Load(i, ",
+              data, " + Offset(", input, "_at[u][i * ", width, "]", shift, ")); }");
   } else {
-    out_.Line("if (live[u] && (", Condition(needs_[index]), ")) taken", index, "[u][j] = ", data, "[Offset(", input, "_at[u][j]", shift, ")];");
+    out_.Line("if (live[u] && (", Condition(needs_[index]), ")) taken", index, "[u][j] = ", data,
+              "[Offset(", input, "_at[u][j]", shift, ")];");
   }
 }
 
@@ -276,7 +287,10 @@ void ChunkWriter::Compute(size_t index) {
   out_.Line("const ", type, " v", index, " = ", value, ";");
   if (instruction.has_fault_code() && !needs_[index].empty()) {
     const auto [a, b, none] = instruction.args;
-    out_.Line("if (", instruction.primitive == Primitive::kDiv ? StrCat("v", b, " == 0") : StrCat("u64(v", a, ") >= u64(v", b, ")"), " && live[u] && (", Condition(needs_[index]),
+    out_.Line("if (",
+              instruction.primitive == Primitive::kDiv ? StrCat("v", b, " == 0")
+                                                       : StrCat("u64(v", a, ") >= u64(v", b, ")"),
+              " && live[u] && (", Condition(needs_[index]),
               ")) fault = ", parameter("fault", "i32"), ";");
   }
 }
@@ -317,10 +331,13 @@ void ChunkWriter::Run(const Work& work) {
     if (!wanted[i] || needs_[i].empty() || !code[i].reads_input()) continue;
     const size_t input = code[i].immediate;
     if (!code[i].is_indexed() && loads_first && !is_defined_[input]) Load(input);
-    if (code[i].is_indexed() && !is_taken_[i]) DeclareChunks(StrCat("taken", i), nest_.inputs[input], LoadsWholeChunks(i));
+    if (code[i].is_indexed() && !is_taken_[i])
+      DeclareChunks(StrCat("taken", i), nest_.inputs[input], LoadsWholeChunks(i));
   }
-  for (const size_t i : work.outputs) DeclareChunks(StrCat("out", i), nest_.outputs[i], IsPacked(nest_.outputs[i]));
-  for (const int32_t i : work.reductions) out_.Line("Fold", i, "::T terms", i, "[kChunks][kWidth];");
+  for (const size_t i : work.outputs)
+    DeclareChunks(StrCat("out", i), nest_.outputs[i], IsPacked(nest_.outputs[i]));
+  for (const int32_t i : work.reductions)
+    out_.Line("Fold", i, "::T terms", i, "[kChunks][kWidth];");
 
   const std::vector<bool> defined_outside = is_defined_;
   out_.Line("FOR(u, kChunks) FOR(j, kWidth) {");
@@ -331,9 +348,12 @@ void ChunkWriter::Run(const Work& work) {
   }
   for (const size_t i : work.outputs) {
     const int32_t result = nest_.program.results[i];
-    out_.Line("out", i, IsPacked(nest_.outputs[i]) ? StrCat("[u].Set(j, v", result, ");") : StrCat("[u][j] = v", result, ";"));
+    out_.Line("out", i,
+              IsPacked(nest_.outputs[i]) ? StrCat("[u].Set(j, v", result, ");")
+                                         : StrCat("[u][j] = v", result, ";"));
   }
-  for (const int32_t i : work.reductions) out_.Line("terms", i, "[u][j] = live[u] ? v", code[i].args[0], " : fold", i, ".identity;");
+  for (const int32_t i : work.reductions)
+    out_.Line("terms", i, "[u][j] = live[u] ? v", code[i].args[0], " : fold", i, ".identity;");
   out_.Line("}");
   is_defined_ = defined_outside;
   for (const size_t i : work.outputs) Store(i);

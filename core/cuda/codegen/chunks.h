@@ -22,7 +22,7 @@ struct Chunking {
   // Chunks are cut from the flattened nest, and `position` is in scope beside the coordinates.
   // Only then may the dimension's size be no multiple of the width.
   bool is_flat = false;
-  };
+};
 // The largest element that is loaded or stored at each step along a dimension.
 int WidestElement(const LoopNest& nest, int dimension);
 // How many of an operand's elements one instruction can move.

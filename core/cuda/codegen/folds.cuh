@@ -2,7 +2,8 @@
 //
 // A row's terms meet in one tree, neighbours first. From its leaves up, the levels are: a chunk,
 // the near lanes of a warp, a thread's chunks, the far lanes of a block, the block's rounds, and
-// the splits. Each but the last has a power of two of members, so how they are dealt changes no bit.
+// the splits. Each but the last has a power of two of members, so how they are dealt changes no
+// bit.
 
 template <class Element>
 struct SumOf {
@@ -40,7 +41,10 @@ INLINE bool IsLastToFinish(u32* counter, u32 blocks) {
   __syncthreads();
   if (threadIdx.x == 0) {
     u32 earlier;
-    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(counter), "r"(blocks - 1) : "memory");
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(counter), "r"(blocks - 1)
+                 : "memory");
     is_last = earlier == blocks - 1;
   }
   __syncthreads();
@@ -48,7 +52,9 @@ INLINE bool IsLastToFinish(u32* counter, u32 blocks) {
 }
 
 #if __CUDA_ARCH__ >= 900
-INLINE void SyncCluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+INLINE void SyncCluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
 
 // The same shared variable of another block of the cluster.
 template <class T>
@@ -106,9 +112,10 @@ struct Folder {
       FOR(i, (kCount + 1) / 2) FOR(j, kRows) {
         const T even = parts[2 * i].lanes[j];
         const T odd = parts[kCount == 1 ? 0 : 2 * i + 1].lanes[j];
-        parts[i].lanes[j] = Operation::Combine(is_upper ? odd : even, __shfl_xor_sync(~0U, is_upper ? even : odd, kDistance));
+        parts[i].lanes[j] = Operation::Combine(
+            is_upper ? odd : even, __shfl_xor_sync(~0U, is_upper ? even : odd, kDistance));
       }
-      return AcrossLanes<(kCount + 1) / 2, kNext, kCount == 1 ? kLeft / 2 : kLeft>(parts);
+      return AcrossLanes < (kCount + 1) / 2, kNext, kCount == 1 ? kLeft / 2 : kLeft > (parts);
     }
   }
 
@@ -128,8 +135,10 @@ struct Folder {
 
   // The same for the splits' results, of which a thread takes `count` from `first` on.
   template <int kCount>
-  INLINE void HandSplits(const Totals* partials, u32 first, u32 splits, const Place& at, Totals* handed) {
-    Totals part = Tree<kCount>([&](u32 i) { return partials[u64(i) * at.kept_lanes]; }, first, splits);
+  INLINE void HandSplits(const Totals* partials, u32 first, u32 splits, const Place& at,
+                         Totals* handed) {
+    Totals part =
+        Tree<kCount>([&](u32 i) { return partials[u64(i) * at.kept_lanes]; }, first, splits);
     Show(AcrossLanes<1>(&part), at, handed);
   }
 
@@ -140,7 +149,9 @@ struct Folder {
 
   // After a barrier. With the identity, a sum of negative zeros is 0 however it is padded.
   INLINE void Collect(const Place& at, const Totals* handed) {
-    if (at.far_lanes > 1) total = Tree<kMostFar>([&](u32 far) { return handed[far * at.kept_lanes + at.kept]; }, 0, at.far_lanes);
+    if (at.far_lanes > 1)
+      total = Tree<kMostFar>([&](u32 far) { return handed[far * at.kept_lanes + at.kept]; }, 0,
+                             at.far_lanes);
     total = Combine(total, Nothing());
   }
 

@@ -22,7 +22,9 @@ bool FitsInt32(const Shape& sizes, const Strides& steps, int64_t base = 0) {
 }
 
 int IndexBits(const LoopNest& nest) {
-  const auto access_fits = [&](const Access& a) { return FitsInt32(nest.sizes, a.strides, a.index_reach); };
+  const auto access_fits = [&](const Access& a) {
+    return FitsInt32(nest.sizes, a.strides, a.index_reach);
+  };
   const auto affine_fits = [&](const Affine& a) { return FitsInt32(nest.sizes, a.steps, a.base); };
   const bool fits = NumElements(nest.sizes) <= kInt32Max &&
                     std::ranges::all_of(nest.inputs, access_fits) &&

@@ -2,11 +2,11 @@
 #include <bit>
 #include <cmath>
 
+#include "doppio/core/base/integers.h"
 #include "doppio/core/cuda/codegen/chunks.h"
 #include "doppio/core/cuda/codegen/kernels.h"
 #include "doppio/core/cuda/codegen/primitives.h"
 #include "doppio/core/cuda/codegen/row_layout.h"
-#include "doppio/core/base/integers.h"
 
 namespace doppio::cuda {
 namespace {
@@ -27,7 +27,8 @@ int64_t IdentityOf(const Instruction& reduction) {
 // In the text, reduction i is the Folder "fold<i>".
 class RowWriter {
  public:
-  RowWriter(const LoopNest& nest, RowLayout layout) : nest_(nest), layout_(std::move(layout)), phases_(Phases(nest.program)), out_(nest) {}
+  RowWriter(const LoopNest& nest, RowLayout layout)
+      : nest_(nest), layout_(std::move(layout)), phases_(Phases(nest.program)), out_(nest) {}
 
   GeneratedKernel Write() && {
     DeclarePlace();
@@ -38,7 +39,8 @@ class RowWriter {
     if (is_cluster()) out_.Line("SyncCluster();");  // No block may end while another reads it.
 
     const int most = most_threads();
-    GeneratedKernel kernel = std::move(out_).Finish(layout_.tiles * layout_.splits, layout_.threads(), {most, kResidentThreads / most});
+    GeneratedKernel kernel = std::move(out_).Finish(
+        layout_.tiles * layout_.splits, layout_.threads(), {most, kResidentThreads / most});
     kernel.source.insert(0,
 #include "folds.inc"
     );
@@ -53,13 +55,17 @@ class RowWriter {
 
  private:
   bool is_cluster() const { return layout_.is_resident && layout_.splits > 1; }
-  int most_threads() const { return layout_.is_resident ? static_cast<int>(MostResidentThreads(layout_.near_lanes)) : RowLayout::kThreads; }
+  int most_threads() const {
+    return layout_.is_resident ? static_cast<int>(MostResidentThreads(layout_.near_lanes))
+                               : RowLayout::kThreads;
+  }
 
   // The reductions whose terms are of this phase, and the outputs of it that take every element.
   ChunkWriter::Work WorkOf(int phase) const {
     ChunkWriter::Work work;
     for (size_t i = 0; i < nest_.outputs.size(); ++i) {
-      if (!nest_.IsOnePerRow(nest_.outputs[i]) && phases_[nest_.program.results[i]] == phase) work.outputs.push_back(i);
+      if (!nest_.IsOnePerRow(nest_.outputs[i]) && phases_[nest_.program.results[i]] == phase)
+        work.outputs.push_back(i);
     }
     for (int32_t i = 0; i < std::ssize(phases_); ++i) {
       if (nest_.program.code[i].reduces() && phases_[i] == phase + 1) work.reductions.push_back(i);
@@ -85,17 +91,22 @@ class RowWriter {
 
   void DeclarePlace() {
     out_.Line("constexpr u32 kNear = ", layout_.near_lanes, ";");
-    out_.Unflatten("threadIdx.x / kNear", {{{"far", layout_.far_lanes}, {"lane", layout_.kept_lanes}}});
+    out_.Unflatten("threadIdx.x / kNear",
+                   {{{"far", layout_.far_lanes}, {"lane", layout_.kept_lanes}}});
     // The blocks of a cluster are adjacent. Otherwise those that share lines of memory are.
     std::array<Coordinate, 2> grid = {{{"split", layout_.splits}, {"tile", layout_.tiles}}};
-    if (layout_.is_resident ) std::swap(grid[0], grid[1]);
+    if (layout_.is_resident) std::swap(grid[0], grid[1]);
     out_.Unflatten("blockIdx.x", grid);
-    out_.Line("const Place at = {threadIdx.x % kNear, u32(lane), u32(far), ", out_.Parameter("kept_lanes", layout_.kept_lanes, "u32"), ", ", out_.Parameter("far_lanes", layout_.far_lanes, "u32"), "};");
+    out_.Line("const Place at = {threadIdx.x % kNear, u32(lane), u32(far), ",
+              out_.Parameter("kept_lanes", layout_.kept_lanes, "u32"), ", ",
+              out_.Parameter("far_lanes", layout_.far_lanes, "u32"), "};");
     out_.Line("const u32 splits = ", out_.Parameter("splits", layout_.splits, "u32"), ";");
     out_.Line("const bool is_owner = at.far == 0 && at.near == 0;");
     out_.Line("const Index kept = tile * at.kept_lanes + lane;");
-    out_.Line("const bool has_row = kept < ", out_.Parameter("kept_chunks", layout_.kept.chunks), ";");
-    out_.Line("const Index end = has_row ? ", out_.Parameter("row_chunks", layout_.row.chunks), " : 0;");
+    out_.Line("const bool has_row = kept < ", out_.Parameter("kept_chunks", layout_.kept.chunks),
+              ";");
+    out_.Line("const Index end = has_row ? ", out_.Parameter("row_chunks", layout_.row.chunks),
+              " : 0;");
     UnflattenAxis(layout_.kept, "kept");
   }
 
@@ -105,11 +116,18 @@ class RowWriter {
       if (!reduction.reduces()) continue;
       std::string type(TypeName(reduction.dtype));
       // Unsigned sums wrap.
-      if (reduction.primitive == Primitive::kRowSum && kIntegerTypes.contains(reduction.dtype)) type.front() = 'u';
-      const std::string operation = reduction.primitive == Primitive::kRowSum ? StrCat("SumOf<", type, ">") : StrCat("ExtremeOf<", type, reduction.primitive == Primitive::kRowMax ? ", true>" : ", false>");
+      if (reduction.primitive == Primitive::kRowSum && kIntegerTypes.contains(reduction.dtype))
+        type.front() = 'u';
+      const std::string operation =
+          reduction.primitive == Primitive::kRowSum
+              ? StrCat("SumOf<", type, ">")
+              : StrCat("ExtremeOf<", type,
+                       reduction.primitive == Primitive::kRowMax ? ", true>" : ", false>");
       out_.Line("using Fold", i, " = Folder<", operation, ", ", layout_.kept.width, ", kNear>;");
-      out_.Line("Fold", i, " fold", i, " = {", out_.Parameter(StrCat("identity", i), IdentityOf(reduction), type), "};");
-      out_.Line("__shared__ Fold", i, "::Totals handed", i, "[", layout_.is_resident ? 1 : 2, "][", most_threads(), " / kNear];");
+      out_.Line("Fold", i, " fold", i, " = {",
+                out_.Parameter(StrCat("identity", i), IdentityOf(reduction), type), "};");
+      out_.Line("__shared__ Fold", i, "::Totals handed", i, "[", layout_.is_resident ? 1 : 2, "][",
+                most_threads(), " / kNear];");
     }
   }
 
@@ -118,26 +136,32 @@ class RowWriter {
     if (nest_.inputs.size() > kMaxFusedOperands) return;  // Registers are short.
     for (const Instruction& load : nest_.program.code) {
       const size_t i = load.immediate;
-      if (load.primitive != Primitive::kLoad || !nest_.IsOnePerRow(nest_.inputs[i]) || std::ranges::count(fixed_, i) > 0) continue;
+      if (load.primitive != Primitive::kLoad || !nest_.IsOnePerRow(nest_.inputs[i]) ||
+          std::ranges::count(fixed_, i) > 0)
+        continue;
       const Affine offset = {.steps = nest_.inputs[i].strides};
       const std::string name = StrCat("in", i);
       const std::string_view type = TypeName(load.dtype);
       out_.Line(type, " fixed", i, "[", layout_.kept.width, "] = {};");
       const std::string first = out_.Value(name, offset);
-      out_.Line("if (has_row) { FOR(j, ", layout_.kept.width, ") fixed", i, "[j] = ((const ", type, "*)inputs.at[", i, "])[Offset(", first, " + j * ", out_.Step(name, offset, layout_.chunking.dimension), ")]; }");
+      out_.Line("if (has_row) { FOR(j, ", layout_.kept.width, ") fixed", i, "[j] = ((const ", type,
+                "*)inputs.at[", i, "])[Offset(", first, " + j * ",
+                out_.Step(name, offset, layout_.chunking.dimension), ")]; }");
       fixed_.push_back(i);
     }
   }
 
   void ProvideFixedInputs(ChunkWriter& chunks) const {
-    for (const size_t i : fixed_) chunks.Provide(i, StrCat("fixed", i, "[j % ", layout_.kept.width, "]"));
+    for (const size_t i : fixed_)
+      chunks.Provide(i, StrCat("fixed", i, "[j % ", layout_.kept.width, "]"));
   }
 
   // Gives the thread its chunks of a row, in a round that is counted from the row's start.
   ChunkWriter Locate(std::string_view round) {
     ChunkWriter chunks(out_, layout_.chunking);
     out_.Line("FOR(u, kChunks) {");
-    out_.Line("const Index chunk = ((", round, " * at.far_lanes + far) * kChunks + u) * kNear + at.near;");
+    out_.Line("const Index chunk = ((", round,
+              " * at.far_lanes + far) * kChunks + u) * kNear + at.near;");
     UnflattenAxis(layout_.row, "chunk");
     chunks.Locate("chunk < end");
     out_.Line("}");
@@ -185,15 +209,21 @@ class RowWriter {
     const int64_t all_rounds = DivideUp(layout_.row.chunks, layout_.span() * layout_.far_lanes);
     ForEach(work, "Fold#::Totals earlier#[Fold#::kLevels];");
     const std::string each = out_.Parameter("rounds", layout_.rounds);
-    BeginRounds(StrCat("min(", each, ", ", out_.Parameter("all_rounds", all_rounds), " - split * ", each, ")"));
+    BeginRounds(StrCat("min(", each, ", ", out_.Parameter("all_rounds", all_rounds), " - split * ",
+                       each, ")"));
     Locate("(split * p.rounds + round)").Run(work);
     ForEach(work, "fold#.Hand(terms#, at, handed#[round % 2]);");
     EndRounds(work);
 
     out_.Line("if (splits > 1) {");
     for (const int32_t i : work.reductions) {
-      out_.Line("auto* partials", i, " = (Fold", i, "::Totals*)((u8*)scratch + ", out_.Parameter(StrCat("partials", i), scratch_bytes_, "u64"), ") + u64(tile) * splits * at.kept_lanes + at.kept;");
-      scratch_bytes_ += RoundUp(layout_.tiles * layout_.splits * layout_.kept_lanes * layout_.kept.width * static_cast<int64_t>(SizeOf(nest_.program.code[i].dtype)), kVectorBytes);
+      out_.Line("auto* partials", i, " = (Fold", i, "::Totals*)((u8*)scratch + ",
+                out_.Parameter(StrCat("partials", i), scratch_bytes_, "u64"),
+                ") + u64(tile) * splits * at.kept_lanes + at.kept;");
+      scratch_bytes_ +=
+          RoundUp(layout_.tiles * layout_.splits * layout_.kept_lanes * layout_.kept.width *
+                      static_cast<int64_t>(SizeOf(nest_.program.code[i].dtype)),
+                  kVectorBytes);
     }
     ForEach(work, "if (is_owner) partials#[u64(split) * at.kept_lanes] = fold#.total;");
     out_.Line("if (!IsLastToFinish(counters + tile, splits)) return;");
@@ -213,7 +243,8 @@ class RowWriter {
     if (work.outputs.empty()) return;
     out_.Line("if (is_owner && has_row", is_cluster() ? " && split == 0" : "", ") {");
     UnflattenAxis(layout_.row, "0");
-    ChunkWriter chunks(out_, {.dimension = layout_.chunking.dimension, .width = layout_.kept.width});
+    ChunkWriter chunks(out_,
+                       {.dimension = layout_.chunking.dimension, .width = layout_.kept.width});
     out_.Line("FOR(u, kChunks) {");
     chunks.Locate("true");
     out_.Line("}");

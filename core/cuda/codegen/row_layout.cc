@@ -23,20 +23,24 @@ constexpr int64_t kLineBytes = 128;
 constexpr int64_t kRoundsWorthSplitting = 4;
 
 int64_t PowerOfTwoFrom(int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); }
-int64_t PowerOfTwoUpTo(int64_t n) { return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(n, 1))); }
+int64_t PowerOfTwoUpTo(int64_t n) {
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(n, 1)));
+}
 
 class LayoutChooser {
  public:
   LayoutChooser(const LoopNest& nest, const Target& target)
       : nest_(nest), target_(target), last_(static_cast<int>(nest.sizes.size()) - 1) {
-    for (const Instruction& instruction : nest.program.code) total_bytes_ += instruction.reduces() ? static_cast<int64_t>(SizeOf(instruction.dtype)) : 0;
+    for (const Instruction& instruction : nest.program.code)
+      total_bytes_ += instruction.reduces() ? static_cast<int64_t>(SizeOf(instruction.dtype)) : 0;
     layout_.is_resident = LastPhase(nest) > 0;
     ChooseChunks();
   }
 
   std::optional<RowLayout> Choose() && {
     const int64_t run_bytes = nest_.sizes.back() * WidestElement(nest_, last_);
-    const bool has_short_runs = layout_.row.dimensions.size() > 1 && !layout_.kept.dimensions.empty() && run_bytes < kLineBytes;
+    const bool has_short_runs = layout_.row.dimensions.size() > 1 &&
+                                !layout_.kept.dimensions.empty() && run_bytes < kLineBytes;
     KeepsInnermost() || has_short_runs ? ChooseForColumns() : ChooseForRows();
     const int64_t far_needed = DivideUp(layout_.row.chunks, layout_.span());
     if (!layout_.is_resident) {
@@ -46,28 +50,39 @@ class LayoutChooser {
     }
     // Short rows leave room for more of them.
     const int64_t room = RowLayout::kThreads / (layout_.near_lanes * layout_.far_lanes);
-    const int64_t lanes = layout_.splits > 1 || far_needed > layout_.far_lanes ? layout_.kept_lanes : std::max(layout_.kept_lanes, room);
+    const int64_t lanes = layout_.splits > 1 || far_needed > layout_.far_lanes
+                              ? layout_.kept_lanes
+                              : std::max(layout_.kept_lanes, room);
     layout_.tiles = DivideUp(layout_.kept.chunks, lanes);
-    layout_.kept_lanes = std::has_single_bit<uint64_t>(lanes) && layout_.tiles > 2 ? lanes : DivideUp(layout_.kept.chunks, layout_.tiles);
+    layout_.kept_lanes = std::has_single_bit<uint64_t>(lanes) && layout_.tiles > 2
+                             ? lanes
+                             : DivideUp(layout_.kept.chunks, layout_.tiles);
     if (!layout_.is_resident) ChooseSplits(DivideUp(far_needed, layout_.far_lanes));
     return std::move(layout_);
   }
 
  private:
   bool KeepsInnermost() const { return (nest_.row & AxisBit(last_)) == 0; }
-  int64_t ChunkBytes() const { return int64_t{WidestElement(nest_, last_)} * layout_.chunking.width; }
+  int64_t ChunkBytes() const {
+    return int64_t{WidestElement(nest_, last_)} * layout_.chunking.width;
+  }
   int64_t MostFarLanes(int64_t threads) const {
-    return std::min(kMostFarLanes, PowerOfTwoUpTo(threads / (layout_.near_lanes * layout_.kept_lanes)));
+    return std::min(kMostFarLanes,
+                    PowerOfTwoUpTo(threads / (layout_.near_lanes * layout_.kept_lanes)));
   }
 
   void ChooseChunks() {
     Chunking& chunking = layout_.chunking = {.dimension = last_};
     if (nest_.inputs.size() + nest_.outputs.size() <= kMaxFusedOperands) {
       int full = kVectorBytes / WidestElement(nest_, last_);
-      if (KeepsInnermost()) full = std::min({full, 8, static_cast<int>(PowerOfTwoUpTo(kMostTotalBytes / total_bytes_))});
+      if (KeepsInnermost())
+        full =
+            std::min({full, 8, static_cast<int>(PowerOfTwoUpTo(kMostTotalBytes / total_bytes_))});
       chunking.width = static_cast<int>(std::gcd(nest_.sizes.back(), full));
       const int elements = layout_.is_resident ? kMostResidentElements : 8 * full;
-      chunking.count = ChunksInFlight(nest_, chunking, kRowBytesInFlight, std::min(kMostRowChunks, std::min(elements, 64) / chunking.width));
+      chunking.count =
+          ChunksInFlight(nest_, chunking, kRowBytesInFlight,
+                         std::min(kMostRowChunks, std::min(elements, 64) / chunking.width));
     }
     for (int d = 0; d <= last_; ++d) {
       RowLayout::Axis& axis = (nest_.row & AxisBit(d)) != 0 ? layout_.row : layout_.kept;
@@ -90,18 +105,28 @@ class LayoutChooser {
   // many splits that gathering them took long.
   void ChooseForColumns() {
     constexpr int64_t kFewestTiles = 16;
-    const int64_t run = KeepsInnermost() ? 1 : PowerOfTwoUpTo(nest_.sizes.back() / layout_.chunking.width);
+    const int64_t run =
+        KeepsInnermost() ? 1 : PowerOfTwoUpTo(nest_.sizes.back() / layout_.chunking.width);
     const int64_t bytes = run * ChunkBytes();
-    const int64_t tile_bytes = layout_.is_resident ? kLineBytes : std::clamp(PowerOfTwoUpTo(layout_.kept.chunks * bytes / kFewestTiles), kLineBytes, 4 * kLineBytes);
-    layout_.kept_lanes = std::clamp<int64_t>(tile_bytes / bytes, 1, std::min(layout_.kept.chunks, std::max<int64_t>(kWarpLanes / run, 1)));
-    layout_.near_lanes = std::clamp(RowLayout::kThreads / kMostFarLanes / PowerOfTwoFrom(layout_.kept_lanes), std::min(run, kWarpLanes), kWarpLanes);
+    const int64_t tile_bytes =
+        layout_.is_resident ? kLineBytes
+                            : std::clamp(PowerOfTwoUpTo(layout_.kept.chunks * bytes / kFewestTiles),
+                                         kLineBytes, 4 * kLineBytes);
+    layout_.kept_lanes =
+        std::clamp<int64_t>(tile_bytes / bytes, 1,
+                            std::min(layout_.kept.chunks, std::max<int64_t>(kWarpLanes / run, 1)));
+    layout_.near_lanes =
+        std::clamp(RowLayout::kThreads / kMostFarLanes / PowerOfTwoFrom(layout_.kept_lanes),
+                   std::min(run, kWarpLanes), kWarpLanes);
   }
 
   // Tries one block, then a cluster of ever larger ones, and then more elements for each thread.
   bool FitRegisters(int64_t far_needed) {
     const int64_t lanes = layout_.near_lanes * layout_.kept_lanes;
     const int64_t most_threads = MostResidentThreads(layout_.near_lanes);
-    const auto fits_a_block = [&](int64_t threads) { return far_needed <= std::min(kMostFarLanes, threads / lanes); };
+    const auto fits_a_block = [&](int64_t threads) {
+      return far_needed <= std::min(kMostFarLanes, threads / lanes);
+    };
     if (fits_a_block(target_.most_cluster > 1 ? most_threads / 2 : most_threads)) {
       layout_.far_lanes = far_needed;
       return true;
@@ -112,7 +137,8 @@ class LayoutChooser {
       if (layout_.splits <= target_.most_cluster) return true;
     }
     int& count = layout_.chunking.count;
-    if (count == kMostRowChunks || 2 * count * layout_.chunking.width > kMostResidentElements) return false;
+    if (count == kMostRowChunks || 2 * count * layout_.chunking.width > kMostResidentElements)
+      return false;
     count *= 2;
     layout_.splits = 1;
     return FitRegisters(DivideUp(far_needed, 2));
@@ -128,19 +154,24 @@ class LayoutChooser {
     const double wave = 1.0 * target_.multiprocessors * kResidentThreads / RowLayout::kThreads;
     const int64_t at_once = RowLayout::kSplitsAtOnce * layout_.near_lanes * layout_.far_lanes;
     double least = INFINITY;
-    for (int64_t rounds = 1; rounds <= std::min(kMostRounds, PowerOfTwoFrom(all_rounds)); rounds *= 2) {
+    for (int64_t rounds = 1; rounds <= std::min(kMostRounds, PowerOfTwoFrom(all_rounds));
+         rounds *= 2) {
       const int64_t splits = DivideUp(all_rounds, rounds);
       const double waves = static_cast<double>(layout_.tiles * splits) / wave;
       // Under a mask, blocks end unevenly.
-      const double last = nest_.affines.empty() ? std::max(waves - std::ceil(waves) + 1, kThinWave) : 2;
-      const double time = (std::ceil(waves) - 1 + last) * (static_cast<double>(std::min(rounds, all_rounds)) + kBlockOverhead) +
-                          (splits > 1 ? kGatherRound * static_cast<double>(DivideUp(splits, at_once)) : 0);
+      const double last =
+          nest_.affines.empty() ? std::max(waves - std::ceil(waves) + 1, kThinWave) : 2;
+      const double time =
+          (std::ceil(waves) - 1 + last) *
+              (static_cast<double>(std::min(rounds, all_rounds)) + kBlockOverhead) +
+          (splits > 1 ? kGatherRound * static_cast<double>(DivideUp(splits, at_once)) : 0);
       if (time >= least || splits > kMostRounds * at_once) continue;
       least = time;
       layout_.rounds = rounds;
       layout_.splits = splits;
     }
-    Require(least < INFINITY, "a reduction over the shape ", nest_.sizes, " is too long for the GPU");
+    Require(least < INFINITY, "a reduction over the shape ", nest_.sizes,
+            " is too long for the GPU");
   }
 
   const LoopNest& nest_;

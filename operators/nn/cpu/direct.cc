@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "doppio/core/base/integers.h"
-#include "doppio/operators/nn/cpu/product.h"
 #include "doppio/operators/nn/cpu/finisher.h"
+#include "doppio/operators/nn/cpu/product.h"
 
 namespace doppio::cpu {
 namespace {
@@ -174,7 +174,9 @@ Kernel Prepare(KernelSetup& setup, const Geometry& g, int64_t groups, Clamp clam
     for (const auto& part : products) {
       operands.y = call.output<std::byte>(0) + part.second;
       Balance(threads, part.first.items(), [&](int thread, Queues::Taker& items) {
-        part.first.RunAndFinish(items, operands, [&](Range pixels, Range channels) { finish(call, thread, pixels, channels); });
+        part.first.RunAndFinish(items, operands, [&](Range pixels, Range channels) {
+          finish(call, thread, pixels, channels);
+        });
       });
     }
   };

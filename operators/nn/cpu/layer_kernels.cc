@@ -6,13 +6,13 @@
 #include "doppio/operators/builtin.h"
 #include "doppio/operators/nn/cpu/direct.h"
 #include "doppio/operators/nn/cpu/filter_gradient.h"
+#include "doppio/operators/nn/cpu/finisher.h"
 #include "doppio/operators/nn/cpu/product.h"
 #include "doppio/operators/nn/cpu/scatter.h"
 #include "doppio/operators/nn/cpu/window_gradients.h"
 #include "doppio/operators/nn/cpu/windows.h"
 #include "doppio/operators/nn/cpu/winograd.h"
 #include "doppio/operators/nn/recurrence.h"
-#include "doppio/operators/nn/cpu/finisher.h"
 
 namespace doppio::cpu {
 namespace {
@@ -39,12 +39,14 @@ Kernel PrepareUnpackedFC(KernelSetup& setup) {
   shape.rows.back() = {g.images, {g.x_pitch, g.y_pitch, g.residual_pitch}};
   const int threads = ThreadsFor(static_cast<double>(g.images * setup.input(1).size()), setup);
   const Product product(std::move(shape), threads);
-  const Finisher finish(setup, threads, BusyThreads(threads, product.items()) * product.scratch_bytes());
+  const Finisher finish(setup, threads,
+                        BusyThreads(threads, product.items()) * product.scratch_bytes());
   return [=, inputs = LayerInputs(setup)](const KernelCall& call) {
     Balance(threads, product.items(), [&](int thread, Queues::Taker& items) {
       Operands operands = Operands::Of(call, inputs);
       operands.scratch += thread * product.scratch_bytes();
-      product.RunAndFinish(items, operands, [&](Range rows, Range columns) { finish(call, thread, rows, columns); });
+      product.RunAndFinish(items, operands,
+                           [&](Range rows, Range columns) { finish(call, thread, rows, columns); });
     });
   };
 }

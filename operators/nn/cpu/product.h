@@ -58,10 +58,12 @@ class Product {
       if (done.size() == 0) return;
       const int64_t strips = shape_.groups * strips_;
       const int64_t first = done.begin % strips;
-      finish(Range{0, rows_}.Piece(done.begin / strips, blocks_), Range{ColumnOf(first), ColumnOf(first + done.size())});
+      finish(Range{0, rows_}.Piece(done.begin / strips, blocks_),
+             Range{ColumnOf(first), ColumnOf(first + done.size())});
     };
     while (const std::optional<int64_t> item = taker.Next()) {
-      if (*item != done.end || *item % (shape_.groups * strips_) == 0 || done.size() * kernel_.columns >= kMostUnfinishedColumns) {
+      if (*item != done.end || *item % (shape_.groups * strips_) == 0 ||
+          done.size() * kernel_.columns >= kMostUnfinishedColumns) {
         flush();
         done.begin = *item;
       }
@@ -94,7 +96,9 @@ class Product {
   void ListRows(int64_t first, std::span<Row> rows) const;
   void RunStrip(const Operands& operands, std::span<const Row> rows, int64_t index) const;
   // Of a strip, counted through all the groups.
-  int64_t ColumnOf(int64_t index) const { return index / strips_ * shape_.columns + index % strips_ * kernel_.columns; }
+  int64_t ColumnOf(int64_t index) const {
+    return index / strips_ * shape_.columns + index % strips_ * kernel_.columns;
+  }
   int64_t FilterOffset(int64_t index) const;
 
   ProductShape shape_;

@@ -147,7 +147,8 @@ class Recurrence {
     for (const int operand : stage.inputs) inputs.push_back(AccessOf(operand));
     for (const int local : stage.outputs)
       outputs.push_back(std::ranges::find(lowered.results, local) - lowered.results.begin());
-    const LoopNest nest = Collapse({stage.loop.domain, stage.loop.program, inputs, std::vector(outputs.size(), AccessOf(kHidden))});
+    const LoopNest nest = Collapse({stage.loop.domain, stage.loop.program, inputs,
+                                    std::vector(outputs.size(), AccessOf(kHidden))});
     return {doppio::PrepareLoop(nest, reserved), stage.inputs, outputs};
   }
 

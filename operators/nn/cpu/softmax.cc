@@ -195,6 +195,5 @@ namespace doppio::cpu {
 
 SoftmaxFunction FindSoftmax() { return DOPPIO_DISPATCH(SoftmaxRows); }
 
-
 }  // namespace doppio::cpu
 #endif

@@ -18,11 +18,9 @@ struct Rows {
 // So many elements of X and of Y fit the first-level cache together.
 inline constexpr int64_t kBlockElements = 2048;
 
-
 using SoftmaxFunction = void (*)(const Rows&);
 
 // For the instruction set that is allowed now.
 SoftmaxFunction FindSoftmax();
-
 
 }  // namespace doppio::cpu

@@ -160,7 +160,8 @@ Kernel PrepareWindows(KernelSetup& setup, const Geometry& geometry, WindowFold f
     Share(threads, lines, [&](int thread, int64_t begin, int64_t end) {
       for (; begin < end; begin += step) {
         slide(geometry, clamp, operands, begin, std::min(begin + step, end));
-        finish(call, thread, {begin * width, std::min(begin + step, end) * width}, {0, geometry.channels});
+        finish(call, thread, {begin * width, std::min(begin + step, end) * width},
+               {0, geometry.channels});
       }
     });
   };

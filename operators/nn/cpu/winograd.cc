@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "doppio/core/base/integers.h"
+#include "doppio/operators/nn/cpu/finisher.h"
 #include "doppio/operators/nn/cpu/strips.h"
 #include "doppio/operators/nn/cpu/winograd_transforms.h"
-#include "doppio/operators/nn/cpu/finisher.h"
 
 namespace doppio::cpu {
 namespace {
@@ -126,7 +126,7 @@ class Winograd {
     }
   }
 
- // Calls `finish(pixels, channels)` for what an item has written.
+  // Calls `finish(pixels, channels)` for what an item has written.
   template <class Finish>
   void ForEachRun(int64_t item, const Finish& finish) const {
     const int64_t block = item / cut_.parts;
@@ -134,7 +134,8 @@ class Winograd {
     const Range channels = {column, std::min(column + cut_.part_columns, g_.output_channels)};
     const int64_t height = g_.axes[1].output;
     const int64_t width = g_.axes[2].output;
-    for (int64_t tile = tiles_ * block / cut_.blocks, end = tiles_ * (block + 1) / cut_.blocks; tile < end;) {
+    for (int64_t tile = tiles_ * block / cut_.blocks, end = tiles_ * (block + 1) / cut_.blocks;
+         tile < end;) {
       const TileCorner corner = CornerOf(g_, cut_.m, tile);
       const int64_t pixels = std::min((end - tile) * cut_.m, width - corner.column);
       const int64_t lines = std::min(cut_.m, height - corner.row);
@@ -230,14 +231,17 @@ Kernel PrepareWinograd(KernelSetup& setup, const Geometry& geometry, Clamp clamp
   if (m == 0) return nullptr;
   const Cut cut = Choose(geometry, {m}, kernel.columns, threads);
   const Winograd winograd(geometry, clamp, cut, kernel);
-  const Finisher finish(setup, threads, BusyThreads(threads, winograd.items()) * winograd.scratch_bytes());
+  const Finisher finish(setup, threads,
+                        BusyThreads(threads, winograd.items()) * winograd.scratch_bytes());
   return [=, inputs = LayerInputs(setup)](const KernelCall& call) {
     Balance(threads, winograd.items(), [&](int thread, Queues::Taker& items) {
       Operands operands = Operands::Of(call, inputs);
       operands.scratch += thread * winograd.scratch_bytes();
       while (const std::optional<int64_t> item = items.Next()) {
         winograd.Run(operands, *item);
-        if (finish) winograd.ForEachRun(*item, [&](Range pixels, Range channels) { finish(call, thread, pixels, channels); });
+        if (finish)
+          winograd.ForEachRun(
+              *item, [&](Range pixels, Range channels) { finish(call, thread, pixels, channels); });
       }
     });
   };

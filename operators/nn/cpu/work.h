@@ -12,9 +12,9 @@
 #include "doppio/core/cpu/threads.h"
 #include "doppio/core/cpu/vector_op.h"
 #include "doppio/core/kernel.h"
+#include "doppio/operators/nn/epilogue.h"
 #include "doppio/operators/nn/layers.h"
 #include "doppio/operators/nn/window.h"
-#include "doppio/operators/nn/epilogue.h"
 
 namespace doppio::cpu {
 
@@ -67,7 +67,9 @@ struct Operands {
   }
 };
 
-inline int LayerInputs(const OpContext& op) { return std::min(op.num_inputs(), HasResidual(op) ? 4 : 3); }
+inline int LayerInputs(const OpContext& op) {
+  return std::min(op.num_inputs(), HasResidual(op) ? 4 : 3);
+}
 
 // A layer as one with three spatial dimensions, of which the first may have size 1.
 struct Geometry {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "doppio/core/expr/derivative.h"
+#include "doppio/core/expr/node.h"
 #include "doppio/operators/common/constant_parts.h"
 #include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/common/inputs.h"
@@ -11,7 +12,6 @@
 #include "doppio/runtime/graph/define.h"
 #include "doppio/runtime/graph/operator_table.h"
 #include "doppio/runtime/transforms/gradients/part_backward.h"
-#include "doppio/core/expr/node.h"
 
 namespace doppio {
 
@@ -110,7 +110,8 @@ Parts Tape::ComputeAll(const Parts& inputs, const std::function<Exprs(const Expr
     }
     if (given.empty()) return;
     Exprs seeds;
-    for (auto i = static_cast<int>(inputs.size()); i < std::ssize(operands); ++i) seeds.push_back(InputExpr(i, operands[i].spec));
+    for (auto i = static_cast<int>(inputs.size()); i < std::ssize(operands); ++i)
+      seeds.push_back(InputExpr(i, operands[i].spec));
     const auto scatter = [&](const Expr& values, const Expr& places, int64_t size) {
       Parts terms = op_.ComputeAll(operands, [&](const Exprs&) { return Exprs{places, values}; });
       for (Part& term : terms) term = op_.Reshape(term, {term.spec.size()});

@@ -164,7 +164,10 @@ TEST(CpuEngine, RandomRowProgramsMatchTheReference) {
   const int first = 1000 * GTEST_FLAG_GET(random_seed);
   for (int seed = first; seed < first + 400 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Check(RandomRowProgram(seed, seed % 40 == 0 ? 150'000 : seed % 2 == 0 ? 20'000 : 300), 2 + seed % 3);
+    Check(RandomRowProgram(seed, seed % 40 == 0  ? 150'000
+                                 : seed % 2 == 0 ? 20'000
+                                                 : 300),
+          2 + seed % 3);
   }
 }
 

@@ -23,7 +23,9 @@ using testing::HasSubstr;
 
 constexpr int kMultiprocessors = 132;
 
-GeneratedKernel Generate(const LoopNest& nest) { return GenerateKernel(nest, {kMultiprocessors, 8}).value(); }
+GeneratedKernel Generate(const LoopNest& nest) {
+  return GenerateKernel(nest, {kMultiprocessors, 8}).value();
+}
 
 void ExpectCompiles(const std::string& source, int architecture = 90) {
   EXPECT_THAT(Compile(StrCat(Prelude(), source), architecture, DiskCache()),

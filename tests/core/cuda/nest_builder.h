@@ -49,7 +49,8 @@ class NestBuilder {
     return Add(reduction, {value});
   }
 
-  const LoopNest& Reduce(int value, const Strides& result, Primitive reduction = Primitive::kRowSum) {
+  const LoopNest& Reduce(int value, const Strides& result,
+                         Primitive reduction = Primitive::kRowSum) {
     return Store(Fold(value, result, reduction), result);
   }
 

@@ -1,11 +1,11 @@
 #include "doppio/tests/core/loop/loop_case.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <sstream>
 #include <unordered_map>
-#include <bit>
 
 #include "doppio/core/error.h"
 #include "doppio/tests/core/loop/reference.h"
@@ -98,27 +98,37 @@ std::vector<int64_t> RowsOf(const LoopNest& nest) {
 
 Column ReducedColumn(const LoopNest& nest, const Instruction& reduction, const Column& terms) {
   const DType dtype = reduction.dtype;
-  const Primitive primitive = reduction.primitive == Primitive::kRowSum ? Primitive::kAdd : reduction.primitive == Primitive::kRowMax ? Primitive::kMax : Primitive::kMin;
+  const Primitive primitive = reduction.primitive == Primitive::kRowSum   ? Primitive::kAdd
+                              : reduction.primitive == Primitive::kRowMax ? Primitive::kMax
+                                                                          : Primitive::kMin;
   const std::vector<int64_t> numbers = RowsOf(nest);
   std::vector<Column> rows(numbers.back() + 1);
   for (size_t i = 0; i < terms.size(); ++i) rows[numbers[i]].push_back(terms[i]);
   for (Column& row : rows) {
     for (size_t step = 1; step < row.size(); step *= 2) {
-      for (size_t i = 0; i + step < row.size(); i += 2 * step) row[i] = *ApplyPrimitive({primitive, dtype}, dtype, {row[i], row[i + step]});
+      for (size_t i = 0; i + step < row.size(); i += 2 * step)
+        row[i] = *ApplyPrimitive({primitive, dtype}, dtype, {row[i], row[i + step]});
     }
-    if (primitive == Primitive::kAdd) row[0] = *ApplyPrimitive({primitive, dtype}, dtype, {row[0], 0});
+    if (primitive == Primitive::kAdd)
+      row[0] = *ApplyPrimitive({primitive, dtype}, dtype, {row[0], 0});
   }
   Column column;
   for (const int64_t number : numbers) column.push_back(rows[number][0]);
   return column;
 }
 
-Column IndexedColumn(const LoopCase& loop, const Instruction& load, const std::vector<Column>& columns) {
+Column IndexedColumn(const LoopCase& loop, const Instruction& load,
+                     const std::vector<Column>& columns) {
   const Access& access = loop.nest.inputs[load.immediate];
   Column column;
   for (int64_t offset : AffineValues(loop.nest.sizes, access.strides, 0)) {
-    for (size_t k = 0; k < load.operands().size(); ++k) offset += static_cast<int64_t>(columns[load.args[k]][column.size()]) * access.index_strides[k];
-    column.push_back(Read(loop.memory, loop.input_offsets[load.immediate] + offset * static_cast<int64_t>(SizeOf(load.dtype)), load.dtype));
+    for (size_t k = 0; k < load.operands().size(); ++k)
+      offset +=
+          static_cast<int64_t>(columns[load.args[k]][column.size()]) * access.index_strides[k];
+    column.push_back(
+        Read(loop.memory,
+             loop.input_offsets[load.immediate] + offset * static_cast<int64_t>(SizeOf(load.dtype)),
+             load.dtype));
   }
   return column;
 }
@@ -132,7 +142,9 @@ std::vector<Column> Evaluate(const LoopCase& loop, std::vector<int32_t>& faults)
       continue;
     }
     if (instruction.reduces() || instruction.is_indexed()) {
-      columns.push_back(instruction.reduces() ? ReducedColumn(loop.nest, instruction, columns[instruction.args[0]]) : IndexedColumn(loop, instruction, columns));
+      columns.push_back(instruction.reduces()
+                            ? ReducedColumn(loop.nest, instruction, columns[instruction.args[0]])
+                            : IndexedColumn(loop, instruction, columns));
       continue;
     }
     Column column(columns.front().size());
@@ -147,7 +159,6 @@ std::vector<Column> Evaluate(const LoopCase& loop, std::vector<int32_t>& faults)
   return columns;
 }
 
-
 bool IsTranscendental(const Instruction& instruction) {
   return instruction.primitive > Primitive::kRound;
 }
@@ -158,7 +169,9 @@ void LoopCase::AddInput(DType dtype, const Strides& strides, int misalignment) {
   input_offsets.push_back(Place(*this, nest.inputs, {dtype, strides}, misalignment));
 }
 
-void LoopCase::AddInput(const Access& access, int misalignment) { input_offsets.push_back(Place(*this, nest.inputs, access, misalignment)); }
+void LoopCase::AddInput(const Access& access, int misalignment) {
+  input_offsets.push_back(Place(*this, nest.inputs, access, misalignment));
+}
 
 void LoopCase::AddOutput(DType dtype, const Strides& strides, int misalignment) {
   output_offsets.push_back(Place(*this, nest.outputs, {dtype, strides}, misalignment));

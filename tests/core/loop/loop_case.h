@@ -47,8 +47,9 @@ class ExpectedResult {
   explicit ExpectedResult(const LoopCase& loop);
 
   // Results must have the same bits, NaN payloads aside, and no other byte may have changed. A sum
-  // of floats over several dimensions (which only an output may use) must be within the bound for a tree, and a transcendental function (which only an
-  // output may use) within `max_ulps`. After a division by zero, only the status counts.
+  // of floats over several dimensions (which only an output may use) must be within the bound for a
+  // tree, and a transcendental function (which only an output may use) within `max_ulps`. After a
+  // division by zero, only the status counts.
   testing::AssertionResult Matches(std::span<const std::byte> memory, int32_t status,
                                    double max_ulps) const;
 

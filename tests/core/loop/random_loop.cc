@@ -5,9 +5,9 @@
 #include <numeric>
 #include <random>
 
+#include "doppio/core/loop/layout.h"
 #include "doppio/tests/core/loop/reference.h"
 #include "doppio/tests/core/loop/signatures.h"
-#include "doppio/core/loop/layout.h"
 
 namespace doppio::test {
 namespace {
@@ -120,7 +120,7 @@ class LoopGenerator {
     return std::move(loop_);
   }
 
- LoopCase GenerateInStages(uint64_t seed) && {
+  LoopCase GenerateInStages(uint64_t seed) && {
     has_stages_ = true;
     specials_ = false;
     row_ = RandomDimensions(random_.OneIn(4));
@@ -128,19 +128,25 @@ class LoopGenerator {
     if (nest().sizes[0] > 1) row_[random_.OneIn(2) ? size - 1 : random_.Below(size)] = true;
     std::vector<int32_t> per_row;
     for (int64_t stages = nest().sizes[0] > 1 ? random_.Below(5) : 0; stages > 0; --stages) {
-      const auto dtype = random_.Among<DType>({kInt32, kInt64, kFloat32, kFloat32, kFloat32, kFloat64});
+      const auto dtype =
+          random_.Among<DType>({kInt32, kInt64, kFloat32, kFloat32, kFloat32, kFloat64});
       const int32_t term = loop_.Emit(kSub, dtype, {Value(dtype), Recent(dtype), -1});
       const bool has_order = std::ranges::count(row_, true) == 1 || kIntegerTypes.contains(dtype);
-      const Primitive kind = has_order && !random_.OneIn(3) ? kRowSum : random_.Among<Primitive>({kRowMax, kRowMin});
+      const Primitive kind =
+          has_order && !random_.OneIn(3) ? kRowSum : random_.Among<Primitive>({kRowMax, kRowMin});
       recent_ = loop_.Reduce(kind, term, RandomStrides(row_));
       // An addition takes away the sign of a zero.
-      recent_ = loop_.Emit(kAdd, dtype, {recent_, Source(kConstant, dtype, FromNumber(dtype, 1)), -1});
+      recent_ =
+          loop_.Emit(kAdd, dtype, {recent_, Source(kConstant, dtype, FromNumber(dtype, 1)), -1});
       if (random_.OneIn(3)) per_row.push_back(recent_);
       if (random_.OneIn(5)) Store(term, /*in_place=*/false);
     }
     if (per_row.empty() || !random_.OneIn(4)) {
       const DType dtype = recent_ >= 0 ? TypeOf(recent_) : kFloat32;
-      Store(recent_ < 0 && random_.OneIn(2) ? Taken(dtype) : loop_.Emit(kMul, dtype, {Value(dtype), Recent(dtype), -1}), /*in_place=*/true);
+      Store(recent_ < 0 && random_.OneIn(2)
+                ? Taken(dtype)
+                : loop_.Emit(kMul, dtype, {Value(dtype), Recent(dtype), -1}),
+            /*in_place=*/true);
     }
     for (const int32_t value : per_row) {
       nest().program.results.push_back(value);
@@ -161,7 +167,9 @@ class LoopGenerator {
   }
 
   // The last reduction's result, if it has this dtype.
-  int32_t Recent(DType dtype) { return recent_ >= 0 && TypeOf(recent_) == dtype ? recent_ : Load(dtype); }
+  int32_t Recent(DType dtype) {
+    return recent_ >= 0 && TypeOf(recent_) == dtype ? recent_ : Load(dtype);
+  }
 
   // An indexed load from a table, with an index of up to two parts.
   int32_t Taken(DType dtype) {
@@ -173,9 +181,12 @@ class LoopGenerator {
     for (int64_t k = 0, count = 1 + random_.Below(2); k < count; ++k, stride *= kPlaces) {
       if (random_.OneIn(2)) indexed.flip();
       loop_.AddInput(kInt64, RandomStrides(indexed));
-      const int32_t any = random_.OneIn(3) ? AffineSource(kIndex, kInt64) : Source(kLoad, kInt64, nest().inputs.size() - 1);
-      const int32_t place = loop_.Emit(kAnd, kInt64, {any, Source(kConstant, kInt64, kPlaces - 1), -1});
-      indices[k] = loop_.Emit(kCheckIndex, kInt64, {place, Source(kConstant, kInt64, kPlaces), -1}, kFaultCode);
+      const int32_t any = random_.OneIn(3) ? AffineSource(kIndex, kInt64)
+                                           : Source(kLoad, kInt64, nest().inputs.size() - 1);
+      const int32_t place =
+          loop_.Emit(kAnd, kInt64, {any, Source(kConstant, kInt64, kPlaces - 1), -1});
+      indices[k] = loop_.Emit(kCheckIndex, kInt64, {place, Source(kConstant, kInt64, kPlaces), -1},
+                              kFaultCode);
       table.index_strides[k] = stride;
       table.index_reach += stride * (kPlaces - 1);
     }
@@ -294,7 +305,8 @@ class LoopGenerator {
   void AddOutput(DType dtype) {
     for (size_t i = 0; i < nest().inputs.size(); ++i) {
       const Access& input = nest().inputs[i];
-      if (SizeOf(input.dtype) == SizeOf(dtype) && std::ranges::count(input.strides, 0) == 0 && input.index_reach == 0 &&
+      if (SizeOf(input.dtype) == SizeOf(dtype) && std::ranges::count(input.strides, 0) == 0 &&
+          input.index_reach == 0 &&
           std::ranges::count(loop_.output_offsets, loop_.input_offsets[i]) == 0 &&
           random_.OneIn(4)) {
         nest().outputs.push_back({dtype, input.strides, input.alignment});
@@ -350,7 +362,9 @@ std::vector<LoopCase> PrimitiveCases(int64_t count) {
   return cases;
 }
 
-LoopCase RandomRowProgram(uint64_t seed, int64_t max_elements) { return LoopGenerator(seed, max_elements).GenerateInStages(seed); }
+LoopCase RandomRowProgram(uint64_t seed, int64_t max_elements) {
+  return LoopGenerator(seed, max_elements).GenerateInStages(seed);
+}
 
 LoopCase RandomLoop(uint64_t seed, int64_t max_elements) {
   return LoopGenerator(seed, max_elements).Generate(seed);

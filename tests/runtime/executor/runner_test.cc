@@ -248,9 +248,11 @@ TEST_P(Failures, ReportADivisionOfConstantsByZero) {
 TEST_P(Failures, NameTheOperatorThatRunsOutOfMemory) {
   const float one = 1;
   const Operator cut = {"Split", {"T"}, {"U", "V"}, {{"axis", 0}}};
-  const std::vector<std::vector<Operator>> nets = {
-      {{"Negative", {"X"}, {"Y"}}},
-      {{"Negative", {"X"}, {"T"}}, cut, {"Sub", {"U", "V"}, {"W"}}, {"ReduceSum", {"W"}, {"Y"}}}};
+  const std::vector<std::vector<Operator>> nets = {{{"Negative", {"X"}, {"Y"}}},
+                                                   {{"Negative", {"X"}, {"T"}},
+                                                    cut,
+                                                    {"Remainder", {"U", "V"}, {"W"}},
+                                                    {"ReduceSum", {"W"}, {"Y"}}}};
   for (const std::vector<Operator>& net : nets) {
     Runner runner = Load(net, {"Y"});
     const Tensor element = Tensor::Borrow(&one, {}).To(device());
@@ -258,7 +260,7 @@ TEST_P(Failures, NameTheOperatorThatRunsOutOfMemory) {
     EXPECT_ERROR(runner.Run(workspace), "operator 0", "Negative", "out of memory");
     workspace.Feed("X", Vector({1, 2}));
     runner.Run(workspace);
-    EXPECT_EQ(Values("Y").back(), net.size() == 1 ? -2 : 1);
+    EXPECT_EQ(Values("Y").back(), net.size() == 1 ? -2 : -1);
   }
 }
 

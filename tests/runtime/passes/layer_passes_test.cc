@@ -126,8 +126,14 @@ TEST_P(LayerPasses, AShortcutSeesTheValueFromBeforeTheNorm) {
 TEST_P(LayerPasses, AnyPointwiseProgramJoinsTheLayerBeforeIt) {
   Operator depthwise = Conv("X", "depthwise", "A");
   depthwise.arguments["group"] = kChannels;
-  for (const Operator& layer : {Conv("X", "W", "A"), depthwise, Operator{"Conv", {"X", "points"}, {"A"}, kChannelsLast}, Operator{"BatchMatMul", {"X", "matrix"}, {"A"}}}) {
-    EXPECT_EQ(Steps({layer, {"Sigmoid", {"A"}, {"B"}}, {"Mul", {"A", "B"}, {"B"}}, {"Max", {"B", "X"}, {"Y"}}}), Joined(layer.type, "Sigmoid+Mul+Max"));
+  for (const Operator& layer :
+       {Conv("X", "W", "A"), depthwise, Operator{"Conv", {"X", "points"}, {"A"}, kChannelsLast},
+        Operator{"BatchMatMul", {"X", "matrix"}, {"A"}}}) {
+    EXPECT_EQ(Steps({layer,
+                     {"Sigmoid", {"A"}, {"B"}},
+                     {"Mul", {"A", "B"}, {"B"}},
+                     {"Max", {"B", "X"}, {"Y"}}}),
+              Joined(layer.type, "Sigmoid+Mul+Max"));
   }
 }
 

@@ -75,10 +75,12 @@ TEST_P(Passes, FuseAcrossDTypesTransposesAndSeveralOutputs) {
 TEST_P(Passes, SayWhyNeighboursDidNotFuse) {
   const Operator exp = {"Exp", {"A"}, {"e"}};
   const std::vector<std::pair<std::vector<Operator>, std::string>> cases = {
-      {{{"ReduceSum", {"A"}, {"s"}, {{"axes", Ints{0}}}}, {"ReduceSum", {"s"}, {"Y"}}}, "other rows"},
+      {{{"ReduceSum", {"A"}, {"s"}, {{"axes", Ints{0}}}}, {"ReduceSum", {"s"}, {"Y"}}},
+       "other rows"},
       {{{"Exp", {"row"}, {"e"}}, {"Add", {"A", "e"}, {"Y"}}}, "costs more than storing it"},
       {{exp, {"Transpose", {"e"}, {"t"}}, {"Add", {"e", "t"}, {"Y"}}}, "two different orders"},
-      {{{"Triu", {"A"}, {"e"}}, {"Split", {"e"}, {"l", "r"}}, {"Add", {"l", "r"}, {"Y"}}}, "through a slice"}};
+      {{{"Triu", {"A"}, {"e"}}, {"Split", {"e"}, {"l", "r"}}, {"Add", {"l", "r"}, {"Y"}}},
+       "through a slice"}};
   for (const auto& [operators, reason] : cases) {
     EXPECT_THAT(Steps(operators), SizeIs(2)) << explanation;
     EXPECT_THAT(explanation, HasSubstr("not fused: operator 0"));
@@ -107,21 +109,31 @@ TEST_P(Passes, FuseThroughAReshape) {
                      {"GroupNorm", {"x", "row", "row"}, {"n"}, {{"group", 4}}},
                      {"Swish", {"n"}, {"Y"}}}),
               ElementsAre("Add+GroupNorm+Swish"));
-  EXPECT_THAT(Steps({{"Tile", {"A"}, {"t"}, {{"tiles", 3}}}, {"Mul", {"t", "row"}, {"Y"}}}), SizeIs(1));
+  EXPECT_THAT(Steps({{"Tile", {"A"}, {"t"}, {{"tiles", 3}}}, {"Mul", {"t", "row"}, {"Y"}}}),
+              SizeIs(1));
 }
 
 TEST_P(Passes, FuseGathersSlicesAndConcatenations) {
-  const Operator ids = {"GivenTensorIntFill", {}, {"ids"}, {{"shape", Ints{3}}, {"values", Ints{5, 63, 0}}}};
-  EXPECT_THAT(Steps({ids, {"Exp", {"A"}, {"e"}}, {"Gather", {"e", "ids"}, {"g"}}, {"LayerNorm", {"g"}, {"Y"}}}), ElementsAre("Exp+Gather+LayerNorm"));
+  const Operator ids = {
+      "GivenTensorIntFill", {}, {"ids"}, {{"shape", Ints{3}}, {"values", Ints{5, 63, 0}}}};
+  EXPECT_THAT(Steps({ids,
+                     {"Exp", {"A"}, {"e"}},
+                     {"Gather", {"e", "ids"}, {"g"}},
+                     {"LayerNorm", {"g"}, {"Y"}}}),
+              ElementsAre("Exp+Gather+LayerNorm"));
   EXPECT_THAT(Steps({{"Split", {"A"}, {"l", "r"}},
                      {"Negative", {"r"}, {"r"}},
                      {"Concat", {"r", "l"}, {"turned"}},
                      {"Mul", {"turned", "row"}, {"turned"}},
                      {"Add", {"turned", "A"}, {"Y"}}}),
               SizeIs(1));
-  const Operator pads = {"GivenTensorInt64Fill", {}, {"pads"}, {{"shape", Ints{4}}, {"values", Ints{1, 2, 0, 3}}}};
-  EXPECT_THAT(Steps({pads, {"Pad", {"A", "pads"}, {"p"}}, {"Exp", {"p"}, {"Y"}}}), ElementsAre("Pad+Exp"));
-  EXPECT_THAT(Steps({{"Exp", {"A"}, {"e"}}, {"Split", {"e"}, {"l", "r"}}, {"Add", {"l", "r"}, {"Y"}}}), ElementsAre("Exp+Add"));
+  const Operator pads = {
+      "GivenTensorInt64Fill", {}, {"pads"}, {{"shape", Ints{4}}, {"values", Ints{1, 2, 0, 3}}}};
+  EXPECT_THAT(Steps({pads, {"Pad", {"A", "pads"}, {"p"}}, {"Exp", {"p"}, {"Y"}}}),
+              ElementsAre("Pad+Exp"));
+  EXPECT_THAT(
+      Steps({{"Exp", {"A"}, {"e"}}, {"Split", {"e"}, {"l", "r"}}, {"Add", {"l", "r"}, {"Y"}}}),
+      ElementsAre("Exp+Add"));
 }
 
 TEST_P(Passes, JoinProductsOfOneInput) {

@@ -99,7 +99,8 @@ class Patterns : public NetTest {
     for (const StepTime& step : runner.Profile(workspace)) steps.push_back(step.name);
     for (size_t i = 0; i < outputs.size(); ++i)
       EXPECT_TRUE(Same(workspace.Fetch(outputs[i]), expected[i], {.absolute = 1e-5}));
-    return explanation.find("part of an Attention") == std::string::npos ? Strings{} : Strings{"an Attention"};
+    return explanation.find("part of an Attention") == std::string::npos ? Strings{}
+                                                                         : Strings{"an Attention"};
   }
 
   void ExpectOneStep(const Name& y, const std::string& pattern) {
@@ -133,9 +134,11 @@ TEST_P(Patterns, AnyNormIsOneStep) {
 
 TEST_P(Patterns, ReductionsAlongOtherAxesTakeStepsOfTheirOwn) {
   EXPECT_GT(CountSteps(Div(Centered("x"), Op("Sqrt", {Variance(Centered("x"), {1, 2})}))), 1);
-  // The means of the columns, lined up with the rows.
+}
+
+TEST_P(Patterns, TheMeansOfColumnsMayBeLinedUpWithTheRows) {
   const Name centered = Op("Sub", {"w", Transpose(Mean("w", {0}), {1, 0})});
-  EXPECT_GT(CountSteps(Div(centered, Op("Sqrt", {Variance(centered)}))), 1);
+  EXPECT_LE(CountSteps(Div(centered, Op("Sqrt", {Variance(centered)}))), 2);
 }
 
 TEST_P(Patterns, AnyActivationIsAtMostOneMoreStep) {
@@ -201,8 +204,7 @@ TEST_P(Patterns, AWholeBlock) {
   const auto dense = [&](const Name& x) { return Add("beta", Product(x, "w")); };
   const auto norm = [&](const Name& x) { return Add(Mul(Standardized(x), "gamma"), "beta"); };
   const Name x = norm(Add(dense(Mixed(Softmax(Add(Scores(), "padding")))), "x"));
-  EXPECT_THAT(Found({norm(Add(dense(ErfGelu(dense(x))), x))}),
-              ElementsAre("an Attention"));
+  EXPECT_THAT(Found({norm(Add(dense(ErfGelu(dense(x))), x))}), ElementsAre("an Attention"));
   EXPECT_THAT(steps, Contains("BatchMatMul+Add+Add").Times(2));
 }
 

@@ -24,6 +24,7 @@ set(DOPPIO_PUBLIC_HEADERS
   runtime/options.h
   runtime/plan.h
   runtime/plan_runner.h
+  runtime/description.h
   runtime/predictor.h
   runtime/quantize.h
   runtime/runner.h

@@ -17,6 +17,7 @@ doppio_sources(doppio_objects
   expr/quantized.cc
   expr/shapes.cc
   expr/types.cc
+  expr/unsigned.cc
   loop/loop.cc
   loop/loop_nest.cc
   loop/program.cc
@@ -28,6 +29,7 @@ doppio_sources(doppio_objects
   schema/schema.cc
   schema/views.cc
   tensor/format.cc
+  tensor/mapped.cc
   tensor/tensor.cc
 )
 

@@ -32,12 +32,15 @@ enum class DType : uint8_t {
   kQUInt8,
   kQInt8,
   kQInt32,
+  kUInt32,
+  kUInt64,
 };
 
 // NumPy's name where it has one ("float32"), else PyTorch's ("bfloat16", "quint8").
 DOPPIO_API std::string_view Name(DType dtype);
 DOPPIO_API size_t SizeOf(DType dtype);
-// The integer type that holds a quantized dtype; any other dtype is its own.
+// The integers as which kernels and engines see a quantized dtype, uint32 or uint64. Any other
+// dtype is its own.
 DOPPIO_API DType StorageOf(DType dtype);
 // Takes our names and Caffe2's ("float", "DOUBLE"), in either case.
 DOPPIO_API std::optional<DType> ParseDType(std::string_view name);
@@ -76,7 +79,15 @@ inline constexpr DTypeSet kFloatTypes = kHalfTypes | DTypeSet{DType::kFloat32, D
 inline constexpr DTypeSet kNumberTypes = kIntegerTypes | kFloatTypes;
 inline constexpr DTypeSet kPlainTypes = kBoolType | kNumberTypes;
 inline constexpr DTypeSet kQuantizedTypes = {DType::kQUInt8, DType::kQInt8, DType::kQInt32};
-inline constexpr DTypeSet kAllTypes = kPlainTypes | kQuantizedTypes;
+// Expressions take these, but they are in none of the sets above: few kernels do.
+inline constexpr DTypeSet kWideUnsignedTypes = {DType::kUInt32, DType::kUInt64};
+inline constexpr DTypeSet kUnquantizedTypes = kPlainTypes | kWideUnsignedTypes;
+inline constexpr DTypeSet kAllTypes = kUnquantizedTypes | kQuantizedTypes;
+
+// The integers of a quantized dtype; any other dtype is its own.
+inline DType Unquantized(DType dtype) {
+  return kQuantizedTypes.contains(dtype) ? StorageOf(dtype) : dtype;
+}
 
 // The bits of a half-precision element. Tensor::Cast converts them.
 struct Float16 {
@@ -97,6 +108,8 @@ constexpr std::optional<DType> StoredBy() {
   if (std::is_same_v<T, uint16_t>) return DType::kUInt16;
   if (std::is_same_v<T, int16_t>) return DType::kInt16;
   if (std::is_same_v<T, int32_t>) return DType::kInt32;
+  if (std::is_same_v<T, uint32_t>) return DType::kUInt32;
+  if (std::is_same_v<T, uint64_t>) return DType::kUInt64;
   if (std::is_same_v<T, int64_t> || std::is_same_v<T, long long>) return DType::kInt64;
   if (std::is_same_v<T, Float16> || std::is_same_v<T, __half>) return DType::kFloat16;
   if (std::is_same_v<T, BFloat16> || std::is_same_v<T, __nv_bfloat16>) return DType::kBFloat16;
@@ -115,7 +128,9 @@ constexpr DType DTypeOf() {
 // Calls `function(T{})`, where T is the C++ type that stores `dtype`.
 template <class Function>
 decltype(auto) VisitDType(DType dtype, Function&& function) {
-  switch (StorageOf(dtype)) {
+  switch (Unquantized(dtype)) {
+    case DType::kUInt32: return function(uint32_t{});
+    case DType::kUInt64: return function(uint64_t{});
     case DType::kBool: return function(bool{});
     case DType::kUInt8: return function(uint8_t{});
     case DType::kInt8: return function(int8_t{});

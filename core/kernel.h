@@ -48,7 +48,8 @@ struct KernelCall {
     Require(static_cast<size_t>(index) < storage.size(), "the kernel asks for ", side, " ", index,
             " of ", storage.size());
     using Element = std::remove_cv_t<T>;
-    if constexpr (constexpr std::optional<DType> kStored = detail::StoredBy<Element>(); kStored) {
+    if constexpr (constexpr std::optional<DType> kStored = detail::StoredBy<Element>();
+                  kStored && !kWideUnsignedTypes.contains(*kStored)) {
       Require(*kStored == storage[index], "the kernel takes ", side, " ", index, " for ", *kStored,
               ", but it holds ", storage[index], "; list only the kernel's dtypes in the schema");
     } else if constexpr (!std::is_void_v<Element> && !std::is_same_v<Element, std::byte> &&

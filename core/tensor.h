@@ -85,8 +85,8 @@ class DOPPIO_API Tensor {
   void* raw_data() const;
   template <class T>
   T* data() const {
-    Require(DTypeOf<T>() == StorageOf(dtype()), "the tensor holds ", dtype(), ", not ",
-            DTypeOf<T>());
+    Require(DTypeOf<T>() == dtype() || DTypeOf<T>() == StorageOf(dtype()), "the tensor holds ",
+            dtype(), ", not ", DTypeOf<T>());
     return static_cast<T*>(raw_data());
   }
 

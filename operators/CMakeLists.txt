@@ -1,5 +1,6 @@
 # Each of these files has one DOPPIO_OPERATORS function, named after the file.
 set(operator_files
+  classical/forest.cc
   control/atomic_iter.cc
   control/control_flow.cc
   control/tensor_lists.cc
@@ -33,8 +34,10 @@ set(operator_files
   nn/cpu/pack_filter.cc
   nn/layers.cc
   nn/matmul.cc
+  nn/narrow.cc
   nn/pool.cc
   nn/recurrent.cc
+  nn/transformer.cc
   nn/window_places.cc
   pointwise/activations.cc
   pointwise/arithmetic.cc
@@ -43,6 +46,7 @@ set(operator_files
   pointwise/math.cc
   pointwise/remainder.cc
   pointwise/special.cc
+  quantized/integer_layers.cc
   quantized/cpu/int8_kernels.cc
   quantized/int8_layers.cc
   quantized/linear.cc
@@ -55,12 +59,14 @@ set(operator_files
   shape/interleave.cc
   shape/reshape.cc
   shape/views.cc
+  signal/fourier.cc
   train/learning_rate.cc
   train/losses.cc
   train/optimizers.cc
   train/sparse_updates.cc
   triangular/triangular.cc
   vision/grid_sample.cc
+  vision/patches.cc
   vision/resize.cc
   vision/stylizer.cc
   # These copy from the schemas of the files above.
@@ -80,6 +86,8 @@ set(cuda_kernel_files
   index/row_updates.cu
   index/segments.cu
   nn/attention.cu
+  nn/narrow.cu
+  quantized/integer_layers.cu
   pointwise/remainder.cu
 )
 
@@ -114,6 +122,7 @@ set(sources
   nn/cpu/direct_filter_sum.cc
   nn/cpu/filter_gradient.cc
   nn/cpu/finisher.cc
+  nn/cpu/narrow_kernel.cc
   nn/cpu/product.cc
   nn/cpu/recurrence.cc
   nn/cpu/softmax.cc

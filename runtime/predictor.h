@@ -12,6 +12,8 @@
 #include "doppio/runtime/state.h"
 #include "doppio/runtime/workspace.h"
 
+#include "doppio/runtime/description.h"
+
 namespace doppio {
 
 // A net and one copy of its weights, for many threads at once. No call changes the weights. The
@@ -45,6 +47,7 @@ class DOPPIO_API Predictor {
            std::optional<CudaStream> stream = std::nullopt) const;
 
   const std::vector<std::string>& outputs() const;
+  const ModelDescription& description() const;
 
  private:
   struct Impl;

@@ -24,6 +24,12 @@ enum class ObserverKind : uint8_t {
   kHistogram,  // It has the least squared error, and may clip rare values.
 };
 
+enum class QuantizationScheme : uint8_t {
+  kStatic,    // 8-bit weights and activations, with ranges from calibration data.
+  kDynamic,   // 8-bit weights, and 8-bit activations whose ranges each run finds.
+  kFourBits,  // 4-bit weights in blocks, and float activations.
+};
+
 struct QuantizeOptions {
   ObserverKind observer = ObserverKind::kHistogram;
   // Operators to leave in float, each by its type, its name, one of its outputs, or "#" and its
@@ -31,6 +37,8 @@ struct QuantizeOptions {
   std::vector<std::string> exclude{};
   int threads = 0;  // As in Options.
   std::function<void(size_t done, size_t total)> progress{};
+  QuantizationScheme scheme = QuantizationScheme::kStatic;
+  int block_size = 32;  // For four bits: so many weights share a scale.
 };
 
 struct QuantizedModel {
@@ -39,7 +47,8 @@ struct QuantizedModel {
     std::string blob{};  // In the float net.
     Quantization quantization{};
     // The root mean square of its difference from the float net's blob, over that of the blob, on
-    // the calibration data. It includes the error of the layers before it.
+    // the calibration data. It includes the error of the layers before it. A scheme that needs no
+    // such data gives that of the layer's weights.
     double error = 0;
   };
   struct FloatOperator {
@@ -53,8 +62,8 @@ struct QuantizedModel {
   std::vector<FloatOperator> float_operators{};
 };
 
-// Runs `net` on the CPU over the batches, and rewrites it for 8-bit weights and activations.
-// `weights` is not changed; the init net makes all that the new net needs of it.
+// Rewrites `net` by the scheme. The static one runs it on the CPU over the batches; the others take
+// none. `weights` is not changed; the init net makes all that the new net needs of it.
 DOPPIO_API QuantizedModel QuantizeNet(const Net& net, const Workspace& weights,
                                       const std::vector<CalibrationBatch>& batches,
                                       const QuantizeOptions& options = {});

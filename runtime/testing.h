@@ -72,7 +72,7 @@ inline Shape IndexAt(int64_t position, Shape shape) {
 template <class T>
 std::vector<T> ElementsAs(const Tensor& tensor) {
   const Tensor host = tensor.To(kCpu);
-  const Tensor stored = host.View({StorageOf(host.dtype()), host.shape()}, host.strides());
+  const Tensor stored = host.View({Unquantized(host.dtype()), host.shape()}, host.strides());
   return stored.Cast(DTypeOf<T>()).template ToVector<T>();
 }
 

@@ -16,7 +16,7 @@ struct Facts {
   int64_t caffe2_number;
 };
 
-constexpr std::array<Facts, 14> kFacts = {{
+constexpr std::array<Facts, 16> kFacts = {{
     {DType::kBool, "bool", 1, "bool", 5},
     {DType::kUInt8, "uint8", 1, "byte", 6},
     {DType::kInt8, "int8", 1, "int8", 7},
@@ -31,6 +31,8 @@ constexpr std::array<Facts, 14> kFacts = {{
     {DType::kQUInt8, "quint8", 1, "quint8", -1},
     {DType::kQInt8, "qint8", 1, "qint8", -1},
     {DType::kQInt32, "qint32", 4, "qint32", -1},
+    {DType::kUInt32, "uint32", 4, "uint32", -1},
+    {DType::kUInt64, "uint64", 8, "uint64", -1},
 }};
 
 }  // namespace
@@ -43,7 +45,9 @@ DType StorageOf(DType dtype) {
   switch (dtype) {
     case DType::kQUInt8: return DType::kUInt8;
     case DType::kQInt8: return DType::kInt8;
-    case DType::kQInt32: return DType::kInt32;
+    case DType::kQInt32:
+    case DType::kUInt32: return DType::kInt32;
+    case DType::kUInt64: return DType::kInt64;
     default: return dtype;
   }
 }

@@ -2,13 +2,18 @@
 
 #include "doppio/core/expr/node.h"
 
+#include "doppio/core/expr/unsigned.h"
+
 namespace doppio {
 namespace {
 
 Expr Binary(Primitive primitive, const Expr& left, const Expr& right, DTypeSet dtypes,
             const char* name) {
   const auto [a, b] = Unify(left, right);
-  RequireDType(a, dtypes, name);
+  if (!IsWideUnsigned(a) || !dtypes.contains(StorageOf(a.dtype()))) RequireDType(a, dtypes, name);
+  if (IsWideUnsigned(a) && primitive == Primitive::kDiv) return UnsignedQuotient(a, b);
+  if (IsWideUnsigned(a) && primitive == Primitive::kMin) return Where(a < b, a, b);
+  if (IsWideUnsigned(a) && primitive == Primitive::kMax) return Where(a < b, b, a);
   const NodePtr x = Widened(a);
   return Wrap(Apply(primitive, x->dtype, {x, Widened(b)}), a.dtype());
 }
@@ -21,6 +26,7 @@ Expr Through(DType dtype, Expr (*function)(const Expr&, const Expr&), const Expr
 
 Expr Compare(Primitive primitive, const Expr& left, const Expr& right) {
   const auto [a, b] = Unify(left, right);
+  if (IsWideUnsigned(a)) return Compare(primitive, InSignedOrder(a), InSignedOrder(b));
   RequireDType(a, kPlainTypes, "a comparison");
   const auto number = [](const Expr& x) {
     return Widened(x.dtype() == DType::kBool ? Cast(x, DType::kUInt8) : x);
@@ -70,7 +76,7 @@ Expr operator-(const Expr& x) {
 }
 
 Expr Abs(const Expr& x) {
-  if (x.dtype() == DType::kUInt8 || x.dtype() == DType::kUInt16) return x;
+  if (x.dtype() == DType::kUInt8 || x.dtype() == DType::kUInt16 || IsWideUnsigned(x)) return x;
   return kFloatTypes.contains(x.dtype()) ? OfFloat(Primitive::kAbs, x, "Abs") : Max(x, -x);
 }
 

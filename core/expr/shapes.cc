@@ -7,6 +7,8 @@
 #include "doppio/core/loop/loop.h"
 #include "doppio/core/schema/views.h"
 
+#include "doppio/core/expr/unsigned.h"
+
 namespace doppio {
 namespace {
 
@@ -114,16 +116,20 @@ Expr ReduceMean(const Expr& x, const std::vector<int64_t>& axes) {
 }
 
 Expr ReduceSum(const Expr& x, const std::vector<int64_t>& axes) {
+  if (IsWideUnsigned(x))
+    return Reinterpret(ReduceSum(Reinterpret(x, StorageOf(x.dtype())), axes), x.dtype());
   RequireDType(x, kNumberTypes, "a sum");
   return Reduce(Primitive::kRowSum, x, axes);
 }
 
 Expr ReduceMax(const Expr& x, const std::vector<int64_t>& axes) {
+  if (IsWideUnsigned(x)) return FromSignedOrder(ReduceMax(InSignedOrder(x), axes), x.dtype());
   RequireDType(x, kPlainTypes, "a maximum");
   return Reduce(Primitive::kRowMax, x, axes);
 }
 
 Expr ReduceMin(const Expr& x, const std::vector<int64_t>& axes) {
+  if (IsWideUnsigned(x)) return FromSignedOrder(ReduceMin(InSignedOrder(x), axes), x.dtype());
   RequireDType(x, kPlainTypes, "a minimum");
   return Reduce(Primitive::kRowMin, x, axes);
 }

@@ -7,6 +7,8 @@
 
 #include "doppio/core/expr/node.h"
 
+#include "doppio/core/expr/unsigned.h"
+
 namespace doppio {
 namespace {
 
@@ -25,8 +27,10 @@ NodePtr Bits(DType dtype, uint64_t bits) {
 
 bool InRange(int64_t value, DType dtype) {
   return VisitDType(dtype, [&]<class T>(T) {
-    if constexpr (std::is_integral_v<T>) {
-      return value >= std::numeric_limits<T>::min() && value <= std::numeric_limits<T>::max();
+    if constexpr (std::is_same_v<T, bool>) {
+      return value == 0 || value == 1;
+    } else if constexpr (std::is_integral_v<T>) {
+      return std::in_range<T>(value);
     }
     return false;
   });
@@ -45,7 +49,7 @@ NodePtr Represent(const Number& number, DType dtype) {
       (real != std::trunc(real) || std::abs(real) >= 0x1p63)) {
     return nullptr;
   }
-  return InRange(as(int64_t{}), dtype) ? Bits(dtype, as(int64_t{})) : nullptr;
+  return InRange(as(int64_t{}), dtype) ? Bits(StorageOf(dtype), as(int64_t{})) : nullptr;
 }
 
 // A literal in the dtype of `other`.
@@ -137,6 +141,7 @@ NodePtr Convert(const NodePtr& node, DType dtype) {
 Expr Cast(const Expr& x, DType dtype) {
   if (x.dtype() == dtype && !IsLiteral(x)) return {Stored(x), x.spec()};
   Require(!kQuantizedTypes.contains(dtype), "a cast to ", dtype, " needs a scale; use Quantize");
+  if (IsWideUnsigned(x) || kWideUnsignedTypes.contains(dtype)) return UnsignedCast(x, dtype);
   RequireDType(x, kPlainTypes, "Cast");
   NodePtr node = x.node();
   if (IsLiteral(x)) {

@@ -27,7 +27,8 @@ DType DTypeArgOr(const OpContext& op, DType fallback, DTypeSet allowed) {
 std::pair<int64_t, int64_t> IntegerRange(DType dtype) {
   return VisitDType(dtype, [dtype]<class T>(T) -> std::pair<int64_t, int64_t> {
     if constexpr (std::is_integral_v<T>) {
-      return {std::numeric_limits<T>::min(), std::numeric_limits<T>::max()};
+      return {std::numeric_limits<T>::min(),
+              std::min<uint64_t>(std::numeric_limits<T>::max(), INT64_MAX)};
     } else {
       Fail(dtype, " is not an integer dtype");
     }

@@ -13,6 +13,11 @@ namespace doppio {
 void RequireOneDType(const Exprs& inputs);
 void RequireOneShape(const Exprs& inputs);
 Parts InputParts(Composer& op);
+
+// An empty int64 vector stands for an input that is left out, before others that are given.
+inline bool IsGiven(const OpContext& op, int index) {
+  return index < op.num_inputs() && op.input(index) != TensorSpec{DType::kInt64, {0}};
+}
 // Integers as int64. The run fails with `cause` unless each is from 0 to `highest`.
 Part CheckedRange(Composer& op, const Part& part, int64_t highest, const std::string& cause);
 // Input `index`, which must have as many elements as `shape`, in that shape.

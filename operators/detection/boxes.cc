@@ -4,8 +4,60 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <vector>
 
+#include "doppio/core/cpu/instruction_sets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "doppio/operators/detection/boxes.cc"
+#include <hwy/foreach_target.h>
+
+#include "doppio/core/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::cpu::HWY_NAMESPACE {
+
+// Whether none of `count` boxes overlaps `box` by more than the threshold. Each coordinate has a
+// row of `pitch` numbers, which is readable to the end of a vector.
+bool IsClearOf(const Box& box, const float* others, int64_t count, int64_t pitch, float threshold,
+               float offset) {
+  const hn::ScalableTag<float> d;
+  const auto zero = hn::Zero(d);
+  const auto extra = hn::Set(d, offset);
+  const auto own_area = hn::Set(d, (box.x2 - box.x1 + offset) * (box.y2 - box.y1 + offset));
+  const auto lesser = [](auto a, auto b) HWY_ATTR { return hn::IfThenElse(hn::Lt(b, a), b, a); };
+  const auto greater = [](auto a, auto b) HWY_ATTR { return hn::IfThenElse(hn::Lt(a, b), b, a); };
+  for (int64_t i = 0; i < count; i += static_cast<int64_t>(hn::Lanes(d))) {
+    const auto x1 = hn::LoadU(d, others + i);
+    const auto y1 = hn::LoadU(d, others + pitch + i);
+    const auto x2 = hn::LoadU(d, others + 2 * pitch + i);
+    const auto y2 = hn::LoadU(d, others + 3 * pitch + i);
+    const auto width = lesser(x2, hn::Set(d, box.x2)) - greater(x1, hn::Set(d, box.x1)) + extra;
+    const auto height = lesser(y2, hn::Set(d, box.y2)) - greater(y1, hn::Set(d, box.y1)) + extra;
+    const auto shared = greater(width, zero) * greater(height, zero);
+    const auto area = (x2 - x1 + extra) * (y2 - y1 + extra);
+    const auto overlap =
+        hn::IfThenZeroElse(hn::Eq(shared, zero), shared / (area + own_area - shared));
+    if (!hn::AllFalse(d, hn::AndNot(hn::Le(overlap, hn::Set(d, threshold)),
+                                    hn::FirstN(d, std::min<int64_t>(count - i, hn::Lanes(d))))))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace doppio::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace doppio {
+namespace cpu {
+namespace {
+
+auto FindIsClearOf() { return DOPPIO_DISPATCH(IsClearOf); }
+
+}  // namespace
+}  // namespace cpu
+
 namespace {
 
 float Rank(const Detection& detection) {
@@ -21,25 +73,8 @@ float Overlap(const Box& a, const Box& b, float offset) {
   const float width = std::max(std::min(a.x2, b.x2) - std::max(a.x1, b.x1) + offset, 0.0F);
   const float height = std::max(std::min(a.y2, b.y2) - std::max(a.y1, b.y1) + offset, 0.0F);
   const float shared = width * height;
-  // Adding the test keeps 0 / 0 away with no branch, so that loops over boxes take vectors.
-  return shared / (Area(a, offset) + Area(b, offset) - shared + static_cast<float>(shared == 0));
+  return shared == 0 ? 0 : shared / (Area(a, offset) + Area(b, offset) - shared);
 }
-
-// Boxes with each coordinate in an array of its own.
-struct BoxBlock {
-  static constexpr int kSize = 32;
-  std::array<float, kSize> x1, y1, x2, y2;
-
-  void Set(size_t i, const Box& box) {
-    x1[i] = box.x1, y1[i] = box.y1, x2[i] = box.x2, y2[i] = box.y2;
-  }
-  bool Allows(const Box& box, float threshold, float offset) const {
-    int allowing = 0;
-    for (int i = 0; i < kSize; ++i)
-      allowing += Overlap({x1[i], y1[i], x2[i], y2[i]}, box, offset) <= threshold ? 1 : 0;
-    return allowing == kSize;
-  }
-};
 
 }  // namespace
 
@@ -62,17 +97,19 @@ void SortByScore(std::vector<Detection>& detections) {
 std::vector<Detection> Suppress(std::span<const Detection> sorted, float threshold, int64_t limit,
                                 float side_offset) {
   std::vector<Detection> kept;
-  std::vector<BoxBlock> blocks;
+  constexpr int64_t kWidestVector = 16;
+  const int64_t pitch =
+      (limit > 0 ? std::min(limit, std::ssize(sorted)) : std::ssize(sorted)) + kWidestVector;
+  std::vector<float> coordinates(4 * pitch);
+  const auto is_clear = cpu::FindIsClearOf();
   for (const Detection& candidate : sorted) {
     if (limit > 0 && std::ssize(kept) == limit) break;
-    const auto allows = [&](const BoxBlock& better) {
-      return better.Allows(candidate.box, threshold, side_offset);
-    };
-    if (!std::ranges::all_of(blocks, allows)) continue;
-    // A box also fills the rest of its block, until others take those places.
-    if (kept.size() % BoxBlock::kSize == 0) blocks.emplace_back();
-    for (size_t i = kept.size() % BoxBlock::kSize; i < BoxBlock::kSize; ++i)
-      blocks.back().Set(i, candidate.box);
+    const Box& box = candidate.box;
+    if (!is_clear(box, coordinates.data(), std::ssize(kept), pitch, threshold, side_offset))
+      continue;
+    int64_t place = std::ssize(kept);
+    for (const float coordinate : {box.x1, box.y1, box.x2, box.y2})
+      coordinates[std::exchange(place, place + pitch)] = coordinate;
     kept.push_back(candidate);
   }
   return kept;
@@ -100,3 +137,4 @@ std::vector<Detection> Suppress(std::vector<Detection> detections, const SoftSup
 }
 
 }  // namespace doppio
+#endif

@@ -25,7 +25,7 @@ Expr FillValue(const OpContext& op, const Exprs& in) {
   }
   const ArgumentValue value = op.has_arg("value") ? op.argument("value") : 0.0F;
   const bool is_int = value.kind() == ArgumentKind::kInt;
-  const DType dtype = DTypeArgOr(op, is_int ? DType::kInt64 : DType::kFloat32, kPlainTypes);
+  const DType dtype = DTypeArgOr(op, is_int ? DType::kInt64 : DType::kFloat32, kUnquantizedTypes);
   if (!is_int && kFloatTypes.contains(dtype)) {
     RequireInRange(value.as<float>(), dtype, "value");
     return Cast(value.as<float>(), dtype);
@@ -136,12 +136,12 @@ DOPPIO_OPERATORS(constant_fills, registry) {
                    .RequiredArg("values", {kStrings, kString}, "One string, a byte an element.")
                    .IgnoredArgs({"dtype"})
                    .Expression(ByteStringFill));
-  registry.Add(QuantizedFill("Int8GivenTensorFill", "quint8 or qint8", kString)
-                   .Arg("dtype", "quint8", "Or `qint8`, for signed bytes.")
-                   .Expression([](const OpContext& op, const Exprs&) {
-                     return QuantizedValues(op,
-                                            DTypeArg(op, "dtype", {DType::kQUInt8, DType::kQInt8}));
-                   }));
+  registry.Add(
+      QuantizedFill("Int8GivenTensorFill", "quint8 or qint8", kString)
+          .Arg("dtype", "quint8", "Or `qint8`, for signed bytes.")
+          .Expression([](const OpContext& op, const Exprs&) {
+            return QuantizedValues(op, DTypeArg(op, "dtype", {DType::kQUInt8, DType::kQInt8}));
+          }));
   registry.Add(QuantizedFill("Int8GivenIntTensorFill", "qint32", kInts)
                    .Expression([](const OpContext& op, const Exprs&) {
                      return QuantizedValues(op, DType::kQInt32);

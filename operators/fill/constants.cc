@@ -8,12 +8,14 @@
 #include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/common/inputs.h"
 
+#include "doppio/core/tensor/mapped.h"
+
 namespace doppio {
 namespace {
 
 Tensor GivenTensor(const OpContext& op) {
   const Tensor& tensor = op.arg<Tensor>("value");
-  return tensor.Cast(DTypeArgOr(op, tensor.dtype(), kPlainTypes));
+  return tensor.Cast(DTypeArgOr(op, tensor.dtype(), kUnquantizedTypes));
 }
 
 Schema Given(std::string type, std::string doc) {
@@ -89,6 +91,7 @@ DOPPIO_OPERATORS(constants, registry) {
   for (const DeviceType device : {DeviceType::kCpu, DeviceType::kCuda}) {
     registry.AddDynamicKernel("SharedConstant", device, [](DynamicCall& call) {
       call.SetOutput(0, GivenTensor(call).To(call.device()));
+      ReleasePages(call.arg<Tensor>("value"));
     });
   }
 

@@ -120,12 +120,29 @@ Parts GatherND(Composer& op) {
   return {op.Reshape(op.Add("Gather", {slices.matrix, slices.rows}), slices.shape)};
 }
 
+// Integers round down.
+Part MeanOfUpdates(Composer& op, const Part& sums, Parts inputs) {
+  const auto ones = [&](const Part& like) {
+    return op.Compute(
+        {}, [&](const Exprs&) { return BroadcastTo(Cast(1, like.dtype()), like.shape()); });
+  };
+  inputs[0] = ones(inputs[0]);
+  inputs[2] = ones(inputs[2]);
+  return op.Compute(
+      {sums, op.Add("_ScatterRows", inputs, {{"reduction", 1}})}, [](const Exprs& in) {
+        const Expr mean = in[0] / in[1];
+        return kFloatTypes.contains(mean.dtype()) ? mean
+                                                  : mean - Cast(mean * in[1] > in[0], mean.dtype());
+      });
+}
+
 Parts Scatter(Composer& op, const Slices& slices) {
+  const bool averages = op.arg<std::string>("reduction") == "mean";
   const Strings names = {"none", "add", "mul", "max", "min"};
   const int64_t reduction =
-      std::ranges::find(names, op.arg<std::string>("reduction")) - names.begin();
+      std::ranges::find(names, averages ? "add" : op.arg<std::string>("reduction")) - names.begin();
   Require(reduction < std::ssize(names), "`reduction` is ", op.argument("reduction"),
-          ", and must be none, add, mul, max or min");
+          ", and must be none, add, mul, max, min or mean");
   const TensorSpec& data = op.input(0);
   Require(op.input(2) == TensorSpec{data.dtype, slices.shape}, "the updates must be ", data.dtype,
           slices.shape);
@@ -138,7 +155,8 @@ Parts Scatter(Composer& op, const Slices& slices) {
   if (reduction != 0 && !op.device().is_cpu())
     inputs.push_back(op.Add("_TopIndices", {inputs[1]}, {{"k", count}}));
   const Part y = op.Add("_ScatterRows", inputs, {{"reduction", reduction}});
-  return {op.Reshape(CastPart(op, y, data.dtype), data.shape)};
+  return {op.Reshape(CastPart(op, averages ? MeanOfUpdates(op, y, inputs) : y, data.dtype),
+                     data.shape)};
 }
 
 Parts ScatterElements(Composer& op) {
@@ -198,7 +216,8 @@ Schema Scattering(std::string type, const std::string& gather) {
                   "The data, with updates at the places that " + gather + " would read.")
       .Input("updates", kPlainTypes, "In the shape that it would give.")
       .Arg("reduction", "none",
-           "`add`, `mul`, `max` or `min` combine an element with its updates, in order. With "
+           "`add`, `mul`, `max`, `min` or `mean` combine an element with its updates, in order. "
+           "With "
            "`none`, "
            "the places should be distinct.");
 }

@@ -23,8 +23,9 @@ Kernel PrepareCheckRange(KernelSetup& setup) {
     const int64_t count = problem.count;
 #pragma omp simd reduction(| : signs)
     for (int64_t i = 0; i < count; ++i) {
-      const auto value = static_cast<uint64_t>(checked[i] = values[i]);
+      const auto value = static_cast<uint64_t>(values[i]);
       signs |= value | (highest - value);
+      checked[i] = value <= highest ? values[i] : 0;
     }
     if (static_cast<int64_t>(signs) < 0) cpu::ReportFault(call, problem.fault);
   };

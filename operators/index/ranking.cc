@@ -132,10 +132,12 @@ Schema ArgExtreme(std::string type, const std::string& what,
 // The values and indices of the best k of each row. Past a row's end they are 0 and -1.
 Parts TopOfRows(Composer& op, const Part& x, int64_t k) {
   const int64_t found = std::min(k, x.shape()[1]);
-  const DType exact = kIntegerTypes.contains(x.dtype()) ? DType::kInt64 : Widened(x.dtype());
+  const DType exact = kFloatTypes.contains(x.dtype()) ? Widened(x.dtype()) : DType::kInt64;
   Require(found == k || op.arg<bool>("pad"), "`k` is ", k, ", and the dimension has only ", found,
           " elements");
   Part keys = CastPart(op, x, exact);
+  if (x.dtype() == DType::kUInt64)
+    keys = op.Compute({keys}, [](const Exprs& in) { return in[0] ^ INT64_MIN; });
   if (!op.arg<bool>("largest"))
     keys = op.Add(exact == DType::kInt64 ? "BitwiseNot" : "Negative", {keys});
   const Part indices = op.Add("_TopIndices", {keys}, {{"k", found}});
@@ -186,7 +188,7 @@ DOPPIO_OPERATORS(ranking, registry) {
                    .Doc("The k largest elements along a dimension, largest first. Equal ones keep "
                         "their order, and NaN is the largest. If there are fewer than k, the rest "
                         "are 0, at index -1.")
-                   .Input("X", kNumberTypes)
+                   .Input("X", kNumberTypes | kWideUnsignedTypes)
                    .OptionalInput("k", kIntegerTypes, "In place of the argument.")
                    .Output("values")
                    .OptionalOutput("indices", "Their places along the dimension, as int64.")

@@ -16,8 +16,10 @@ namespace {
 __global__ void CheckRange(RangeProblem problem, const int64_t* values, int64_t* checked,
                            int32_t* status) {
   for (int64_t i = FirstItem(); i < problem.count; i += ItemsPerGrid()) {
-    checked[i] = values[i];
-    if (values[i] < 0 || values[i] > problem.highest) *status = problem.fault;
+    // Later steps get a value that they will not report again.
+    const bool is_sound = values[i] >= 0 && values[i] <= problem.highest;
+    checked[i] = is_sound ? values[i] : 0;
+    if (!is_sound) *status = problem.fault;
   }
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 std::string Describe(const void* data, const TensorSpec& spec, int64_t limit) {
   if (spec.size() <= limit) return StrCat(spec, ":\n", Tensor::Borrow(data, spec), "\n");
-  const Tensor head = Tensor::Borrow(data, {StorageOf(spec.dtype), {limit}});
+  const Tensor head = Tensor::Borrow(data, {Unquantized(spec.dtype), {limit}});
   return StrCat(spec, ", the first ", limit, " elements:\n", head, "\n");
 }
 

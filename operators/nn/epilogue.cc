@@ -2,6 +2,13 @@
 
 namespace doppio {
 
+Schema WithEpilogue(Schema schema) {
+  return schema.InputList("operands", kAllTypes, "Of the epilogue.")
+      .OptionalOutput("Y1")
+      .OutputList("results", "Of the epilogue.")
+      .OptionalArg(kEpilogue, {ArgumentKind::kInts}, "Set by the runtime: see epilogue.h.");
+}
+
 // The number of results, the results, and then each field of each instruction.
 Ints EncodeProgram(const Program& program) {
   Ints numbers = {std::ssize(program.results)};

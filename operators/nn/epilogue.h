@@ -4,12 +4,15 @@
 #include "doppio/core/loop/program.h"
 #include "doppio/core/op_context.h"
 
+#include "doppio/core/schema.h"
+
 namespace doppio {
 
 // An epilogue is a pointwise program that a layer runs on its result, seen as [pixels, channels].
-// It is the argument of this name. Its input 0 is that result, and its others are the layer's from
-// kFirstEpilogueInput on, in that shape and with any strides. It writes the layer's last outputs;
-// if it has as many results as there are outputs, the first replaces the layer's own.
+// It is the argument of this name. Its input 0 is that result, and its others are the layer's last,
+// from kFirstEpilogueInput on at the earliest, in that shape and with any strides. It writes the
+// layer's last outputs; if it has as many results as there are outputs, the first replaces the
+// layer's own, which has elements of the same size.
 inline constexpr const char* kEpilogue = "epilogue";
 inline constexpr size_t kFirstEpilogueInput = 4;
 
@@ -17,6 +20,9 @@ inline constexpr size_t kFirstEpilogueInput = 4;
 inline bool HasResidual(const OpContext& layer) {
   return layer.num_inputs() > 3 && layer.input(3).size() > 0;
 }
+
+// Declares the argument, the inputs and the outputs, after the layer's own.
+Schema WithEpilogue(Schema schema);
 
 Ints EncodeProgram(const Program& program);
 Program DecodeProgram(const Ints& numbers);

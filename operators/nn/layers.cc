@@ -44,12 +44,8 @@ Schema LayerSchema(std::string type, std::string doc) {
       .Layouts(IsPitchedActivation);
 }
 
-Schema WithEpilogue(Schema schema) {
-  return schema.OptionalInput("R", kFloatTypes)
-      .InputList("operands", kAllTypes, "Of the epilogue.")
-      .OptionalOutput("Y1")
-      .OutputList("results", "Of the epilogue.")
-      .OptionalArg(kEpilogue, {ArgumentKind::kInts}, "Set by the runtime: see epilogue.h.")
+Schema WithResidualAndClamp(Schema schema) {
+  return WithEpilogue(schema.OptionalInput("R", kFloatTypes))
       .Arg("relu", 0, "Whether to clamp the result.")
       .Arg("ceiling", std::numeric_limits<float>::infinity(), "The clamp's upper bound.")
       .InPlace(kResidual, 0)
@@ -140,10 +136,10 @@ Part BiasAlone(Composer& op, const Part& bias, const Shape& shape) {
 }
 
 DOPPIO_OPERATORS(layers, registry) {
+  registry.Add(WithResidualAndClamp(WithGroupedWindow(LayerSchema("_Conv", "A convolution.")))
+                   .Shapes(ConvShapes));
   registry.Add(
-      WithEpilogue(WithGroupedWindow(LayerSchema("_Conv", "A convolution."))).Shapes(ConvShapes));
-  registry.Add(
-      WithEpilogue(LayerSchema("_FC", "A product with a weight matrix.")).Shapes(FCShapes));
+      WithResidualAndClamp(LayerSchema("_FC", "A product with a weight matrix.")).Shapes(FCShapes));
   registry.Add(WithGroupedWindow(LayerSchema("_ConvTranspose", "A transposed convolution."))
                    .RequiredArg("adjs", {ArgumentKind::kInts}, "As in ConvTranspose.")
                    .Arg("scatter", 0, "On the CPU: W is packed from [taps * O, C].")

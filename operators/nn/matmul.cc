@@ -6,6 +6,8 @@
 #include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/nn/layers.h"
 
+#include "doppio/operators/nn/narrow.h"
+
 namespace doppio {
 namespace {
 
@@ -32,10 +34,21 @@ void RequireInnerSizes(int64_t left, int64_t right) {
           ", differ; check the axes and which operand is transposed");
 }
 
+// The second operand may be stored in halves where the first is float32.
+void RequireProductDTypes(const OpContext& op) {
+  const auto widens = [&](int i) {
+    return i >= op.num_inputs() || Widened(op.input(i).dtype) == DType::kFloat32;
+  };
+  if (op.input(0).dtype != DType::kFloat32 || !widens(1) || !widens(2)) RequireOneInputDType(op);
+}
+
 // x [..., K] times w [O, K], plus the operator's third input if it has one.
 Part Dense(Composer& op, const Part& x, const Part& w) {
   RequireInnerSizes(x.shape().back(), w.shape()[1]);
   const Part bias = PrepareBias(op, 2, w.shape()[0]);
+  const bool stays_narrow =
+      op.is_weight(w) && w.spec.size() > 0 && x.spec.size() > 0 && w.dtype() != bias.dtype();
+  if (stays_narrow) return MultiplyNarrow(op, x, {16, w}, bias);
   if (x.spec.size() == 0 || w.spec.size() == 0) {
     Shape shape = x.shape();
     shape.back() = w.shape()[0];
@@ -45,8 +58,9 @@ Part Dense(Composer& op, const Part& x, const Part& w) {
   constexpr int64_t kFewRows = 240;
   const bool stays_unpacked = op.device().is_cpu() && !op.is_weight(w) && w.is_contiguous() &&
                               x.spec.size() / x.shape().back() <= kFewRows;
-  const Part filter = stays_unpacked ? CastPart(op, w, bias.dtype())
-                                     : op.Derive([&] { return PrepareFilter(op, w, 1); });
+  const Part filter = stays_unpacked ? CastPart(op, w, bias.dtype()) : op.Derive([&] {
+    return PrepareFilter(op, kHalfTypes.contains(w.dtype()) ? CastPart(op, w, bias.dtype()) : w, 1);
+  });
   return CastPart(op, op.Add("_FC", {CastPart(op, x, bias.dtype()), filter, bias}), x.dtype());
 }
 
@@ -74,14 +88,14 @@ Part Multiply(Composer& op, const Part& a, const Part& b) {
     return Zeros(op, {a.dtype(), batch_of(a.shape().end()[-2], b.shape().back())});
   }
   const auto operand = [&](const Part& part) {
-    return op.Expand(CastPart(op, part, KernelDType(op, part.dtype())),
+    return op.Expand(CastPart(op, part, KernelDType(op, a.dtype())),
                      batch_of(part.shape().end()[-2], part.shape().back()));
   };
   return CastPart(op, op.Add("_MatMul", {operand(a), operand(b)}), a.dtype());
 }
 
 Parts FullyConnect(Composer& op, bool transposed) {
-  RequireOneInputDType(op);
+  RequireProductDTypes(op);
   const Part x = op.input_part(0);
   const Part w = op.Derive([&] { return AsMatrix(op, "axis_w", op.input_part(1)); });
   return {Dense(op, op.Reshape(x, FlattenedFrom(op, "axis", x.shape())),
@@ -89,7 +103,7 @@ Parts FullyConnect(Composer& op, bool transposed) {
 }
 
 Parts MatMul(Composer& op) {
-  RequireOneInputDType(op);
+  RequireProductDTypes(op);
   const Part a = AsMatrix(op, "axis_a", op.input_part(0));
   const Part b = AsMatrix(op, "axis_b", op.input_part(1));
   return {Multiply(op, TransposeIf(op.arg<bool>("trans_a"), op, a),
@@ -97,7 +111,7 @@ Parts MatMul(Composer& op) {
 }
 
 Parts BatchMatMul(Composer& op) {
-  RequireOneInputDType(op);
+  RequireProductDTypes(op);
   const Part a = TransposeIf(op.arg<bool>("trans_a"), op, op.input_part(0));
   const Part b = TransposeIf(op.arg<bool>("trans_b"), op, op.input_part(1));
   Require(a.rank() > 0 && b.rank() > 0, "a scalar is not a matrix; use Mul");
@@ -114,7 +128,9 @@ Schema FullyConnected(std::string type, std::string doc, bool transposed) {
   return Schema(std::move(type))
       .Doc(std::move(doc))
       .Input("X", kFloatTypes)
-      .Input("W", kFloatTypes, transposed ? "[K, O]" : "[O, K]")
+      .Input("W", kFloatTypes,
+             StrCat(transposed ? "[K, O]" : "[O, K]",
+                    ". If X is float32, it and B may also be halves."))
       .OptionalInput("B", kFloatTypes, "[O]")
       .Output("Y", "X's dimensions before `axis`, then O.")
       .Arg("axis", 1, "X's dimensions from this one on are flattened to K.")

@@ -58,6 +58,17 @@ Part Pool(Composer& op, const Part& x, bool average) {
   if (x.spec.size() == 0)
     return Zeros(op, {x.dtype(), window.OutputShape(x.shape(), x.shape().back())});
   if (IsWhole(window, x)) return PoolWhole(op, x, window, average);
+  if (SizeOf(x.dtype()) == 1 && op.device().is_cpu()) {
+    // Signed bytes are in the order of unsigned ones once their first bit is flipped.
+    const auto flipped = [&](const Part& part, DType to) {
+      if (x.dtype() == DType::kUInt8) return part;
+      return op.Compute({op.View(part, {to, part.shape()}, part.strides, 0)}, [&](const Exprs& in) {
+        return in[0] ^ (to == DType::kUInt8 ? 128 : -128);
+      });
+    };
+    return flipped(op.Add("_Int8MaxPool", {flipped(x, DType::kUInt8)}, window.ToArguments()),
+                   DType::kInt8);
+  }
   const DType dtype =
       kFloatTypes.contains(x.dtype()) ? KernelDType(op, x.dtype()) : DType::kFloat32;
   const Part y = op.Add("_Pool", {CastPart(op, x, dtype)}, KernelArguments(op, window, average));

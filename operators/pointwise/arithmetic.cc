@@ -11,6 +11,8 @@
 namespace doppio {
 namespace {
 
+constexpr DTypeSet kArithmeticTypes = kNumberTypes | kWideUnsignedTypes;
+
 Expr Fold(const Exprs& inputs, Expr (*combine)(const Expr&, const Expr&)) {
   return std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0], combine);
 }
@@ -99,23 +101,24 @@ void Unbroadcast(Backward& b) {
 
 DOPPIO_OPERATORS(arithmetic, registry) {
   registry.Add(
-      Binary("Add", kNumberTypes, "A + B. Integers wrap.", operator+).Gradient(Unbroadcast));
+      Binary("Add", kArithmeticTypes, "A + B. Integers wrap.", operator+).Gradient(Unbroadcast));
   registry.Add(
-      Binary("Sub", kNumberTypes, "A - B. Integers wrap.", operator-).Gradient(Unbroadcast));
-  registry.Add(Binary("Mul", kNumberTypes, "A * B. Integers wrap.", operator*));
-  registry.Add(Binary("Div", kNumberTypes,
+      Binary("Sub", kArithmeticTypes, "A - B. Integers wrap.", operator-).Gradient(Unbroadcast));
+  registry.Add(Binary("Mul", kArithmeticTypes, "A * B. Integers wrap.", operator*));
+  registry.Add(Binary("Div", kArithmeticTypes,
                       "A / B. Integers truncate toward zero, and a zero among their divisors is "
                       "an error.",
                       operator/));
 
-  registry.Add(Variadic("Sum", kNumberTypes, "The sum of the inputs, added from first to last.",
+  registry.Add(Variadic("Sum", kArithmeticTypes, "The sum of the inputs, added from first to last.",
                         [](const Exprs& in) { return Fold(in, operator+); })
                    .Gradient(Unbroadcast));
   registry.Add(Variadic("Mean", kFloatTypes, "The mean of the inputs.",
                         [](const Exprs& in) { return Fold(in, operator+) / in.size(); }));
-  registry.Add(Variadic("Max", kNumberTypes, "The largest of the inputs, or NaN if one is NaN.",
+  registry.Add(Variadic("Max", kArithmeticTypes, "The largest of the inputs, or NaN if one is NaN.",
                         [](const Exprs& in) { return Fold(in, Max); }));
-  registry.Add(Variadic("Min", kNumberTypes, "The smallest of the inputs, or NaN if one is NaN.",
+  registry.Add(Variadic("Min", kArithmeticTypes,
+                        "The smallest of the inputs, or NaN if one is NaN.",
                         [](const Exprs& in) { return Fold(in, Min); }));
 
   registry.Add(Unary("Negative", kNumberTypes, "-X. Integers wrap.", operator-));

@@ -7,12 +7,12 @@ namespace doppio {
 
 DOPPIO_OPERATORS(convert, registry) {
   registry.Add(
-      Unary("Cast", kPlainTypes,
+      Unary("Cast", kUnquantizedTypes,
             "X in another dtype. A float result is rounded to nearest, and integers wrap. A float "
             "becomes an integer by truncation: it saturates at the range of int64 or, for a "
             "narrower result, of int32, and NaN gives 0. Anything but zero is true.",
             [](const OpContext& op, const Expr& x) {
-              return Cast(x, DTypeArg(op, "to", kPlainTypes));
+              return Cast(x, DTypeArg(op, "to", kUnquantizedTypes));
             })
           .RequiredArg("to", {ArgumentKind::kInt, ArgumentKind::kString},
                        "A number of TensorProto.DataType, or a name such as `float16`.")
@@ -28,7 +28,7 @@ DOPPIO_OPERATORS(convert, registry) {
 
   registry.Add(Schema("Widen")
                    .Doc("X as float32 if it is a half, else X itself.")
-                   .Input("X", kPlainTypes)
+                   .Input("X", kUnquantizedTypes)
                    .Output("Y")
                    .Composite([](Composer& op) {
                      const Part x = op.input_part(0);

@@ -31,17 +31,17 @@ Exprs Select(const OpContext& op, Exprs in) {
 }  // namespace
 
 DOPPIO_OPERATORS(logic, registry) {
-  registry.Add(Binary("EQ", kPlainTypes, "A == B, as bool. False at NaN.", operator==)
+  registry.Add(Binary("EQ", kUnquantizedTypes, "A == B, as bool. False at NaN.", operator==)
                    .Gradient(ZeroGradient));
-  registry.Add(Binary("NE", kPlainTypes, "A != B, as bool. True at NaN.", operator!=)
+  registry.Add(Binary("NE", kUnquantizedTypes, "A != B, as bool. True at NaN.", operator!=)
                    .Gradient(ZeroGradient));
-  registry.Add(
-      Binary("LT", kPlainTypes, "A < B, as bool. False at NaN.", operator<).Gradient(ZeroGradient));
-  registry.Add(Binary("LE", kPlainTypes, "A <= B, as bool. False at NaN.", operator<=)
+  registry.Add(Binary("LT", kUnquantizedTypes, "A < B, as bool. False at NaN.", operator<)
                    .Gradient(ZeroGradient));
-  registry.Add(
-      Binary("GT", kPlainTypes, "A > B, as bool. False at NaN.", operator>).Gradient(ZeroGradient));
-  registry.Add(Binary("GE", kPlainTypes, "A >= B, as bool. False at NaN.", operator>=)
+  registry.Add(Binary("LE", kUnquantizedTypes, "A <= B, as bool. False at NaN.", operator<=)
+                   .Gradient(ZeroGradient));
+  registry.Add(Binary("GT", kUnquantizedTypes, "A > B, as bool. False at NaN.", operator>)
+                   .Gradient(ZeroGradient));
+  registry.Add(Binary("GE", kUnquantizedTypes, "A >= B, as bool. False at NaN.", operator>=)
                    .Gradient(ZeroGradient));
 
   registry.Add(Binary("And", kBoolType, "True where both A and B are.", operator&));
@@ -49,7 +49,7 @@ DOPPIO_OPERATORS(logic, registry) {
   registry.Add(Binary("Xor", kBoolType, "True where A and B differ.", operator^));
   registry.Add(Unary("Not", kBoolType, "True where X is false.", operator!));
 
-  constexpr DTypeSet kBitTypes = kBoolType | kIntegerTypes;
+  constexpr DTypeSet kBitTypes = kBoolType | kIntegerTypes | kWideUnsignedTypes;
   registry.Add(Binary("BitwiseAnd", kBitTypes, "The bits set in both A and B.", operator&));
   registry.Add(Binary("BitwiseOr", kBitTypes, "The bits set in A or B.", operator|));
   registry.Add(Binary("BitwiseXor", kBitTypes, "The bits in which A and B differ.", operator^));

@@ -22,7 +22,7 @@ Kernel FloatRemainderOf(const KernelSetup& setup) {
 }
 
 Part TruncatedRemainder(Composer& op, const Part& a, const Part& b) {
-  if (kIntegerTypes.contains(a.dtype()))
+  if (!kFloatTypes.contains(a.dtype()))
     return op.Compute({a, b}, [](const Exprs& in) { return in[0] - in[0] / in[1] * in[1]; });
   const Shape shape = BroadcastShapes(a.shape(), b.shape());
   const auto operand = [&](const Part& x) {
@@ -48,8 +48,8 @@ DOPPIO_OPERATORS(remainder, registry) {
   registry.Add(Schema("Remainder")
                    .Doc("What is left of A / B, with the sign of B, as in Python. They broadcast "
                         "as in NumPy.")
-                   .Input("A", kNumberTypes)
-                   .Input("B", kNumberTypes, "An integer zero is an error.")
+                   .Input("A", kNumberTypes | kWideUnsignedTypes)
+                   .Input("B", kNumberTypes | kWideUnsignedTypes, "An integer zero is an error.")
                    .Output("C")
                    .Arg("truncate", false, "It has the sign of A, as in C.")
                    .Composite(Remainder));

@@ -6,6 +6,8 @@
 #include "doppio/operators/common/elementwise.h"
 #include "doppio/operators/common/inputs.h"
 
+#include "doppio/operators/common/dtypes.h"
+
 namespace doppio {
 namespace {
 
@@ -55,16 +57,31 @@ Expr IntegerPower(const Expr& x, const Expr& e) {
 Exprs Power(const OpContext&, const Exprs& in) {
   const DType dtype = in[0].dtype();
   if (in[1].dtype() == dtype && kFloatTypes.contains(dtype)) return {Pow(in[0], in[1])};
-  if (kIntegerTypes.contains(dtype) && kIntegerTypes.contains(in[1].dtype()))
+  if (!kFloatTypes.contains(dtype) && !kFloatTypes.contains(in[1].dtype()))
     return {Cast(IntegerPower(Cast(in[0], DType::kInt64), Cast(in[1], DType::kInt64)), dtype)};
   return {Cast(Pow(Cast(in[0], DType::kFloat64), Cast(in[1], DType::kFloat64)), dtype)};
 }
 
+// Each bit of the count moves the number by its own distance. Complementing a negative number
+// before and after makes ones come in from the left.
 Expr Shift(const Expr& x, const Expr& count, bool left) {
   RequireOneDType({x, count});
-  const Expr wide = Cast(x, DType::kInt32);
-  const Expr factor = PowerByBits(Cast(2, DType::kInt32), count, 4);
-  return Cast(Where(count < 16, left ? wide * factor : wide / factor, 0), x.dtype());
+  const auto bits = static_cast<int>(8 * SizeOf(x.dtype()));
+  const DType wide = bits < 32 ? DType::kInt32 : DType::kInt64;
+  const Expr places = Cast(count, wide);
+  const Expr fill = left ? Cast(0, wide) : -Cast(x < 0, wide);
+  Expr y = Cast(x, wide) ^ fill;
+  for (int step = 1; step < bits; step *= 2)
+    y = Where((places & step) == 0, y, left ? y * (int64_t{1} << step) : ShiftRight(y, step));
+  return Cast(Where((places >= 0) & (places < bits), y, 0) ^ fill, x.dtype());
+}
+
+Parts BitCast(Composer& op) {
+  const Part x = op.input_part(0);
+  const DType dtype = DTypeArg(op, "to", kUnquantizedTypes);
+  Require(SizeOf(dtype) == SizeOf(x.dtype()), x.dtype(), " and ", dtype, " differ in size");
+  const DType bits = dtype == DType::kBool ? DType::kUInt8 : dtype;
+  return {CastPart(op, op.View(x, {bits, x.shape()}, x.strides, 0), dtype)};
 }
 
 }  // namespace
@@ -81,24 +98,31 @@ DOPPIO_OPERATORS(special, registry) {
           .Doc("X to the power E, for any two dtypes. The result has X's, and is truncated "
                "if that is an integer.")
           .Input("X", kNumberTypes)
-          .Input("E", kNumberTypes)
+          .Input("E", kNumberTypes | kWideUnsignedTypes)
           .Output("Y")
           .Pointwise(Power));
   registry.Add(Schema("CastLike")
                    .Doc("Cast, to the dtype of another tensor.")
-                   .Input("X", kPlainTypes)
-                   .Input("like", kPlainTypes, "Only its dtype is used.")
+                   .Input("X", kUnquantizedTypes)
+                   .Input("like", kUnquantizedTypes, "Only its dtype is used.")
                    .Output("Y")
                    .Expression([](const OpContext&, const Exprs& in) {
                      return Exprs{Cast(in[0], in[1].dtype())};
                    }));
 
-  constexpr DTypeSet kUnsignedTypes = {DType::kUInt8, DType::kUInt16};
-  registry.Add(Unary("BitwiseNot", kIntegerTypes, "The bits that are not set in X.",
+  registry.Add(Schema("BitCast")
+                   .Doc("The bits of X, as another dtype of the same size.")
+                   .Input("X", kUnquantizedTypes)
+                   .Output("Y")
+                   .RequiredArg("to", {ArgumentKind::kInt, ArgumentKind::kString}, "As Cast's.")
+                   .Composite(BitCast));
+  constexpr DTypeSet kWholeTypes = kIntegerTypes | kWideUnsignedTypes;
+  registry.Add(Unary("BitwiseNot", kWholeTypes, "The bits that are not set in X.",
                      [](const Expr& x) { return -x - 1; }));
-  registry.Add(Binary("ShiftLeft", kUnsignedTypes, "The bits of A, B places higher.",
+  registry.Add(Binary("ShiftLeft", kWholeTypes, "The bits of A, B places higher.",
                       [](const Expr& a, const Expr& b) { return Shift(a, b, true); }));
-  registry.Add(Binary("ShiftRight", kUnsignedTypes, "The bits of A, B places lower.",
+  registry.Add(Binary("ShiftRight", kWholeTypes,
+                      "The bits of A, B places lower. A negative number stays negative.",
                       [](const Expr& a, const Expr& b) { return Shift(a, b, false); }));
 }
 

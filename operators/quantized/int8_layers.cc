@@ -13,6 +13,8 @@
 #include "doppio/operators/nn/window.h"
 #include "doppio/operators/quantized/parameters.h"
 
+#include "doppio/operators/quantized/integer_layers.h"
+
 namespace doppio {
 namespace {
 
@@ -32,11 +34,9 @@ Part Filter(Composer& op) {
   return w;
 }
 
-// As float32 or int32: the operator's third input, or zeros.
-Part Bias(Composer& op, int64_t channels) {
-  if (op.num_inputs() < 3) {
-    return op.Derive([&] { return Zeros(op, {kInt32, {channels}}); });
-  }
+// As float32 or int32.
+std::optional<Part> Bias(Composer& op, int64_t channels) {
+  if (op.num_inputs() < 3) return {};
   const Part bias = op.input_part(2);
   Require(bias.spec.size() == channels, "the bias has the shape ", bias.shape(),
           ", and needs one element for each of the ", channels, " output channels");
@@ -53,53 +53,32 @@ int64_t Reach(const TensorSpec& spec) {
   return std::max(high - least, most - low);
 }
 
-// float64 holds exactly the sums that could pass int32.
-Part ConvolveInFloat64(Composer& op, const Part& x, const Part& w, const Window& window,
-                       int64_t group, const Floats& scales, bool relu) {
-  const auto centered = [&](const Part& part) {
-    Quantization unit = part.spec.quantization;
-    std::ranges::fill(unit.scales, 1);
-    return op.Compute({part}, [&](const Exprs& in) {
-      return Cast(Dequantize(WithQuantization(StoredIntegers(in[0]), unit)), kFloat64);
-    });
-  };
-  Arguments arguments = window.ToArguments();
-  arguments.insert({{"group", group}, {"order", "NHWC"}});
-  const Part sums =
-      op.Add("Conv", {centered(x), op.Derive([&] { return centered(w); })}, arguments);
-  return op.Compute({sums, Bias(op, w.shape()[0])}, [&](const Exprs& in) {
-    const Expr scale = Constant(Tensor::From({std::ssize(scales)}, scales));
-    const Expr y = in[1].dtype() == kFloat32
-                       ? Cast(in[0], kFloat32) * scale + in[1]
-                       : Cast(in[0] + Cast(in[1], kFloat64), kFloat32) * scale;
-    return Quantize(relu ? Max(y, 0) : y, kQUInt8, OutputQuantization(op, kQUInt8, {}));
-  });
-}
-
-// x is [N, spatial..., C] and w is [O, kernels..., C / group].
-Part Convolve(Composer& op, const Part& x, const Part& w, const Window& window, int64_t group,
-              bool relu) {
+// The parameters that these tensors carry become operands.
+IntegerLayer LayerOf(Composer& op, const Part& x, const Part& w, bool relu) {
   const Quantization& filter = w.spec.quantization;
+  const Quantization output = OutputQuantization(op, kQUInt8, {});
+  const int64_t channels = w.shape()[0];
   Floats scales;
-  Ints zero_points;
-  for (int64_t channel = 0; channel < w.shape()[0]; ++channel) {
+  std::vector<int32_t> zero_points;
+  for (int64_t channel = 0; channel < channels; ++channel) {
     const int64_t slice = filter.axis < 0 ? 0 : channel;
     scales.push_back(std::min(x.spec.quantization.scales[0] * filter.scales[slice],
                               std::numeric_limits<float>::max()));
-    zero_points.push_back(filter.zero_points[slice] - SignedShift(w.dtype()));
+    zero_points.push_back(filter.zero_points[slice]);
   }
-  if (w.spec.size() > 0 && SizeFrom(w.shape(), 1) > INT32_MAX / (Reach(x.spec) * Reach(w.spec)))
-    return ConvolveInFloat64(op, x, w, window, group, scales, relu);
-  Arguments arguments = {
-      {"filter_shape", w.shape()}, {"group", group}, {"dilations", window.dilations}};
-  const Part packed = op.Derive([&] { return op.Add("_PackInt8Filter", {w}, arguments); });
-  arguments.merge(window.ToArguments());
-  arguments.insert({{"scales", std::move(scales)},
-                    {"zero_points", std::move(zero_points)},
-                    {"relu", relu},
-                    {"Y_scale", op.argument("Y_scale")},
-                    {"Y_zero_point", op.argument("Y_zero_point")}});
-  return op.Add("_Int8Conv", {x, packed, Bias(op, w.shape()[0])}, std::move(arguments));
+  const auto given = [&](const Tensor& tensor) {
+    return op.Derive([&] { return ConstantPart(op, tensor); });
+  };
+  return {.x = x,
+          .x_zero = given(Tensor::From({}, x.spec.quantization.zero_points)),
+          .w = op.View(w, {StorageOf(w.dtype()), w.shape()}, w.strides, 0),
+          .w_zeros = given(Tensor::From({channels}, zero_points)),
+          .scales = given(Tensor::From({channels}, scales)),
+          .bias = Bias(op, channels),
+          .y_scale = given(Tensor::From({}, output.scales)),
+          .y_zero = given(Tensor::From<uint8_t>({}, {static_cast<uint8_t>(output.zero_points[0])})),
+          .relu = relu,
+          .largest_product = channels == 0 ? 1 : Reach(x.spec) * Reach(w.spec)};
 }
 
 Part Conv(Composer& op, bool relu) {
@@ -107,7 +86,7 @@ Part Conv(Composer& op, bool relu) {
   const Part w = AsImages(op, Filter(op));
   const Window window = ParseConvWindow(op, x.shape(), w.shape());
   const int64_t group = ParseConvGroup(op, x.shape(), w.shape());
-  return FromImages(op, Convolve(op, x, w, window, group, relu));
+  return FromImages(op, ConvolveIntegers(op, LayerOf(op, x, w, relu), window, group));
 }
 
 Part FC(Composer& op, bool relu) {
@@ -118,11 +97,9 @@ Part FC(Composer& op, bool relu) {
   Require(w.rank() >= 2 && NumElements({w.shape().begin() + 1, w.shape().end()}) == inner,
           "each row of X has ", inner, " elements, so W must be [O,", inner, "]; check `axis`");
   Shape shape(x.shape().begin(), split);
-  const Part y = Convolve(op, op.Reshape(x, {1, NumElements(shape), inner}),
-                          op.Derive([&] { return op.Reshape(w, {w.shape()[0], 1, inner}); }),
-                          {{1}, {1}, {1}, {0, 0}}, 1, relu);
-  shape.push_back(w.shape()[0]);
-  return op.Reshape(y, shape);
+  shape.push_back(inner);
+  const Part matrix = op.Derive([&] { return op.Reshape(w, {w.shape()[0], inner}); });
+  return MultiplyIntegers(op, LayerOf(op, op.Reshape(x, shape), matrix, relu));
 }
 
 Part MaxPool(Composer& op, bool relu) {
@@ -148,7 +125,7 @@ Part MeanOfWindows(Composer& op, const Part& x, const Window& window, bool relu)
       return WithQuantization(BroadcastTo(Cast(1, kInt8), shape), share);
     });
   });
-  return Convolve(op, x, ones, window, std::max<int64_t>(shape[0], 1), relu);
+  return ConvolveIntegers(op, LayerOf(op, x, ones, relu), window, std::max<int64_t>(shape[0], 1));
 }
 
 Part AveragePool(Composer& op, bool relu) {

@@ -8,6 +8,10 @@
 #include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/common/elementwise.h"
 
+#include "doppio/core/expr/node.h"
+
+#include "doppio/operators/common/dimensions.h"
+
 namespace doppio {
 namespace {
 
@@ -50,7 +54,14 @@ Parts QuantizeLinear(Composer& op) {
   const int low = IntegerRange(dtype).first < 0 ? -(1 << (bits - 1)) : 0;
   return {op.Compute(Operands(op), [&](const Exprs& in) {
     const DType real = Widened(in[1].dtype());
-    const Expr steps = Round(Cast(in[0], real) / Cast(in[1], real));
+    const Expr quotient = Cast(in[0], real) / Cast(in[1], real);
+    if (bits == 8 && SizeOf(dtype) == 1 && real == DType::kFloat32) {
+      const Expr zero_point = Cast(in.size() == 3 ? in[2] : Expr(0), DType::kInt32);
+      return Wrap(Apply(Primitive::kQuantize, dtype,
+                        {quotient.node(), Cast(1, real).node(), zero_point.node()}),
+                  dtype);
+    }
+    const Expr steps = Round(quotient);
     const Expr y = in.size() == 3 ? steps + Cast(in[2], real) : steps;
     return Cast(Clamp(y, low, low + (1 << bits) - 1), dtype);
   })};
@@ -60,11 +71,31 @@ Parts DequantizeLinear(Composer& op) {
   const auto dequantize = [&] {
     return op.Compute(Operands(op), [&](const Exprs& in) {
       const DType real = Widened(in[1].dtype());
+      if (SizeOf(in[0].dtype()) == 1 && real == DType::kFloat32) {
+        const Expr zero_point = Cast(in.size() == 3 ? in[2] : Expr(0), DType::kInt32);
+        return Wrap(Apply(Primitive::kDequantize, real,
+                          {in[0].node(), Widen(in[1]).node(), zero_point.node()}),
+                    in[1].dtype());
+      }
       const Expr steps = in.size() == 3 ? Cast(in[0], real) - Cast(in[2], real) : Cast(in[0], real);
       return Cast(steps * Widen(in[1]), in[1].dtype());
     });
   };
   return {op.arg<bool>("is_weight") ? op.Derive(dequantize) : dequantize()};
+}
+
+// The range holds zero, so that zero is exact.
+Parts DynamicQuantize(Composer& op) {
+  const Part x = op.input_part(0);
+  const Parts pair = op.ComputeAll({x}, [&](const Exprs& in) {
+    const Expr all = x.spec.size() == 0 ? Cast(0, DType::kFloat32) : Widen(in[0]);
+    const Ints axes = AxisRange(0, all.rank());
+    const Expr low = Reshape(Min(ReduceMin(all, axes), 0), {});
+    const Expr high = Reshape(Max(ReduceMax(all, axes), 0), {});
+    const Expr scale = Where(high == low, 1, (high - low) / 255);
+    return Exprs{scale, Cast(Clamp(Round(-low / scale), 0, 255), DType::kUInt8)};
+  });
+  return {op.Add("QuantizeLinear", {x, pair[0], pair[1]}), pair[0], pair[1]};
 }
 
 Schema Linear(std::string type, std::string doc) {
@@ -82,6 +113,15 @@ Schema Linear(std::string type, std::string doc) {
 }  // namespace
 
 DOPPIO_OPERATORS(linear, registry) {
+  registry.Add(
+      Schema("DynamicQuantizeLinear")
+          .Doc(
+              "QuantizeLinear to uint8, with the scale and zero point that span zero and all of X.")
+          .Input("X", kHalfTypes | DTypeSet{DType::kFloat32})
+          .Output("Y")
+          .Output("scale", "A float32 scalar.")
+          .Output("zero_point", "A uint8 scalar.")
+          .Composite(DynamicQuantize));
   registry.Add(
       Linear("QuantizeLinear",
              "round(X / scale) + zero_point, with ties to even, clamped to plain integers.")

@@ -22,7 +22,4 @@ Part Requantized(Composer& op, const Part& part);
 // The stored integer that stands for `real` in each slice of `x`, lined up with it.
 Expr QuantizeLike(const Expr& x, float real);
 
-// What is subtracted from a weight to make a signed byte of it.
-inline int32_t SignedShift(DType dtype) { return dtype == DType::kQUInt8 ? 128 : 0; }
-
 }  // namespace doppio

@@ -172,7 +172,7 @@ Shape ReducedShape(const OpContext& op) {
 }
 
 DOPPIO_OPERATORS(reduce, registry) {
-  registry.Add(OverAxes("ReduceSum", kNumberTypes,
+  registry.Add(OverAxes("ReduceSum", kNumberTypes | kWideUnsignedTypes,
                         "The sum over `axes`. Halves are summed in float32; integers wrap.",
                         ReduceSum));
   registry.Add(OverAxes("ReduceMean", kNumberTypes,
@@ -180,11 +180,11 @@ DOPPIO_OPERATORS(reduce, registry) {
                         "and the quotient is truncated.",
                         ReduceMean));
   registry.Add(OverAxes(
-      "ReduceMax", kPlainTypes,
+      "ReduceMax", kUnquantizedTypes,
       "The maximum over `axes`: NaN if an element is NaN, and the dtype's lowest of no elements.",
       Highest));
   registry.Add(OverAxes(
-      "ReduceMin", kPlainTypes,
+      "ReduceMin", kUnquantizedTypes,
       "The minimum over `axes`: NaN if an element is NaN, and the dtype's highest of no elements.",
       Lowest));
   registry.Add(OverAxes("ReduceL1", kNumberTypes, "The sum of magnitudes over `axes`.", ReduceL1));

@@ -13,24 +13,31 @@
 namespace doppio {
 namespace {
 
-Part Filled(Composer& op, const Part& like, int axis, int64_t size, int value) {
+Part Filled(Composer& op, const Part& like, int axis, int64_t size, double value) {
   Shape shape = like.shape();
   shape[axis] = size;
   return op.Expand(op.Compute({}, [&](const Exprs&) { return Cast(value, like.dtype()); }), shape);
 }
 
-// Each pass doubles the number of terms that a place has summed, so the sums are tree-shaped.
-Part RunningSums(Composer& op, Part x, int axis) {
+using Combination = Expr (*)(const Expr&, const Expr&);
+
+// Each pass doubles the number of terms that a place has met, so the sums are tree-shaped.
+Part Running(Composer& op, Part x, int axis, Combination combine) {
   const int64_t size = x.shape()[axis];
   for (int64_t reach = 1; reach < size; reach *= 2) {
     const Part sums =
-        op.Add("Add", {op.Slice(x, axis, reach, size - reach), op.Slice(x, axis, 0, size - reach)});
+        op.Compute({op.Slice(x, axis, reach, size - reach), op.Slice(x, axis, 0, size - reach)},
+                   [&](const Exprs& in) { return combine(in[0], in[1]); });
     x = op.Concat({op.Slice(x, axis, 0, reach), sums}, axis);
   }
   return x;
 }
 
-Parts CumSum(Composer& op) {
+Expr LogOfSumOfExps(const Expr& a, const Expr& b) {
+  return Max(a, b) + Log1p(Exp(Where(a == b, 0, -Abs(a - b))));
+}
+
+Parts Scanned(Composer& op, Combination combine, double identity) {
   const TensorSpec& spec = op.input(0);
   const int axis = CanonicalAxis(IntInputOrArg(op, 1, "axis"), spec.rank());
   if (spec.size() == 0) return {op.input_part(0)};
@@ -40,8 +47,8 @@ Parts CumSum(Composer& op) {
   };
   Part x = in_order(CastPart(op, op.input_part(0), Widened(spec.dtype)));
   if (op.arg<bool>("exclusive"))
-    x = op.Concat({Filled(op, x, axis, 1, 0), op.Slice(x, axis, 0, size - 1)}, axis);
-  return {CastPart(op, in_order(RunningSums(op, x, axis)), spec.dtype)};
+    x = op.Concat({Filled(op, x, axis, 1, identity), op.Slice(x, axis, 0, size - 1)}, axis);
+  return {CastPart(op, in_order(Running(op, x, axis, combine)), spec.dtype)};
 }
 
 // Multiplies one half by the other, until one slice is left.
@@ -103,6 +110,20 @@ Parts Hardmax(Composer& op) {
   });
 }
 
+Schema ScanSchema(std::string type, const std::string& what, DTypeSet dtypes, Combination combine,
+                  double identity) {
+  return Schema(std::move(type))
+      .Doc(what + " along a dimension. Halves are computed in float32.")
+      .Input("X", dtypes)
+      .OptionalInput("axis", kIntegerTypes, "In place of the argument.")
+      .Output("Y")
+      .Arg("axis", 0, "The dimension.")
+      .Arg("exclusive", false, "A result leaves out the element at its own place.")
+      .Arg("reverse", false, "They run from the end.")
+      .Composite([=](Composer& op) { return Scanned(op, combine, identity); })
+      .Gradient(Differentiate);
+}
+
 Schema RowOperator(std::string type, std::string doc, CompositeFunction function) {
   return Schema(std::move(type))
       .Doc(std::move(doc))
@@ -116,16 +137,13 @@ Schema RowOperator(std::string type, std::string doc, CompositeFunction function
 }  // namespace
 
 DOPPIO_OPERATORS(scans, registry) {
-  registry.Add(Schema("CumSum")
-                   .Doc("The running sums along a dimension. Halves are summed in float32.")
-                   .Input("X", kNumberTypes)
-                   .OptionalInput("axis", kIntegerTypes, "In place of the argument.")
-                   .Output("Y")
-                   .Arg("axis", 0, "The dimension.")
-                   .Arg("exclusive", false, "A sum leaves out the element at its own place.")
-                   .Arg("reverse", false, "The sums run from the end.")
-                   .Composite(CumSum)
-                   .Gradient(Differentiate));
+  registry.Add(
+      ScanSchema("CumSum", "The running sums", kNumberTypes | kWideUnsignedTypes, operator+, 0));
+  registry.Add(ScanSchema("CumProd", "The running products",
+                          kNumberTypes | kWideUnsignedTypes, operator*, 1));
+  registry.Add(ScanSchema("LogCumSumExp",
+                          "The logarithms of the running sums of exp(X), without overflow,",
+                          kFloatTypes, LogOfSumOfExps, -std::numeric_limits<double>::infinity()));
   registry.Add(WithReducedAxes(Schema("ReduceProd"), kNumberTypes)
                    .Doc("The product over `axes`. Halves are multiplied in float32; integers wrap.")
                    .Composite(ReduceProd)

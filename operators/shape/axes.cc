@@ -177,7 +177,9 @@ Parts SpaceToDepth(Composer& op) {
   const Part x = op.input_part(0);
   const auto [n, c, h, w] =
       std::array{x.shape()[0], x.shape()[1], x.shape()[2] / b, x.shape()[3] / b};
-  const Part y = op.Transpose(op.Reshape(x, {n, c, h, b, w, b}), {0, 3, 5, 1, 2, 4});
+  const Part y =
+      op.Transpose(op.Reshape(x, {n, c, h, b, w, b}),
+                   op.arg<bool>("blocks_last") ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4});
   return {op.Reshape(y, {n, c * b * b, h, w})};
 }
 
@@ -230,9 +232,9 @@ DOPPIO_OPERATORS(axes, registry) {
   registry.Add(
       Schema("Pad")
           .Doc("Adds places at the ends of any dimensions, or with negative sizes crops them.")
-          .Input("X", kPlainTypes)
+          .Input("X", kUnquantizedTypes)
           .Input("pads", kIntegerTypes, "Before each dimension, then after each.")
-          .OptionalInput("value", kPlainTypes, "What a constant border holds; else 0.")
+          .OptionalInput("value", kUnquantizedTypes, "What a constant border holds; else 0.")
           .OptionalInput("axes", kIntegerTypes, "The dimensions; else all of them.")
           .Output("Y")
           .Arg("mode", "constant",
@@ -242,7 +244,7 @@ DOPPIO_OPERATORS(axes, registry) {
   registry.Add(
       Schema("CenterCropPad")
           .Doc("Crops X, or pads it with zeros, evenly at both ends; an odd place goes last.")
-          .Input("X", kPlainTypes)
+          .Input("X", kUnquantizedTypes)
           .Input("shape", kIntegerTypes, "The new size of each dimension in `axes`.")
           .Output("Y")
           .Arg("axes", Ints{}, "The dimensions; all of them if empty.")
@@ -251,7 +253,7 @@ DOPPIO_OPERATORS(axes, registry) {
   registry.Add(
       Schema("DepthToSpace")
           .Doc("Spreads channels over square blocks of pixels.")
-          .Input("X", kPlainTypes, "[N, C * block_size^2, H, W]")
+          .Input("X", kUnquantizedTypes, "[N, C * block_size^2, H, W]")
           .Output("Y", "[N, C, H * block_size, W * block_size]")
           .RequiredArg("block_size", {ArgumentKind::kInt}, "The side of a block.")
           .Arg("blocks_last", false, "A block's channels are adjacent, as in PixelShuffle.")
@@ -260,9 +262,10 @@ DOPPIO_OPERATORS(axes, registry) {
           .Gradient(Differentiate));
   registry.Add(Schema("SpaceToDepth")
                    .Doc("Undoes DepthToSpace.")
-                   .Input("X", kPlainTypes, "[N, C, H * block_size, W * block_size]")
+                   .Input("X", kUnquantizedTypes, "[N, C, H * block_size, W * block_size]")
                    .Output("Y", "[N, C * block_size^2, H, W]")
                    .RequiredArg("block_size", {ArgumentKind::kInt}, "The side of a block.")
+                   .Arg("blocks_last", false, "As in DepthToSpace.")
                    .Validate(RequireChannelsFirst)
                    .Composite(SpaceToDepth)
                    .Gradient(Differentiate));

@@ -7,6 +7,7 @@ logits = model(pixels=images)["logits"].numpy()
 from doppio._catalog import cmake_prefix, describe, load_plugin, operator_types, why_unavailable
 from doppio._core import Error, Tensor
 from doppio._core import version as __version__
+from doppio._description import Description, Port
 from doppio._distributed import Rank, data_parallel, join_world
 from doppio._net import Model, Net, Operator, load
 from doppio._options import Options
@@ -20,6 +21,7 @@ from doppio._training import SparseGradient, add_gradients, add_optimizer
 from doppio._workspace import Workspace
 
 __all__ = [
+    "Description",
     "Error",
     "Expr",
     "Model",
@@ -28,6 +30,7 @@ __all__ = [
     "Options",
     "Plan",
     "PlanResult",
+    "Port",
     "Predictor",
     "Progress",
     "Quantized",

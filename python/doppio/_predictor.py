@@ -3,6 +3,7 @@ from typing import Any, Unpack
 
 from doppio import _core
 from doppio._core import Tensor
+from doppio._description import Description, ports_of
 from doppio._net import Source, as_model
 from doppio._options import Options, to_core
 from doppio._state import State
@@ -40,6 +41,12 @@ class Predictor:
     def __call__(self, /, **inputs: object) -> dict[str, Tensor]:
         """Runs on the named arrays. Each result is new, and on the device that computed it."""
         return self._core.run(inputs, {}, None)
+
+    @property
+    def description(self) -> Description:
+        """The inputs and outputs with their dtypes and shapes, and the model's metadata."""
+        inputs, outputs, metadata = self._core.description()
+        return Description(ports_of(inputs), ports_of(outputs), dict(metadata))
 
     def new_state(self) -> State:
         """For `run`, if the Predictor has the option `state`."""

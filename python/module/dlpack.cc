@@ -43,22 +43,24 @@ Code CodeOf(DType dtype) {
   if (dtype == DType::kBool) return Code::Bool;
   if (dtype == DType::kBFloat16) return Code::Bfloat;
   if (kFloatTypes.contains(dtype)) return Code::Float;
-  return dtype == DType::kUInt8 || dtype == DType::kUInt16 ? Code::UInt : Code::Int;
+  return dtype == DType::kUInt8 || dtype == DType::kUInt16 || kWideUnsignedTypes.contains(dtype)
+             ? Code::UInt
+             : Code::Int;
 }
 
 nb::dlpack::dtype DlpackType(DType dtype) {
-  return {static_cast<uint8_t>(CodeOf(StorageOf(dtype))), static_cast<uint8_t>(8 * SizeOf(dtype)),
+  return {static_cast<uint8_t>(CodeOf(Unquantized(dtype))), static_cast<uint8_t>(8 * SizeOf(dtype)),
           1};
 }
 
 DType DTypeOfDlpack(nb::dlpack::dtype type) {
-  static const std::vector<DType> kKnown = kPlainTypes.members();
+  static const std::vector<DType> kKnown = kUnquantizedTypes.members();
   for (const DType dtype : kKnown) {
     if (DlpackType(dtype) == type) return dtype;
   }
   constexpr std::array kFamilies = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   Fail("its dtype is ", type.code < kFamilies.size() ? kFamilies[type.code] : "float",
-       int{type.bits}, "; convert it to one of ", kPlainTypes);
+       int{type.bits}, "; convert it to one of ", kUnquantizedTypes);
 }
 
 Device DeviceOfDlpack(int type, int index) {

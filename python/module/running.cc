@@ -188,10 +188,31 @@ struct OrderedPredictor {
   Predictor predictor;
 };
 
+// The name, the dtype or "", the sizes with their names, and the labels.
+auto PortsOf(const std::vector<ModelDescription::Port>& ports) {
+  using Sizes = std::vector<std::pair<int64_t, std::string>>;
+  std::vector<std::tuple<std::string, std::string, std::optional<Sizes>, Strings>> plain;
+  for (const auto& [name, dtype, shape, labels] : ports) {
+    std::optional<Sizes> sizes;
+    if (shape)
+      std::ranges::transform(*shape, std::back_inserter(sizes.emplace()),
+                             [](const auto& size) { return std::pair(size.value, size.name); });
+    plain.emplace_back(name, dtype ? Name(*dtype) : "", sizes, labels);
+  }
+  return plain;
+}
+
 void BindPredictor(nb::module_& module) {
   nb::class_<OrderedPredictor>(module, "Predictor")
       .def(nb::init<const SharedWorkspace&, Net, const Options&>())
       .def_prop_ro("outputs", [](const OrderedPredictor& self) { return self.predictor.outputs(); })
+      .def("description",
+           [](const OrderedPredictor& self) {
+             const auto& [inputs, outputs, metadata] = self.predictor.description();
+             return std::tuple(PortsOf(inputs), PortsOf(outputs),
+                               std::vector<std::pair<std::string, std::string>>(metadata.begin(),
+                                                                                metadata.end()));
+           })
       .def("new_state",
            [](const OrderedPredictor& self) { return SharedState{self.predictor.NewState()}; })
       .def(
@@ -220,15 +241,19 @@ void CheckWeightNames(const Net& net, const Net& init_net, const SharedWorkspace
 }
 
 auto Quantize(const Net& shared_net, const SharedWorkspace& shared_weights,
-              const std::vector<nb::dict>& feeds, bool min_max, const Strings& exclude,
-              int threads) {
+              const std::vector<nb::dict>& feeds, bool min_max, const Strings& exclude, int threads,
+              uint8_t scheme, int block_size) {
   std::vector<CalibrationBatch> batches;
   batches.reserve(feeds.size());
   for (const nb::dict& feed : feeds) {
     batches.push_back({StrCat("batch ", batches.size()), [all = ImportAll(feed)] { return all; }});
   }
   const QuantizeOptions options = {min_max ? ObserverKind::kMinMax : ObserverKind::kHistogram,
-                                   exclude, threads, [](size_t, size_t) { Poll(); }};
+                                   exclude,
+                                   threads,
+                                   [](size_t, size_t) { Poll(); },
+                                   static_cast<QuantizationScheme>(scheme),
+                                   block_size};
   QuantizedModel model = WithoutGil([&, net = shared_net, weights = shared_weights.Snapshot()] {
     return QuantizeNet(net, weights, batches, options);
   });

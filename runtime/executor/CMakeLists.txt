@@ -4,6 +4,7 @@ doppio_sources(doppio_objects
   carrier.cc
   declared_inputs.cc
   derived_weights.cc
+  description.cc
   device_queues.cc
   dot.cc
   dynamic_operator.cc

@@ -1,37 +1,11 @@
 #include "doppio/runtime/executor/blob_store.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <filesystem>
+
+#include "doppio/core/tensor/mapped.h"
 
 namespace doppio {
-
-namespace {
-
-// The same elements in a file that has no name. It is undefined if there is no room for one.
-Tensor OnDisk(const Tensor& tensor) {
-  const size_t bytes = tensor.bytes();
-  rlimit file_size{};
-  if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || bytes > file_size.rlim_cur) return {};
-  std::error_code none;
-  const int file = open(std::filesystem::temp_directory_path(none).c_str(),
-                        O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  if (file < 0) return {};
-  const bool is_written = std::cmp_equal(write(file, tensor.To(kCpu).raw_data(), bytes), bytes);
-  void* const mapped =
-      is_written ? mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;
-  close(file);
-  if (mapped == MAP_FAILED) return {};
-  return Tensor::Borrow(mapped, tensor.spec(), kCpu, {},
-                        std::shared_ptr<void>(mapped, [bytes](void* at) { munmap(at, bytes); }));
-}
-
-}  // namespace
 
 uint64_t NextSerial() {
   static std::atomic<uint64_t> last = 0;
@@ -63,16 +37,15 @@ void BlobStore::Remove(std::string_view name) {
 }
 
 bool BlobStore::PageOut(std::string_view name) {
-  constexpr size_t kLeastBytes = 64 << 10;
   const auto own = slots_.find(name);
   if (own == slots_.end() || !own->second.blob.is_tensor()) return false;
   Slot& slot = own->second;
   slot.mirrors.clear();
   const Tensor& tensor = slot.blob.tensor();
-  if (!tensor.is_unique() || !tensor.is_contiguous() || tensor.bytes() < kLeastBytes) return false;
-  const Tensor moved = OnDisk(tensor);
-  if (moved.defined()) slot.blob = moved;  // Under the same version, so nothing is derived again.
-  return moved.defined();
+  if (!tensor.is_unique()) return false;
+  // Under the same version, so nothing is derived again.
+  slot.blob = PagedOut(tensor);
+  return slot.blob.tensor().is_borrowed();
 }
 
 std::vector<std::string> BlobStore::Names() const {

@@ -8,6 +8,11 @@
 
 namespace doppio {
 
+// Arguments of a net: a net with a CheckTensor for each output, which is never run; and keys and
+// values, in turn.
+inline constexpr const char* kDeclaredOutputs = "declared_outputs";
+inline constexpr const char* kMetadata = "metadata";
+
 // What a net says of its inputs' dtypes and shapes, as an imported ONNX model does.
 class DeclaredInputs {
  public:

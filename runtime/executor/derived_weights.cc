@@ -7,6 +7,8 @@
 #include "doppio/core/backend/evaluate.h"
 #include "doppio/runtime/graph/prepare.h"
 
+#include "doppio/core/tensor/mapped.h"
+
 namespace doppio {
 namespace {
 
@@ -43,6 +45,9 @@ Tensor Derive(const CheckedNet& net, const Graph& graph, const BlobTable& blobs)
     for (const ValueId id : node.outputs)
       outputs.push_back(roots[id] = AllocateRoot(graph.values[id], node.device));
     if (!RunNow(net, graph, node, inputs, outputs)) return {};
+  }
+  for (const Value& value : graph.values) {
+    if (value.source == Value::Source::kBlob) ReleasePages(blobs.Read(value.blob).tensor());
   }
   return roots.at(graph.outputs[0].value);
 }

@@ -144,6 +144,7 @@ struct Predictor::Impl {
   }
 
   Workspace weights;
+  ModelDescription description;
   const Carries carries;
   ExecutableCache executables;
   // The first call that ends with no other under way changes what the workspace holds.
@@ -160,6 +161,9 @@ Predictor::Predictor(Workspace weights, Net net, Options options) {
   const bool has_outputs = !options.outputs.empty();
   if (!has_outputs) options.outputs = DefaultOutputs(net);
   options.keep_all = false;
+  net.external_outputs = options.outputs;
+  ModelDescription description = DescribeModel({.net = net});
+  std::erase_if(description.inputs, [&](const auto& port) { return weights.Has(port.name); });
   net.external_outputs.clear();
   for (const auto& [output, input] : carries) {
     net.external_outputs.push_back(output);
@@ -167,7 +171,10 @@ Predictor::Predictor(Workspace weights, Net net, Options options) {
   }
   impl_ = std::make_shared<Impl>(std::move(weights), std::move(net), std::move(options),
                                  std::move(carries));
+  impl_->description = std::move(description);
 }
+
+const ModelDescription& Predictor::description() const { return impl_->description; }
 
 Predictor::Predictor(Predictor&&) noexcept = default;
 Predictor& Predictor::operator=(Predictor&&) noexcept = default;

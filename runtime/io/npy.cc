@@ -19,13 +19,15 @@ constexpr size_t kHeaderAlignment = 64;
 constexpr int64_t kPieceElements = 1 << 20;
 
 // NumPy's codes, without the byte order.
-constexpr std::array<std::pair<std::string_view, DType>, 10> kTypeCodes = {{
+constexpr std::array<std::pair<std::string_view, DType>, 12> kTypeCodes = {{
     {"b1", DType::kBool},
     {"u1", DType::kUInt8},
     {"i1", DType::kInt8},
     {"u2", DType::kUInt16},
     {"i2", DType::kInt16},
+    {"u4", DType::kUInt32},
     {"i4", DType::kInt32},
+    {"u8", DType::kUInt64},
     {"i8", DType::kInt64},
     {"f2", DType::kFloat16},
     {"f4", DType::kFloat32},
@@ -154,7 +156,7 @@ std::string EncodeHeader(DType dtype, const Shape& shape) {
 
 // Without quantization, and flat where it can be, so that it is simple to cut.
 Tensor StoredElements(const Tensor& tensor) {
-  const DType dtype = StorageOf(tensor.dtype());
+  const DType dtype = Unquantized(tensor.dtype());
   if (tensor.is_contiguous() || tensor.size() == 0)
     return tensor.View({dtype, {tensor.size()}}, {1});
   return tensor.View({dtype, tensor.shape()}, tensor.strides());

@@ -36,6 +36,8 @@ ValueDef ValueDefOf(const onnx_file::ValueInfo& proto) {
   ValueDef value = {.name = proto.name(),
                     .is_tensor = !type.has_sequence_type() && !type.has_map_type() &&
                                  !type.has_sparse_tensor_type() && !type.has_optional_type(),
+                    .is_list_of_maps = type.sequence_type().elem_type().has_map_type(),
+                    .is_optional = type.has_optional_type(),
                     .data_type = type.tensor_type().elem_type()};
   if (!type.tensor_type().has_shape()) return value;
   Shape& shape = value.shape.emplace();
@@ -75,6 +77,13 @@ class Reader {
 
     ModelDef model = {TakeGraph(*proto.mutable_graph(), messages.raw_data),
                       OpsetsOf(proto.opset_import())};
+    for (const auto& [key, text] : {std::pair{"producer_name", proto.producer_name()},
+                                    {"producer_version", proto.producer_version()},
+                                    {"doc_string", proto.doc_string()}}) {
+      if (!text.empty()) model.metadata.insert(model.metadata.end(), {key, text});
+    }
+    for (const onnx_file::Tensor::Entry& entry : proto.metadata_props())
+      model.metadata.insert(model.metadata.end(), {entry.key(), entry.value()});
     constexpr int kFirstIrWithOpsets = 3;
     if (proto.has_ir_version() && proto.ir_version() < kFirstIrWithOpsets)
       model.opsets.emplace("", 1);

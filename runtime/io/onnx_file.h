@@ -16,7 +16,9 @@
 
 namespace doppio::onnx {
 
-// Numbers of TensorProto.DataType that Doppio holds in 8 bits.
+inline constexpr int kText = 8;  // Of TensorProto.DataType.
+
+// Those that Doppio holds in 8 bits.
 inline constexpr int kUInt4 = 21;
 inline constexpr int kInt4 = 22;
 
@@ -26,6 +28,7 @@ struct TensorDef {
   std::string name{};
   int64_t data_type = 0;
   Tensor tensor{};  // Undefined if Doppio has no dtype for it.
+  Strings texts{};  // If it is a vector of them.
 };
 
 // It has one of these, or none if it is of a kind that no supported operator takes.
@@ -50,6 +53,8 @@ struct NodeDef {
 struct ValueDef {
   std::string name{};
   bool is_tensor = true;
+  bool is_list_of_maps = false;
+  bool is_optional = false;
   int64_t data_type = 0;         // 0 if it is not declared.
   std::optional<Shape> shape{};  // A symbolic size is -1.
   Strings size_names{};          // For each dimension; empty where it has none.
@@ -76,6 +81,7 @@ struct ModelDef {
   GraphDef graph{};
   Opsets opsets{};
   std::map<std::string, FunctionDef, std::less<>> functions{};  // By the type of their nodes.
+  Strings metadata{};                                           // Keys and values, in turn.
 };
 
 // For a number of ONNX's TensorProto.DataType, which are not Caffe2's.

@@ -12,6 +12,8 @@
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/io/place.h"
 
+#include "doppio/core/tensor/mapped.h"
+
 namespace doppio::onnx {
 namespace {
 
@@ -36,8 +38,8 @@ ElementType ElementTypeOf(int64_t data_type) {
                                                              {"bool", kBool},
                                                              {"float16", kFloat16},
                                                              {"float64", kFloat64},
-                                                             {"uint32"},
-                                                             {"uint64"},
+                                                             {"uint32", kUInt32},
+                                                             {"uint64", kUInt64},
                                                              {"complex64"},
                                                              {"complex128"},
                                                              {"bfloat16", kBFloat16},
@@ -46,7 +48,11 @@ ElementType ElementTypeOf(int64_t data_type) {
                                                              {"float8e5m2"},
                                                              {"float8e5m2fnuz"},
                                                              {"uint4"},
-                                                             {"int4"}});
+                                                             {"int4"},
+                                                             {"float4e2m1"},
+                                                             {"float8e8m0"},
+                                                             {"uint2"},
+                                                             {"int2"}});
   if (data_type < 0 || data_type >= std::ssize(kTypes)) return {"an unknown type"};
   return kTypes[data_type];
 }
@@ -136,6 +142,8 @@ Tensor Elements(const onnx_file::Tensor& proto, const Tensor& raw_data, const Te
     case DType::kFloat32: return FromList(proto.float_data(), spec);
     case DType::kFloat64: return FromList(proto.double_data(), spec);
     case DType::kInt64: return FromList(proto.int64_data(), spec);
+    case DType::kUInt32:
+    case DType::kUInt64: return FromList(proto.uint64_data(), spec);
     default: return FromList(proto.int32_data(), spec);
   }
 }
@@ -179,10 +187,18 @@ TensorDef TakeTensor(onnx_file::Tensor& proto, const std::optional<fs::path>& mo
   if (const std::string bytes = std::move(*proto.mutable_raw_data()); !bytes.empty()) {
     raw_data = Tensor({DType::kUInt8, {std::ssize(bytes)}});
     bytes.copy(static_cast<char*>(raw_data.raw_data()), bytes.size());
+    raw_data = PagedOut(raw_data);
   }
-  return {proto.name(), proto.data_type(), io::At("the tensor " + Quoted(proto.name()), [&] {
-            return Read(proto, raw_data, model);
-          })};
+  if (proto.data_type() == kText) {
+    const Strings names(proto.string_data().begin(), proto.string_data().end());
+    return {proto.name(), kText, {}, proto.dims_size() == 1 ? names : Strings()};
+  }
+  const Tensor tensor =
+      io::At("the tensor " + Quoted(proto.name()), [&] { return Read(proto, raw_data, model); });
+  if (raw_data.defined()) ReleasePages(raw_data);
+  const bool is_paged =
+      !tensor.defined() || (raw_data.defined() && tensor.raw_data() == raw_data.raw_data());
+  return {proto.name(), proto.data_type(), is_paged ? tensor : PagedOut(tensor)};
 }
 
 }  // namespace doppio::onnx

@@ -11,6 +11,8 @@
 
 #include "doppio/runtime/io/message.h"
 
+#include "doppio/core/tensor/mapped.h"
+
 namespace doppio::onnx {
 namespace {
 
@@ -80,7 +82,7 @@ class Parser {
     if (size == 0) return {};
     Tensor bytes({DType::kUInt8, {size}});
     input_.RequireWhole(coded_.ReadRaw(bytes.raw_data(), size));
-    return bytes;
+    return PagedOut(bytes);
   }
 
   // Reads a message up to the stream's limit, but has `take` read each value of one field.

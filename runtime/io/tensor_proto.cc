@@ -14,6 +14,8 @@ template <class T>
 using Repeated = google::protobuf::RepeatedField<T>;
 
 TensorProto::DataType DataTypeOf(DType dtype) {
+  Require(!kWideUnsignedTypes.contains(dtype), "Caffe2's format has no ", dtype,
+          "; Cast it to int64, or save an .npz");
   switch (StorageOf(dtype)) {
     case DType::kBool: return TensorProto::BOOL;
     case DType::kUInt8: return TensorProto::UINT8;
@@ -38,7 +40,11 @@ void CopyElements(const Repeated<From>& values, DType dtype, void* to) {
     std::ranges::transform(values, static_cast<Stored<T>*>(to), [](From value) {
       const auto element = static_cast<Stored<T>>(value);
       if constexpr (std::is_integral_v<From> && !std::is_same_v<T, bool>) {
-        if (element != value) Fail("the value ", value, " does not fit ", DTypeOf<T>());
+        if (std::cmp_not_equal(
+                static_cast<std::conditional_t<std::is_integral_v<Stored<T>>, Stored<T>, int64_t>>(
+                    element),
+                value))
+          Fail("the value ", value, " does not fit ", DTypeOf<T>());
       }
       return element;
     });

@@ -78,7 +78,9 @@ class EpilogueJoiner {
 
     // An empty residual stands for none.
     if (layer.inputs.size() < kFirstEpilogueInput)
-      layer.inputs.push_back(graph_.AddView(layer.inputs.back(), {y.spec.dtype, {0}}, {1}, 0));
+      layer.inputs.push_back(graph_.AddView(
+          layer.inputs.back(), {graph_.values[layer.inputs.back()].spec.dtype, {0}}, {1}, 0));
+    const size_t own_inputs = layer.inputs.size();
     Program program = loop.program;
     std::vector<uint64_t> numbers(node.inputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -87,7 +89,7 @@ class EpilogueJoiner {
       layer.inputs.push_back(graph_.AddView(
           node.inputs[i], {StorageOf(operand.spec.dtype), matrix.shape}, strides[i], 0));
       graph_.values[layer.inputs.back()].blob = operand.blob;
-      numbers[i] = layer.inputs.size() - kFirstEpilogueInput;
+      numbers[i] = layer.inputs.size() - own_inputs;
     }
     for (Instruction& instruction : program.code) {
       if (instruction.reads_input()) instruction.immediate = numbers[instruction.immediate];
@@ -101,12 +103,17 @@ class EpilogueJoiner {
     return true;
   }
 
-  // The first result is written over the sums, if it has their dtype.
+  // The first result is written over the sums, if its elements have their size.
   void TakeOutputs(Node& layer, const Node& node, const Program& program) {
     const ValueId sums = layer.outputs[0];
     for (size_t i = 0; i < program.results.size(); ++i) {
       const Value output = graph_.values[node.outputs[i]];
-      if (i > 0 || output.spec.dtype != graph_.values[sums].spec.dtype) {
+      const TensorSpec& own = graph_.values[sums].spec;
+      const bool is_alike =
+          output.spec.dtype == own.dtype && output.spec.quantization == own.quantization;
+      // A view of the sums under another dtype could not be an output of the graph.
+      if (i > 0 || !(is_alike || (SizeOf(output.spec.dtype) == SizeOf(own.dtype) &&
+                                  !uses_.is_output(node.outputs[i])))) {
         layer.outputs.push_back(graph_.AddRootLike(sums, layer.device));
         TensorSpec& spec = graph_.values[layer.outputs.back()].spec;
         spec = {output.spec.dtype, spec.shape, output.spec.quantization};

@@ -78,8 +78,11 @@ class ProductJoiner {
 
   // Its readers must take their views with wider rows.
   bool CanJoin(const Node& node) const {
-    if (!node.runs("_FC") || node.inputs.size() != kInputs || node.is_derived ||
-        !graph_.IsWeight(node.inputs[kWeights]) || !graph_.IsWeight(node.inputs[kShifts]))
+    const bool is_plain =
+        (node.runs("_FC") && node.inputs.size() == kInputs) || node.runs("_NarrowFC");
+    const auto is_weight = [&](ValueId id) { return graph_.IsWeight(id); };
+    if (!is_plain || node.is_derived ||
+        !std::all_of(node.inputs.begin() + kWeights, node.inputs.end(), is_weight))
       return false;
     const ValueId y = node.outputs[0];
     const int64_t columns = ColumnsOf(node);
@@ -95,7 +98,9 @@ class ProductJoiner {
   }
 
   bool AreAlike(const Node& a, const Node& b) const {
+    const auto dtype = [&](ValueId id) { return graph_.values[id].spec.dtype; };
     return graph_.SameElements(a.inputs[kX], b.inputs[kX]) &&
+           std::ranges::equal(a.inputs, b.inputs, {}, dtype, dtype) &&
            (PackerOf(a) == nullptr) == (PackerOf(b) == nullptr) &&
            a.kernel()->def->arguments == b.kernel()->def->arguments;
   }
@@ -131,15 +136,14 @@ class ProductJoiner {
   void Join(const std::vector<int>& members, std::vector<Node>& nodes) {
     Node joined = graph_.nodes[members[0]];
     const Node* packer = PackerOf(joined);
-    std::vector<ValueId> weights;
-    std::vector<ValueId> shifts;
+    std::vector<std::vector<ValueId>> stacks(joined.inputs.size());
     int64_t pitch = 0;
     int64_t packed_size = 0;
     for (const int n : members) {
       const Node& product = graph_.nodes[n];
-      weights.push_back(packer != nullptr ? PackerOf(product)->inputs[0]
-                                          : product.inputs[kWeights]);
-      shifts.push_back(product.inputs[kShifts]);
+      for (size_t i = kWeights; i < stacks.size(); ++i)
+        stacks[i].push_back(i == kWeights && packer != nullptr ? PackerOf(product)->inputs[0]
+                                                               : product.inputs[i]);
       pitch += ColumnsOf(product);
       packed_size += graph_.values[product.inputs[kWeights]].spec.size();
       is_placed_[n] = true;
@@ -150,8 +154,8 @@ class ProductJoiner {
                               "joined into one product with", joined.operators[0]});
     }
     const Node& first = graph_.nodes[members[0]];
-    joined.inputs[kShifts] = Stacked(first, std::move(shifts), nodes);
-    joined.inputs[kWeights] = Stacked(first, std::move(weights), nodes);
+    for (size_t i = kWeights; i < stacks.size(); ++i)
+      joined.inputs[i] = Stacked(first, std::move(stacks[i]), nodes);
     if (packer != nullptr) {
       Node pack = *packer;
       Value packed = {.spec = {graph_.values[pack.outputs[0]].spec.dtype, {packed_size}},

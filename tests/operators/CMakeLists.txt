@@ -15,6 +15,7 @@ doppio_test(operators_test SOURCES
   shape_test.cc
   testing_header_test.cc
   triangular_test.cc
+  unsigned_test.cc
   views_test.cc
 )
 
@@ -25,6 +26,7 @@ doppio_test(layers_test SOURCES
   int8_test.cc
   layer_gradients_test.cc
   layers_test.cc
+  narrow_test.cc
   recurrent_test.cc
   training_test.cc
 )

@@ -290,12 +290,12 @@ TEST_P(GpuLayersTest, ARelusSignIsWorkedOutAgainForABatchNormsGradient) {
                               {"bias", SmallIntegers({24})}};
   EXPECT_TRUE(Same(Result(net, feeds, options()), Expected(net, feeds), {.absolute = 1e-5}));
 
-  // Three passes forward, two for the pooling, and five backward.
+  // Each step counts a tensor once: three forward, two for the pooling, and three backward.
   Workspace workspace;
   workspace.Feed(feeds);
   int64_t bytes = 0;
   for (const StepTime& step : Runner(net, options()).Profile(workspace)) bytes += step.bytes;
-  EXPECT_EQ(bytes / feeds.at("x").bytes(), 10);
+  EXPECT_EQ(bytes / feeds.at("x").bytes(), 8);
 }
 
 // tf32 would lose the last bit of each factor.

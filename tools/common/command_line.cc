@@ -124,7 +124,7 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in) {
     }
     const std::string after = gflags::GetCommandLineFlagInfoOrDie(name.c_str()).current_value;
     Require(before.is_default || before.description == kList || before.description == kFileList ||
-                before.current_value == after,
+                before.description == kLastCounts || before.current_value == after,
             "--", name, " is given twice, as '", Escaped(before.current_value), "' and '",
             Escaped(*value), "'; keep one");
     given_values[name].push_back(*value);

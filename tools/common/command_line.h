@@ -14,6 +14,7 @@ namespace doppio::tools {
 // The descriptions of flags that may be repeated. Any other may be so only with the same value.
 inline constexpr const char* kList = "list";
 inline constexpr const char* kFileList = "list of files";
+inline constexpr const char* kLastCounts = "the last value counts";
 
 // Sets the gflags that the source file `defined_in` defines. It takes the syntax that gflags does,
 // but fails with an Error that has the likely fix, where gflags would exit.

@@ -33,14 +33,15 @@ DEFINE_bool(optimize, true, "");
 DEFINE_string(plugins, "", doppio::tools::kFileList);
 DEFINE_string(state, "", doppio::tools::kList);
 DEFINE_int32(repeat, 1, "");
-DEFINE_int32(warmup, 0, "");
-DEFINE_int32(iter, 10, "");
+DEFINE_int32(warmup, 0, doppio::tools::kLastCounts);
+DEFINE_int32(iter, 10, doppio::tools::kLastCounts);
 DEFINE_bool(run_individual, false, "");
 DEFINE_string(report, "", "");
 DEFINE_string(trace, "", "");
 DEFINE_bool(check, false, "");
 DEFINE_bool(explain, false, "");
 DEFINE_string(dot, "", "");
+DEFINE_bool(describe_model, false, "");
 DEFINE_bool(list_ops, false, "");
 DEFINE_string(describe_op, "", "");
 
@@ -76,7 +77,7 @@ constexpr std::string_view kHelp =
   --report=FILE  --trace=FILE       Write the timing as JSON; write a Chrome trace
   --check  --explain  --dot=FILE    Check the net; print its compiled steps; draw it
   --plugins=a.so,b.so               Load custom operators
-  --list_ops  --describe_op=NAME    List the operators; print one's reference
+  --list_ops  --describe_op=NAME  --describe_model   List the operators; describe one, or the net
   --help  --version
 )";
 
@@ -221,6 +222,7 @@ Request ParseFlags(std::span<char* const> arguments) {
     return {.help = IsGiven("help"), .version = IsGiven("version")};
   }
   Request request = {.list_ops = FLAGS_list_ops,
+                     .describe_model = FLAGS_describe_model,
                      .describe_op = FLAGS_describe_op,
                      .net = FLAGS_net,
                      .init_net = FLAGS_init_net,

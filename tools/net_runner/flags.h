@@ -23,6 +23,7 @@ struct Request {
   bool help = false;
   bool version = false;
   bool list_ops = false;
+  bool describe_model = false;
   std::string describe_op{};
 
   std::string net{};

@@ -14,6 +14,8 @@
 #include "doppio/tools/net_runner/reports.h"
 #include "doppio/tools/net_runner/timing.h"
 
+#include "doppio/runtime/description.h"
+
 namespace doppio::tools {
 namespace {
 
@@ -41,6 +43,11 @@ void ServeNet(const Request& request, Clock::time_point program_start) {
   Require(!request.net.empty(), "no net is given; use --net=FILE or --plan=FILE, or see --help");
   if (!request.cpu_isa.empty()) CapCpuInstructionSet(request.cpu_isa);
   Model model = LoadModel(request.net);
+  if (request.describe_model) {
+    if (!request.init_net.empty()) model.init_net = LoadNet(request.init_net);
+    std::cout << DescribeModel(model);
+    return;
+  }
   Net net = std::move(model.net);
   const Net broadcast = ShareTraining(net);
   const Device device = request.options.device.value_or(MainDevice(net));

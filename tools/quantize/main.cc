@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <iomanip>
 #include <iostream>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ DEFINE_string(weights, "", "");
 DEFINE_string(calibration, "", "");
 DEFINE_string(output_net, "", "");
 DEFINE_string(output_init_net, "", "");
+DEFINE_string(scheme, "static", "");
+DEFINE_int32(block_size, doppio::QuantizeOptions().block_size, "");
 DEFINE_string(observer, "histogram", "");
 DEFINE_string(exclude, "", doppio::tools::kList);
 DEFINE_string(plugins, "", doppio::tools::kFileList);
@@ -34,13 +37,15 @@ namespace fs = std::filesystem;
 using tools::ListOf;
 
 constexpr std::string_view kHelp =
-    R"(Rewrites a float net for 8-bit weights and activations. For example:
+    R"(Rewrites a float net for 8-bit or 4-bit numbers. For example:
   quantize --net=net.pb --init_net=init.pb --calibration=samples \
            --output_net=int8_net.pb --output_init_net=int8_init.pb
 
   --net=FILE  --init_net=FILE   The float model: NetDefs, text or binary, or ONNX
   --weights=FILE.npz            Weights as arrays; they win over the init net's
-  --calibration=DIR             A folder of npz files, or one; each feeds one run
+  --scheme=static|dynamic|4bit  8 bits, calibrated (default); 8 bits, with no data; 4-bit weights
+  --block_size=32               For 4bit: so many weights share a scale
+  --calibration=DIR             For static: a folder of npz files, or one; each feeds one run
   --output_net=FILE             The new net; binary if the name ends in .pb
   --output_init_net=FILE        Its weights
   --observer=histogram|minmax   Ranges of least error (default), or that clip nothing
@@ -52,8 +57,9 @@ constexpr std::string_view kHelp =
 
 std::vector<CalibrationBatch> FindBatches() {
   const fs::path place = FLAGS_calibration;
+  if (FLAGS_scheme != "static") return {};
   Require(!place.empty(), "no calibration data is given; use --calibration=DIR, a folder of npz ",
-          "files that hold real inputs");
+          "files that hold real inputs, or --scheme=dynamic, which needs none");
   Require(fs::exists(place), "--calibration: ", place, " does not exist");
   std::vector<fs::path> files = {place};
   if (fs::is_directory(place)) {
@@ -80,22 +86,37 @@ void DrawProgress(size_t done, size_t total) {
 }
 
 QuantizeOptions ReadOptions() {
+  using enum QuantizationScheme;
+  const std::map<std::string, QuantizationScheme> schemes = {
+      {"static", kStatic}, {"dynamic", kDynamic}, {"4bit", kFourBits}};
+  Require(schemes.contains(FLAGS_scheme), "--scheme takes static, dynamic or 4bit, not '",
+          Escaped(FLAGS_scheme), "'");
+  for (const auto& [flag, scheme] :
+       {std::pair{"calibration", "static"}, {"observer", "static"}, {"block_size", "4bit"}})
+    Require(!tools::IsGiven(flag) || FLAGS_scheme == scheme, "--", flag,
+            " is for --scheme=", scheme);
   Require(FLAGS_observer == "histogram" || FLAGS_observer == "minmax",
           "--observer takes histogram or minmax, not '", Escaped(FLAGS_observer), "'");
   return {.observer = FLAGS_observer == "minmax" ? ObserverKind::kMinMax : ObserverKind::kHistogram,
           .exclude = ListOf("exclude"),
           .threads = FLAGS_threads,
-          .progress = isatty(STDERR_FILENO) != 0 ? DrawProgress : nullptr};
+          .progress = isatty(STDERR_FILENO) != 0 ? DrawProgress : nullptr,
+          .scheme = schemes.at(FLAGS_scheme),
+          .block_size = FLAGS_block_size};
 }
 
 void PrintReport(const Net& net, const QuantizedModel& model) {
-  std::cout << "8-bit layers: " << model.layers.size() << '\n';
-  if (!model.layers.empty()) std::cout << "   error      scale  zero  operator -> blob\n";
-  for (const QuantizedModel::Layer& layer : model.layers) {
-    std::cout << StrCat(std::fixed, std::setprecision(2), std::setw(7), 100 * layer.error, '%',
-                        std::scientific, std::setw(11), layer.quantization.scales[0], std::setw(6),
-                        layer.quantization.zero_points[0], "  ", layer.type, " -> ",
-                        Escaped(layer.blob), '\n');
+  const bool has_ranges = FLAGS_scheme == "static";
+  std::cout << (FLAGS_scheme == "4bit" ? "Narrow" : "8-bit") << " layers: " << model.layers.size()
+            << '\n';
+  if (!model.layers.empty())
+    std::cout << "   error" << (has_ranges ? "      scale  zero" : "") << "  operator -> blob\n";
+  for (const auto& [type, blob, range, error] : model.layers) {
+    std::cout << StrCat(std::fixed, std::setprecision(2), std::setw(7), 100 * error, '%');
+    if (has_ranges)
+      std::cout << StrCat(std::scientific, std::setprecision(2), std::setw(11), range.scales[0],
+                          std::setw(6), range.zero_points[0]);
+    std::cout << "  " << type << " -> " << Escaped(blob) << '\n';
   }
   std::cout << "Left as they were: " << model.float_operators.size() << '\n';
   for (const auto& [index, reason] : model.float_operators) {
@@ -128,7 +149,7 @@ void Serve() {
   for (Net* maker : {&init_net, &loaded.init_net})
     RunInitNet(std::move(*maker), weights, {.device = kCpu, .threads = options.threads});
   Workspace inputs;
-  inputs.Feed(batches[0].load());
+  if (!batches.empty()) inputs.Feed(batches[0].load());
   names.AddGiven(inputs);
   names.Check(arrays, FLAGS_weights, true, weights);
 

@@ -21,6 +21,7 @@ class Finisher {
 
  private:
   std::shared_ptr<const BoxRunner> runner_;
+  size_t first_input_ = 0;
   size_t inputs_ = 0;
   size_t first_output_ = 0;
   int64_t scratch_start_ = 0;

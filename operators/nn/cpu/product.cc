@@ -5,11 +5,11 @@
 
 #include "doppio/core/base/integers.h"
 
+#include "doppio/operators/nn/cpu/narrow_panels.h"
+
 namespace doppio::cpu {
 namespace {
 
-// A strip this deep stays in the second-level cache, beside a block of rows and the next strip.
-constexpr int64_t kChunkDepth = 512;
 // Each block reads all the weights again, which takes as long as this many more rows would.
 constexpr int64_t kBlockOverhead = 12;
 // With more than one, a thread on a slow core can be helped.
@@ -111,14 +111,18 @@ void Product::RunStrip(const Operands& operands, std::span<const Row> rows, int6
     const bool is_last = c + 1 == chunks_.size();
     Span packed;
     strip.spans = chunks_[c];
-    if (const std::optional<MatrixSteps>& steps = shape_.b_steps) {
+    if (const std::optional<MatrixSteps>& steps = shape_.b_steps;
+        steps || operands.narrow != nullptr) {
       const Span& span = chunks_[c][0];
       packed = {span.a, 0, span.depth};
       strip.spans = {&packed, 1};
       strip.b = operands.scratch;
       strip.panel_bytes = span.depth * kLineBytes;
-      const std::byte* from = operands.filter + span.b / kLineBytes * steps->row;
-      for (int64_t i = 0; i < strip.columns; i += kLineBytes / element_) {
+      if (!steps)
+        operands.narrow->widen(*operands.narrow, column, strip.columns, span.b / kLineBytes,
+                               span.depth, reinterpret_cast<float*>(operands.scratch));
+      for (int64_t i = 0; steps && i < strip.columns; i += kLineBytes / element_) {
+        const std::byte* from = operands.filter + span.b / kLineBytes * steps->row;
         kernel_.pack(from + (column + i) * steps->column, *steps, span.depth, strip.columns - i,
                      operands.scratch + i * element_ * span.depth);
       }

@@ -13,6 +13,9 @@
 
 namespace doppio::cpu {
 
+// A strip this deep stays in the second-level cache, beside a block of rows and the next strip.
+inline constexpr int64_t kChunkDepth = 512;
+
 struct ProductShape {
   struct Dimension {
     int64_t size = 1;

@@ -46,6 +46,8 @@ struct Clamp {
   static Clamp Of(const OpContext& op) { return {op.arg<bool>("relu"), op.arg<float>("ceiling")}; }
 };
 
+struct NarrowPanels;
+
 // The addresses of one run of a layer.
 struct Operands {
   const std::byte* x = nullptr;
@@ -54,6 +56,8 @@ struct Operands {
   const std::byte* residual = nullptr;
   std::byte* y = nullptr;
   std::byte* scratch = nullptr;
+  const NarrowPanels* narrow =
+      nullptr;  // In place of the filter. Each piece of it is widened into `scratch`.
 
   // `inputs` counts those among X, W, the bias and the residual.
   static Operands Of(const KernelCall& call, int inputs) {

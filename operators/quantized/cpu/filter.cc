@@ -1,28 +1,30 @@
 #include "doppio/operators/quantized/cpu/filter.h"
 
 #include <algorithm>
-
-#include "doppio/operators/quantized/parameters.h"
+#include <array>
 
 namespace doppio::cpu {
 namespace {
 
-template <class Weight>
-void PackColumn(const FilterLayout& layout, const Weight* weights, int32_t zero_point,
-                int32_t shift, int32_t* column) {
-  int64_t sum = 0;
+// Packs `count` channels, which are `steps[0]` apart, into one panel. The weights of each are
+// `steps[1]` apart. A panel's weights stay in the cache in either order.
+void PackChannels(const FilterLayout& layout, const int8_t* weights, const Strides& steps,
+                  const int32_t* zero_points, int64_t count, int32_t* panel) {
+  std::array<int32_t, kPanelWidth> sums{};
   for (int64_t run = 0; run < layout.runs; ++run) {
-    for (int64_t first = 0; first < layout.run; first += kBytesInWord) {
-      uint32_t word = 0;
-      for (int64_t i = 0; i < std::min(kBytesInWord, layout.run - first); ++i, ++weights) {
-        sum += *weights - zero_point;
-        word |= uint32_t{static_cast<uint8_t>(*weights - shift)} << (8 * i);
+    for (int64_t first = 0; first < layout.run; first += kBytesInWord, panel += kPanelWidth) {
+      auto* const bytes = reinterpret_cast<int8_t*>(panel);
+      for (int64_t i = 0; i < std::min(kBytesInWord, layout.run - first);
+           ++i, weights += steps[1]) {
+        for (int64_t c = 0; c < count; ++c)
+          sums[c] += bytes[c * kBytesInWord + i] = weights[c * steps[0]];
       }
-      *column = layout.depthwise ? weights[-1] - zero_point : static_cast<int32_t>(word);
-      column += kPanelWidth;
+      for (int64_t c = 0; layout.depthwise && c < count; ++c)
+        panel[c] = bytes[c * kBytesInWord] - zero_points[c];
     }
   }
-  *column = static_cast<int32_t>(sum);
+  for (int64_t c = 0; c < count; ++c)
+    panel[c] = static_cast<int32_t>(sums[c] - layout.runs * layout.run * zero_points[c]);
 }
 
 }  // namespace
@@ -42,19 +44,15 @@ FilterLayout FilterLayout::Of(const OpContext& op) {
 }
 
 Kernel PreparePackInt8Filter(KernelSetup& setup) {
-  return [layout = FilterLayout::Of(setup), filter = setup.input(0),
+  return [layout = FilterLayout::Of(setup), steps = setup.input_strides(0),
           words = setup.output(0).size()](const KernelCall& call) {
-    const Quantization& quantization = filter.quantization;
-    const int32_t shift = SignedShift(filter.dtype);
     std::fill_n(call.output<int32_t>(0), words, 0);
-    for (int64_t channel = 0; channel < filter.shape[0]; ++channel) {
-      const int32_t zero_point = quantization.zero_points[quantization.axis < 0 ? 0 : channel];
-      const int64_t first = channel * layout.runs * layout.run;
-      int32_t* column = call.output<int32_t>(0) + layout.WordOf(layout.ColumnOf(channel));
-      if (filter.dtype == DType::kQUInt8) {
-        PackColumn(layout, call.input<uint8_t>(0) + first, zero_point, shift, column);
-      } else {
-        PackColumn(layout, call.input<int8_t>(0) + first, zero_point, shift, column);
+    for (int64_t group = 0; group < layout.groups; ++group) {
+      for (int64_t column = 0; column < layout.width; column += kPanelWidth) {
+        const int64_t channel = group * layout.width + column;
+        PackChannels(layout, call.input<int8_t>(0) + channel * steps[0], steps,
+                     call.input<int32_t>(1) + channel, std::min(kPanelWidth, layout.width - column),
+                     call.output<int32_t>(0) + layout.WordOf(layout.ColumnOf(channel)));
       }
     }
   };

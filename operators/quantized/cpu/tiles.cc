@@ -8,9 +8,11 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/quantized/cpu/tiles.cc"
+#include <cpuid.h>
 #include <hwy/foreach_target.h>
 
 #include "doppio/core/cpu/vectors-inl.h"
+#include "doppio/operators/common/partial_vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::cpu::HWY_NAMESPACE {
@@ -57,14 +59,27 @@ struct WideningProduct {
   }
 };
 
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 // The same in one instruction, for which Highway 1.0.3 has no function.
 struct VnniProduct : WideningProduct {
   static constexpr int kRows = 6;
-  static constexpr int kVectors = 4;
+  static constexpr int kVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+
+  static bool IsSupported() {
+    static const bool kIsSupported = [] {
+      std::array<unsigned, 4> r{};
+      __get_cpuid_count(7, HWY_TARGET == HWY_AVX3 ? 0 : 1, r.data(), &r[1], &r[2], &r[3]);
+      return (HWY_TARGET == HWY_AVX3 ? r[2] & bit_AVX512VNNI : r[0] & bit_AVXVNNI) != 0;
+    }();
+    return kIsSupported;
+  }
 
   static HWY_INLINE Words Add(Words sums, Words bytes, Words weights) {
+#if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(bytes.raw), "v"(weights.raw));
+#else
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(bytes.raw), "x"(weights.raw));
+#endif
     return sums;
   }
 };
@@ -83,12 +98,10 @@ struct DepthwiseProduct {
 };
 
 template <class V>
-HWY_INLINE void StoreSome(V bytes, int64_t count, uint8_t* to) {
+HWY_INLINE void StoreSome(V lanes, int64_t count, hn::TFromV<V>* to) {
   const hn::DFromV<V> tag;
-  if (HWY_LIKELY(count >= static_cast<int64_t>(hn::Lanes(tag)))) return hn::StoreU(bytes, tag, to);
-  std::array<uint8_t, hn::MaxLanes(tag)> buffer;
-  hn::StoreU(bytes, tag, buffer.data());
-  for (int64_t i = 0; i < count; ++i) to[i] = buffer[i];
+  if (HWY_LIKELY(count >= static_cast<int64_t>(hn::Lanes(tag)))) return hn::StoreU(lanes, tag, to);
+  StoreFirst(lanes, tag, to, count);
 }
 
 template <int kRows, int kVectors>
@@ -125,41 +138,54 @@ HWY_INLINE void Accumulate(const WindowBatch& batch, const FilterGroup& group, i
   }
 }
 
-// It is apart from the products, so that they have all the registers. Each stage takes a whole row
-// before the next, as one vector's chain of operations is too long for the processor to look past.
-template <int kVectors>
-HWY_NOINLINE void Requantize(const std::array<Words, kVectors>* sums, int64_t rows,
-                             const WindowBatch& batch, const FilterGroup& group, int64_t row,
-                             int64_t column) {
+// One of the group's parameters for a vector of columns, or zeros if it has none.
+template <class T>
+HWY_INLINE auto OfColumns(const T* parameters, const FilterGroup& group, int64_t column) {
+  const hn::ScalableTag<T> d;
+  const int64_t count = group.layout->width - column;
+  if (parameters == nullptr) return hn::Zero(d);
+  return HWY_LIKELY(count >= kLanes) ? hn::LoadU(d, parameters + column)
+                                     : LoadFirst(d, parameters + column, count);
+}
+
+// It is apart from the products, so that they have all the registers.
+template <DType kResult>
+HWY_NOINLINE void StoreColumns(const Words* sums, int64_t rows, int64_t vectors,
+                               const WindowBatch& batch, const FilterGroup& group, int64_t row,
+                               int64_t column) {
   const FilterGroup g = group;  // A store of bytes might change anything but a local.
   const auto inverse_scale = hn::Set(kFloats, g.inverse_output_scale);
   const auto lowest = hn::Set(kFloats, static_cast<float>(g.lowest_output - g.output_zero_point));
   const auto highest = hn::Set(kFloats, static_cast<float>(UINT8_MAX - g.output_zero_point));
   const auto zero_point = hn::Set(Like<uint8_t, Words>(), g.output_zero_point);
-  const int64_t count = g.layout->width - column;
   const int64_t pitch = batch.output_pitch;
-  uint8_t* output = batch.output + row * pitch + column;
-  for (int64_t r = 0; r < rows; ++r, output += pitch) {
-    std::array<hn::Vec<hn::ScalableTag<float>>, kVectors> x;
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      Words sum = sums[r][v];
-      if (g.window_sums != nullptr) {
-        sum -= hn::LoadU(kWords, g.zero_points + column + v * kLanes) *
-               hn::Set(kWords, g.window_sums[row + r]);
+  uint8_t* const first_row = batch.output + row * pitch;
+  const int32_t* const weight_sums = g.panels + g.layout->rows() * kPanelWidth;
+  for (int64_t v = 0; v < vectors; ++v, column += kLanes) {
+    const Words offset = OfColumns(g.integer_biases, g, column) -
+                         hn::Set(kWords, g.input_zero_point) *
+                             hn::LoadU(kWords, weight_sums + g.layout->WordOf(column));
+    const Words zero_points =
+        OfColumns(g.window_sums != nullptr ? g.zero_points : nullptr, g, column);
+    const auto scale = OfColumns(g.scales, g, column);
+    const auto bias = OfColumns(g.biases, g, column);
+    const int64_t count = g.layout->width - column;
+    uint8_t* output = first_row + column * (kResult == DType::kUInt8 ? 1 : kBytesInWord);
+    for (int64_t r = 0; r < rows; ++r, output += pitch) {
+      Words sum = sums[r * vectors + v] + offset;
+      if (g.window_sums != nullptr) sum -= zero_points * hn::Set(kWords, g.window_sums[row + r]);
+      const auto real = hn::ConvertTo(kFloats, sum) * scale + bias;
+      if constexpr (kResult == DType::kUInt8) {
+        const auto steps = real * inverse_scale;
+        const auto clamped =
+            hn::Min(hn::IfThenElseZero(IsNumber(steps), hn::Max(steps, lowest)), highest);
+        StoreSome(Narrow<uint8_t>(clamped + hn::Set(kFloats, kRounder)) + zero_point, count,
+                  output);
+      } else {
+        StoreSome(kResult == DType::kInt32 ? sum : As<int32_t>(real), count,
+                  reinterpret_cast<int32_t*>(output));
       }
-      x[v] = hn::ConvertTo(kFloats, sum) * hn::LoadU(kFloats, g.scales + column + v * kLanes);
     }
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v)
-      x[v] = (x[v] + hn::LoadU(kFloats, g.biases + column + v * kLanes)) * inverse_scale;
-#pragma GCC unroll 8
-    for (auto& steps : x) steps = hn::IfThenElseZero(IsNumber(steps), hn::Max(steps, lowest));
-#pragma GCC unroll 8
-    for (auto& steps : x) steps = hn::Min(steps, highest) + hn::Set(kFloats, kRounder);
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v)
-      StoreSome(Narrow<uint8_t>(x[v]) + zero_point, count - v * kLanes, output + v * kLanes);
   }
 }
 
@@ -170,19 +196,21 @@ HWY_NOINLINE void ConvolveTile(const WindowBatch& batch, const FilterGroup& grou
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
 #pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r)
-      sums[r][v] = hn::LoadU(kWords, group.initial_sums + column + v * kLanes);
+    for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Zero(kWords);
   }
   Accumulate<Product, kRows, kVectors>(batch, group, row, column, sums);
   // A tile whose address escapes would not stay in registers.
-  Tile<kRows, kVectors> stored;
+  std::array<Words, size_t{kRows} * kVectors> stored;
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
 #pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) stored[r][v] = sums[r][v];
+    for (int r = 0; r < kRows; ++r) stored[r * kVectors + v] = sums[r][v];
   }
-  Requantize<kVectors>(stored.data(), std::min<int64_t>(kRows, std::ssize(batch.starts) - row),
-                       batch, group, row, column);
+  const auto store = group.result == DType::kUInt8   ? StoreColumns<DType::kUInt8>
+                     : group.result == DType::kInt32 ? StoreColumns<DType::kInt32>
+                                                     : StoreColumns<DType::kFloat32>;
+  store(stored.data(), std::min<int64_t>(kRows, std::ssize(batch.starts) - row), kVectors, batch,
+        group, row, column);
 }
 
 template <class Product, int kVectors = Product::kVectors>
@@ -228,9 +256,8 @@ void Maximum(const WindowBatch& batch, int64_t channels) {
 
 Int8Loops Loops(bool depthwise) {
   if (depthwise) return {Convolve<DepthwiseProduct>, nullptr, Maximum};
-#if HWY_TARGET == HWY_AVX3
-  if (__builtin_cpu_supports("avx512vnni"))
-    return {Convolve<VnniProduct>, Sum<VnniProduct>, Maximum};
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if (VnniProduct::IsSupported()) return {Convolve<VnniProduct>, Sum<VnniProduct>, Maximum};
 #endif
   return {Convolve<WideningProduct>, Sum<WideningProduct>, Maximum};
 }

@@ -14,18 +14,20 @@ struct WindowBatch {
   std::span<const uint8_t* const> starts{};
   std::span<const int64_t> offsets{};  // From a start to each run of bytes.
   uint8_t* output = nullptr;
-  int64_t output_pitch = 0;
+  int64_t output_pitch = 0;  // In bytes.
 };
 
 // One group of a convolution. Each pointer is to its first column.
 struct FilterGroup {
   const FilterLayout* layout = nullptr;
   const int32_t* panels = nullptr;
-  const int32_t* initial_sums = nullptr;
-  const int32_t* zero_points = nullptr;  // Of the packed bytes.
-  const int32_t* window_sums = nullptr;  // One a window; null if those zero points are all 0.
+  const int32_t* integer_biases = nullptr;  // Optional.
+  const int32_t* zero_points = nullptr;     // Of the packed bytes.
+  const int32_t* window_sums = nullptr;     // One a window; null if those zero points are all 0.
   const float* scales = nullptr;
-  const float* biases = nullptr;
+  const float* biases = nullptr;  // Optional.
+  int32_t input_zero_point = 0;
+  DType result = DType::kUInt8;
   float inverse_output_scale = 1;
   uint8_t output_zero_point = 0;
   uint8_t lowest_output = 0;

@@ -1,5 +1,8 @@
 doppio_sources(doppio_objects
+  classical.cc
   control_flow.cc
+  dequantized.cc
+  fusions.cc
   importer.cc
   indexing.cc
   layers.cc
@@ -8,7 +11,12 @@ doppio_sources(doppio_objects
   order.cc
   pointwise.cc
   quantized.cc
+  random.cc
   reductions.cc
+  sequences.cc
   shapes.cc
+  signal.cc
+  transformers.cc
+  trees.cc
   windows.cc
 )

@@ -8,10 +8,6 @@
 namespace doppio::onnx {
 namespace {
 
-void Assign(Node& node, const std::string& from, const std::string& to) {
-  node.Add("Alias", {from}, {to}, {});
-}
-
 std::string AsScalar(Node& node, const std::string& x) {
   return node.Add("Reshape", {x}, {{"shape", Ints{}}});
 }
@@ -55,7 +51,10 @@ class Iteration {
   // `results` has an entry for each of the node's outputs.
   void EndTurn(Strings results) {
     // A result may be the blob of another value that is carried.
-    for (std::string& result : results) result = node_.Add("Alias", {result});
+    for (std::string& result : results) {
+      const std::string given = std::exchange(result, node_.NewBlob());
+      Assign(node_, given, result);
+    }
     for (size_t i = 0; i < carried_.size(); ++i) Assign(node_, results[i], carried_[i]);
     node_.Add("Add", {counter_, node_.Scalar(1)}, {counter_}, {});
     for (size_t i = 0; i < lists_.size(); ++i)
@@ -169,6 +168,11 @@ void Scan(Node& node) {
 }
 
 }  // namespace
+
+void Assign(Node& node, const std::string& from, const std::string& to) {
+  const Holding holding = node.holding(to) = node.holding(from);
+  node.Add(holding == Holding::kTensor ? "Alias" : "CopyList", {from}, {to}, {});
+}
 
 Translators ControlFlowTranslators() {
   return {{"If", 1, If}, {"Loop", 1, Loop}, {"Scan", 9, Scan}};

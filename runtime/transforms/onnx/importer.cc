@@ -1,12 +1,15 @@
 #include "doppio/runtime/transforms/onnx/importer.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/graph/operator_context.h"
 #include "doppio/runtime/transforms/onnx/node.h"
 #include "doppio/runtime/transforms/onnx/order.h"
+
+#include "doppio/runtime/executor/declared_inputs.h"
 
 namespace doppio::onnx {
 namespace {
@@ -25,7 +28,9 @@ const Translator* FindTranslator(const std::string& type) {
     std::map<std::string_view, Translator> by_type;
     for (const auto family :
          {ControlFlowTranslators, IndexingTranslators, LayerTranslators, PointwiseTranslators,
-          QuantizedTranslators, ReductionTranslators, ShapeTranslators, WindowTranslators}) {
+          QuantizedTranslators, ReductionTranslators, ShapeTranslators, WindowTranslators,
+          ClassicalTranslators, FusionTranslators, RandomTranslators, SequenceTranslators,
+          SignalTranslators, TransformerTranslators, TreeTranslators}) {
       for (const Translator& translator : family()) by_type.emplace(translator.type, translator);
     }
     return by_type;
@@ -52,6 +57,27 @@ Arguments ConstantArguments(const Tensor& tensor) {
 void RequireSupported(const ValueDef& value) {
   Require(value.is_tensor, "sequences, maps, optionals and sparse tensors are not supported");
   if (value.data_type != 0) SupportedDType(value.data_type);
+}
+
+// The arguments of CheckTensor.
+Arguments Declaration(const ValueDef& value) {
+  Arguments declared;
+  if (value.data_type != 0) declared["dtype"] = std::string(NameOfOnnxType(value.data_type));
+  // Some exporters write no dimensions where they mean an unknown shape.
+  if (value.shape && !value.shape->empty()) declared["shape"] = *value.shape;
+  if (std::ranges::count(value.size_names, "") < std::ssize(value.size_names))
+    declared["names"] = value.size_names;
+  return declared;
+}
+
+// A vector of texts stands for their numbers.
+Value StoredValue(std::string blob, const TensorDef& stored) {
+  if (stored.texts.empty()) return {std::move(blob), stored};
+  Ints numbers(stored.texts.size());
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return {.blob = std::move(blob),
+          .stored = {.tensor = Tensor::From({std::ssize(numbers)}, numbers)},
+          .labels = stored.texts};
 }
 
 std::string PlaceOf(const NodeDef& def) {
@@ -114,37 +140,46 @@ Model Importer::Run() && {
 void Importer::AddInputs(Scope& scope) {
   for (const TensorDef& initializer : model_.graph.initializers)
     Try("an initializer", [&] {
-      scope.Define(initializer.name, {initializer.name, initializer, /*is_initializer=*/true});
+      Value value = StoredValue(initializer.name, initializer);
+      value.is_initializer = true;
+      scope.Define(initializer.name, std::move(value));
     });
   for (const ValueDef& input : model_.graph.inputs) {
     Value& value = scope.values[input.name];
     value.blob = input.name;
-    value.may_be_fed = value.stored.data_type != 0;
+    value.may_be_fed = value.is_initializer;
     if (value.may_be_fed) continue;
     main_.net.external_inputs.push_back(input.name);
     Try("the input " + Quoted(input.name), [&] {
       RequireSupported(input);
-      Arguments declared;
-      if (input.data_type != 0) declared["dtype"] = std::string(NameOfOnnxType(input.data_type));
-      // Some exporters write no dimensions where they mean an unknown shape.
-      if (input.shape && !input.shape->empty()) declared["shape"] = *input.shape;
-      if (std::ranges::count(input.size_names, "") < std::ssize(input.size_names))
-        declared["names"] = input.size_names;
-      main_.net.Add("CheckTensor", {input.name}, {}, std::move(declared));
+      main_.net.Add("CheckTensor", {input.name}, {}, Declaration(input));
     });
   }
 }
 
 void Importer::AddOutputs(const Scope& scope) {
   if (model_.graph.outputs.empty()) faults_.emplace_back("the graph has no outputs");
-  for (const ValueDef& output : model_.graph.outputs) {
+  Net declarations;
+  for (ValueDef output : model_.graph.outputs) {
     Try("the output " + Quoted(output.name), [&] {
-      RequireSupported(output);
-      const std::string blob = Use(scope.Find(output.name), main_);
+      if (output.is_tensor && output.data_type != kText) RequireSupported(output);
+      const Value& value = scope.Find(output.name);
+      Arguments declared = Declaration(output);
+      if (value.is_map ? !output.is_list_of_maps : value.labels.empty()) RequireSupported(output);
+      Require(holding(value.blob) == Holding::kTensor,
+              "sequences and optionals are supported only inside a model");
+      if (!value.labels.empty()) {
+        declared["dtype"] = value.is_map ? "float32" : "int64";
+        declared["labels"] = value.labels;
+      }
+      const std::string blob = Use(value, main_);
       if (blob != output.name) main_.net.Add("Alias", {blob}, {output.name});
       main_.net.external_outputs.push_back(output.name);
+      declarations.Add("CheckTensor", {output.name}, {}, std::move(declared));
     });
   }
+  main_.net.arguments[kDeclaredOutputs] = std::make_shared<const Net>(std::move(declarations));
+  if (!model_.metadata.empty()) main_.net.arguments[kMetadata] = model_.metadata;
 }
 
 std::vector<Value> Importer::AddGraph(const GraphDef& graph, const std::vector<Value>& inputs,
@@ -181,24 +216,23 @@ void Importer::AddNodes(const GraphDef& graph, Scope& scope) {
 void Importer::AddNode(const NodeDef& def, Scope& scope) {
   if (const auto function = model_.functions.find(def.type); function != model_.functions.end())
     return AddCall(def, function->second, scope);
-  const auto opset = scope.opsets->find(def.domain);
-  if (opset == scope.opsets->end()) {
-    if (def.domain.empty()) throw PastLimit{"it does not say which opset of ONNX it uses"};
-    ++unsupported_[def.type + " (no opset)"];
-    return;
-  }
-  if (def.domain.empty() && opset->second > kNewestOpset) {
-    throw PastLimit{StrCat("it uses opset ", opset->second, ", and opsets 7 to ", kNewestOpset,
+  const auto declared = scope.opsets->find(def.domain);
+  if (declared == scope.opsets->end() && def.domain.empty())
+    throw PastLimit{"it does not say which opset of ONNX it uses"};
+  // ONNX Runtime's tools do not always list their own domain.
+  const int64_t opset = declared != scope.opsets->end() ? declared->second : 1;
+  if (def.domain.empty() && opset > kNewestOpset) {
+    throw PastLimit{StrCat("it uses opset ", opset, ", and opsets 7 to ", kNewestOpset,
                            " are supported; export or convert it for one of those")};
   }
-  const Translator* translator = def.domain.empty() ? FindTranslator(def.type) : nullptr;
-  if (translator == nullptr || opset->second < translator->since) {
+  const Translator* translator = FindTranslator(def.type);
+  if (translator == nullptr || opset < translator->since) {
     ++unsupported_[StrCat(
-        def.type, " (opset ", opset->second,
+        def.type, declared != scope.opsets->end() ? StrCat(" (opset ", opset) : " (no opset",
         translator != nullptr ? StrCat("; supported from opset ", translator->since) : "", ')')];
     return;
   }
-  Node node(*this, scope, def, static_cast<int>(opset->second));
+  Node node(*this, scope, def, static_cast<int>(opset));
   translator->translate(node);
   node.Finish();
 }
@@ -228,6 +262,16 @@ std::string Importer::NewBlob(const std::string& like) {
 
 std::string Importer::Use(const Value& value, Block& block) {
   Require(!value.blob.empty(), "it needs an input that is left out");
+  if (value.deferred != nullptr && block.constants.insert(value.blob).second) {
+    Strings inputs;
+    for (Value input : value.deferred->inputs) {
+      // Only the operators that are deferred take constants of four bits, which are held in eight.
+      if (IsFourBits(input.stored.data_type)) input.stored.data_type = 0;
+      inputs.push_back(Use(input, block));
+    }
+    block.net.Add(value.deferred->type, std::move(inputs), {value.blob}, value.deferred->arguments)
+        .name = value.deferred->name;
+  }
   if (value.stored.data_type == 0 && !value.stored.tensor.defined()) return value.blob;
   if (value.stored.data_type != 0) SupportedDType(value.stored.data_type);
   if (StandsInLine(value)) {

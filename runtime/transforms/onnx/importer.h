@@ -13,7 +13,9 @@
 
 namespace doppio::onnx {
 
-inline constexpr int kNewestOpset = 21;
+inline constexpr int kNewestOpset = 29;
+
+struct Deferred;
 
 // What an ONNX name stands for.
 struct Value {
@@ -21,7 +23,21 @@ struct Value {
   TensorDef stored{};           // If it is an initializer or a constant.
   bool is_initializer = false;  // Of the main graph.
   bool may_be_fed = false;      // It is an initializer and also an input.
+  std::shared_ptr<const Deferred> deferred{};
+  Strings labels{};  // It stands for text: its elements number these. For a map, its keys.
+  bool is_map = false;
 };
+
+// An operator that is written only where its result is used. A reader may do its work instead.
+struct Deferred {
+  std::string type{};
+  std::vector<Value> inputs{};
+  Arguments arguments{};
+  std::string name{};
+};
+
+// An optional is a list of at most one item.
+enum class Holding : uint8_t { kTensor, kSequence, kOptional };
 
 // A net that is being written.
 struct Block {
@@ -55,6 +71,7 @@ class Importer {
   // The value's blob. A constant is made here: a weight in the init net, and anything that a shape
   // may depend on in the block, where the compiler sees it.
   std::string Use(const Value& value, Block& block);
+  Holding& holding(const std::string& blob) { return holdings_[blob]; }
 
  private:
   void AddInputs(Scope& scope);
@@ -73,11 +90,14 @@ class Importer {
   Block main_;
   std::unordered_set<std::string> taken_;
   std::unordered_set<std::string> weights_;
+  std::unordered_map<std::string, Holding> holdings_;
   std::map<std::string, int> unsupported_;  // How many nodes there are of each.
   Strings faults_;
   int64_t num_nodes_ = 0;
   int depth_ = 0;
 };
+
+inline bool IsFourBits(int64_t data_type) { return data_type == kInt4 || data_type == kUInt4; }
 
 // Fails if Doppio has no such dtype.
 DType SupportedDType(int64_t data_type);

@@ -1,6 +1,6 @@
 // Operators that take or give indices.
 
-#include "doppio/runtime/transforms/onnx/node.h"
+#include "doppio/runtime/transforms/onnx/dequantized.h"
 
 namespace doppio::onnx {
 namespace {
@@ -8,6 +8,7 @@ namespace {
 Arguments Axis(Node& node, int64_t fallback) { return {{"axis", node.Int("axis", fallback)}}; }
 
 void Gather(Node& node) {
+  if (TryQuantizedGather(node, node.Int("axis", 0))) return;
   node.Emit("Gather", node.inputs(), {{"axis", node.Int("axis", 0)}, {"wrap_indices", true}});
 }
 
@@ -20,7 +21,7 @@ void Scatter(Node& node) {
   const bool by_tuples = node.type() == "ScatterND";
   Arguments arguments = by_tuples ? Arguments{} : Axis(node, 0);
   if (node.opset() >= 16)
-    arguments["reduction"] = node.Choice("reduction", {"none", "add", "mul", "max", "min"});
+    arguments["reduction"] = node.Choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   node.Emit(by_tuples ? "ScatterND" : "ScatterElements", node.inputs(), arguments);
 }
 

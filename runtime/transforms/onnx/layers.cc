@@ -1,16 +1,19 @@
 // Matrix products, normalizations and recurrent layers.
 
-#include "doppio/runtime/transforms/onnx/node.h"
+#include "doppio/runtime/transforms/onnx/dequantized.h"
 
 namespace doppio::onnx {
 namespace {
 
 using enum ArgumentKind;
 
+bool IsPlainProduct(Node& node) {
+  return !node.Flag("transA") && node.Float("alpha", 1) == 1 && node.Float("beta", 1) == 1;
+}
+
 // Whether the node is a plain layer, whose bias has one element for each output.
 bool IsFullyConnected(Node& node) {
-  if (node.Flag("transA") || node.Float("alpha", 1) != 1 || node.Float("beta", 1) != 1)
-    return false;
+  if (!IsPlainProduct(node)) return false;
   const Tensor w = node.weight(1);
   if (!w.defined() || w.rank() != 2) return false;
   const Tensor bias = node.weight(2);
@@ -18,9 +21,10 @@ bool IsFullyConnected(Node& node) {
          (bias.defined() && bias.shape() == Shape{w.shape()[node.Flag("transB") ? 0 : 1]});
 }
 
-void Gemm(Node& node) {
+// The type, the inputs and the arguments of the last operator.
+std::tuple<std::string, Strings, Arguments> GemmOperators(Node& node) {
   if (IsFullyConnected(node))
-    return node.Emit(node.Flag("transB") ? "FC" : "FCTransposed", node.inputs(), {{"axis", -1}});
+    return {node.Flag("transB") ? "FC" : "FCTransposed", node.inputs(), {{"axis", -1}}};
   node.ComputeWide();
   const auto scaled = [&](const std::string& x, float factor) {
     return factor == 1 ? x : node.Add("Scale", {x}, {{"scale", factor}});
@@ -33,7 +37,18 @@ void Gemm(Node& node) {
   // As in BLAS, a C that counts for nothing is not read, and so may hold NaN.
   if (node.has_input(2)) node.value(2);
   if (node.has_input(2) && beta != 0) terms.push_back(scaled(node.input(2), beta));
-  node.Emit("Sum", terms);
+  return {"Sum", terms, {}};
+}
+
+void Gemm(Node& node) {
+  if (IsPlainProduct(node) && TryQuantizedProduct(node, node.Flag("transB"))) return;
+  const auto [type, inputs, arguments] = GemmOperators(node);
+  node.Emit(type, inputs, arguments);
+}
+
+void MatMul(Node& node) {
+  if (!TryQuantizedProduct(node, false))
+    node.Emit("BatchMatMul", node.inputs(), {{"scalar_dot", true}});
 }
 
 // Before opset 13 a row is all the dimensions from `axis` on, as in Caffe2.
@@ -136,28 +151,38 @@ void MeanVarianceNormalization(Node& node) {
   const std::string x = node.input(0);
   const std::string centered = node.Add("Sub", {x, node.Add("ReduceMean", {x}, axes)});
   const std::string variance = node.Add("ReduceMean", {node.Add("Sqr", {centered})}, axes);
-  node.Emit("Div", {centered, node.Add("Add", {node.Add("Sqrt", {variance}), node.Like(1e-9, x)})});
+  node.Emit("Div", {centered, node.Add("Add", {node.Add("Sqrt", {variance}),
+                                               node.Like(node.Float("epsilon", 1e-9F), x)})});
 }
 
 void Recurrent(Node& node) {
+  EmitRecurrent(node, node.type(), node.input(1), node.input(2), node.num_inputs());
+}
+
+}  // namespace
+
+std::string GemmResult(Node& node) {
+  const auto [type, inputs, arguments] = GemmOperators(node);
+  return node.Add(type, inputs, arguments);
+}
+
+void EmitRecurrent(Node& node, const std::string& type, const std::string& w, const std::string& r,
+                   int end) {
   Arguments arguments = node.Pass({"hidden_size"}, kInt);
   arguments.merge(node.Pass({"activations"}, kStrings));
   arguments.merge(node.Pass({"activation_alpha", "activation_beta"}, kFloats));
   arguments.merge(node.Pass({"clip"}, kFloat));
   arguments["direction"] = node.Choice("direction", {"forward", "reverse", "bidirectional"});
   arguments["batch_first"] = node.opset() >= 14 && node.Flag("layout");
-  const bool is_lstm = node.type() == "LSTM";
+  const bool is_lstm = type == "LSTM";
   if (is_lstm) arguments["input_forget"] = node.Flag("input_forget");
-  if (node.type() == "GRU") arguments["linear_before_reset"] = node.Flag("linear_before_reset");
-  Strings inputs = {node.input(0), node.input(1), node.input(2)};
-  for (int i = 3; i < node.num_inputs(); ++i)
-    inputs.push_back(node.has_input(i) ? node.input(i) : node.Vector({}));
+  if (type == "GRU") arguments["linear_before_reset"] = node.Flag("linear_before_reset");
+  Strings inputs = {node.input(0), w, r};
+  for (int i = 3; i < end; ++i) inputs.push_back(node.input_or_none(i));
   Strings outputs = {node.output(0), node.output(1)};
   if (is_lstm) outputs.push_back(node.output(2));
-  node.Add(node.type() + "Layer", inputs, outputs, arguments);
+  node.Add(type + "Layer", inputs, outputs, arguments);
 }
-
-}  // namespace
 
 std::string AlongAxis(Node& node, const std::string& type, const std::string& x, int64_t axis) {
   const std::string rows = node.Add("MoveAxis", {x}, {{"source", axis}, {"destination", -1}});
@@ -182,11 +207,10 @@ Translators LayerTranslators() {
        }},
       {"LRN", 1, LocalResponse},
       {"LSTM", 7, Recurrent},
-      {"LayerNormalization", 17, LayerNormalization},
+      {"LayerNormalization", 1, LayerNormalization},
       {"LogSoftmax", 1, OverRows},
       {"LpNormalization", 1, LpNormalization},
-      {"MatMul", 1,
-       [](Node& node) { node.Emit("BatchMatMul", node.inputs(), {{"scalar_dot", true}}); }},
+      {"MatMul", 1, MatMul},
       {"MeanVarianceNormalization", 9, MeanVarianceNormalization},
       {"RNN", 7, Recurrent},
       {"Softmax", 1, OverRows},

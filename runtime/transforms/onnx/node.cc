@@ -46,6 +46,13 @@ bool Node::has_output(int index) const {
 }
 
 const Value& Node::value(int index) {
+  const Value& found = labelled_value(index);
+  Require(found.labels.empty(), "input ", index,
+          " is text or a map, which only a model's output may be");
+  return found;
+}
+
+const Value& Node::labelled_value(int index) {
   Require(has_input(index), "it needs input ", index);
   inputs_read_[index] = true;
   return scope_.Find(def_.inputs[index]);
@@ -143,6 +150,15 @@ const TensorDef& Node::TensorAttribute(std::string_view name) {
   return *tensor;
 }
 
+Tensor Node::Numbers(std::string_view name) {
+  const AttributeDef& attribute = Read(name);
+  if (attribute.tensor) return TensorAttribute(name).tensor;
+  const auto list = [](const auto& values) { return Tensor::From({std::ssize(values)}, values); };
+  if (attribute.value && attribute.value->kind() == ArgumentKind::kInts)
+    return list(attribute.value->as<Ints>());
+  return list(Get(name, ArgumentKind::kFloats).as<Floats>());
+}
+
 const GraphDef& Node::Graph(std::string_view name) {
   const GraphDef* graph = Read(name).graph.get();
   if (graph == nullptr) Fail("the attribute `", name, "` must be a graph");
@@ -164,13 +180,32 @@ std::string Node::Add(const std::string& type, Strings inputs, Arguments argumen
 }
 
 void Node::Add(const std::string& type, Strings inputs, Strings outputs, Arguments arguments) {
-  block_->net.Add(type, std::move(inputs), std::move(outputs), std::move(arguments)).name =
-      def_.name;
+  Operator& op = block_->net.Add(type, std::move(inputs), std::move(outputs), std::move(arguments));
+  op.name = def_.name;
+  op.random_seed = seed_;
 }
 
 void Node::Emit(const std::string& type, Strings inputs, Arguments arguments) {
   Add(type, std::move(inputs), {output(0)}, std::move(arguments));
 }
+
+Value Node::Deferring(const std::string& type, std::vector<Value> inputs, Arguments arguments) {
+  // A tensor that cannot be held is this node's fault.
+  for (const Value& input : inputs) {
+    if (input.stored.data_type != 0 && !IsFourBits(input.stored.data_type))
+      SupportedDType(input.stored.data_type);
+  }
+  return {.blob = NewBlob(),
+          .deferred = std::make_shared<const Deferred>(
+              Deferred{type, std::move(inputs), std::move(arguments), def_.name})};
+}
+
+void Node::Defer(const std::string& type, std::vector<Value> inputs, Arguments arguments) {
+  Bind(0, {.blob = output(0),
+           .deferred = Deferring(type, std::move(inputs), std::move(arguments)).deferred});
+}
+
+void Node::Label(int index, Strings labels) { outputs_[index].labels = std::move(labels); }
 
 void Node::Bind(int index, Value value) { outputs_[index] = std::move(value); }
 
@@ -178,7 +213,13 @@ void Node::BindConstant(TensorDef tensor) { Bind(0, {output(0), std::move(tensor
 
 std::string Node::NewBlob() { return importer_.NewBlob(def_.outputs[0] + "/t"); }
 
-std::string Node::Constant(const Tensor& tensor) { return Use({NewBlob(), {.tensor = tensor}}); }
+std::string Node::SizeAlong(const std::string& blob, int64_t axis) {
+  return Add("Gather", {Add("Shape", {blob}), Vector({axis})});
+}
+
+std::string DTypeAttribute(Node& node, std::string_view name, std::optional<int64_t> fallback) {
+  return std::string(Name(SupportedDType(node.Int(name, fallback))));
+}
 
 std::string Node::Like(double number, const std::string& blob) {
   return Add("CastLike", {Constant(Tensor::From<double>({}, {number})), blob});

@@ -19,7 +19,10 @@ class Node {
   Node(Importer& importer, Scope& scope, const NodeDef& def, int opset);
 
   const std::string& type() const { return def_.type; }
-  int opset() const { return opset_; }
+  // Without its domain.
+  std::string name() const { return def_.type.substr(def_.type.rfind('.') + 1); }
+  // Other domains follow ONNX's newest definitions.
+  int opset() const { return def_.domain.empty() ? opset_ : kNewestOpset; }
   int num_inputs() const { return static_cast<int>(def_.inputs.size()); }
   int num_outputs() const { return static_cast<int>(def_.outputs.size()); }
   bool has_input(int index) const;
@@ -28,6 +31,8 @@ class Node {
   // The blobs.
   std::string input(int index);
   Strings inputs();
+  // An empty int64 vector stands for an input that is left out.
+  std::string input_or_none(int index) { return has_input(index) ? input(index) : Vector({}); }
   std::string output(int index);
   Strings outputs();
 
@@ -35,7 +40,13 @@ class Node {
   // to the dtype of input 0. So a node that becomes several operators rounds once.
   void ComputeWide(int rounded = 1) { rounded_ = rounded; }
 
+  // The first refuses text.
   const Value& value(int index);
+  const Value& labelled_value(int index);
+  Value value_or_none(int index) {
+    return has_input(index) ? value(index) : Stored(Tensor({DType::kInt64, {0}}));
+  }
+  Holding& holding(const std::string& blob) { return importer_.holding(blob); }
   // The tensor, if the file holds it. A `weight` may yet be fed; a `constant` may not.
   Tensor weight(int index);
   Tensor constant(int index);
@@ -53,6 +64,7 @@ class Node {
   std::string Choice(std::string_view name, const Strings& choices);
   const ArgumentValue& Get(std::string_view name, ArgumentKind kind);
   const TensorDef& TensorAttribute(std::string_view name);
+  Tensor Numbers(std::string_view name);  // From a tensor, or a list of either kind.
   const GraphDef& Graph(std::string_view name);
   // Those of these attributes that the node has, as arguments of the same names.
   Arguments Pass(const Strings& names, ArgumentKind kind);
@@ -63,12 +75,22 @@ class Node {
   void Add(const std::string& type, Strings inputs, Strings outputs, Arguments arguments);
   // Writes the operator that gives output 0.
   void Emit(const std::string& type, Strings inputs, Arguments arguments = {});
+  // The same, but it is written only if the output is used.
+  void Defer(const std::string& type, std::vector<Value> inputs, Arguments arguments = {});
+  Value Deferring(const std::string& type, std::vector<Value> inputs, Arguments arguments = {});
+  // The output's elements number these texts.
+  void Label(int index, Strings labels);
+  // For the random operators that follow.
+  void Seed(uint32_t seed) { seed_ = seed; }
   // An output is a value that needs no operator.
   void Bind(int index, Value value);
   void BindConstant(TensorDef tensor);
 
   std::string NewBlob();
-  std::string Constant(const Tensor& tensor);
+  Value Stored(const Tensor& tensor) { return {NewBlob(), {.tensor = tensor}}; }
+  std::string Constant(const Tensor& tensor) { return Use(Stored(tensor)); }
+  // The size of one dimension, as a vector.
+  std::string SizeAlong(const std::string& blob, int64_t axis);
   std::string Scalar(int64_t number) { return Constant(Tensor::From<int64_t>({}, {number})); }
   std::string Vector(const Ints& list) { return Constant(Tensor::From({std::ssize(list)}, list)); }
   // A scalar of another blob's dtype.
@@ -95,6 +117,7 @@ class Node {
   std::vector<bool> inputs_read_;
   std::vector<Value> outputs_;
   int rounded_ = 0;
+  std::optional<uint32_t> seed_;
   std::map<int, std::string> wide_outputs_;
 };
 
@@ -110,17 +133,40 @@ struct Translator {
 using Translators = std::vector<Translator>;
 
 // A file each.
+Translators ClassicalTranslators();
 Translators ControlFlowTranslators();
+Translators FusionTranslators();
 Translators IndexingTranslators();
 Translators LayerTranslators();
 Translators PointwiseTranslators();
 Translators QuantizedTranslators();
+Translators RandomTranslators();
 Translators ReductionTranslators();
+Translators SequenceTranslators();
 Translators ShapeTranslators();
+Translators SignalTranslators();
+Translators TransformerTranslators();
+Translators TreeTranslators();
 Translators WindowTranslators();
 
 // For an operator that Doppio has under the same name, with the same inputs and no attributes.
 inline void Same(Node& node) { node.Emit(node.type(), node.inputs()); }
+
+// Gives a tensor or a list another name.
+void Assign(Node& node, const std::string& from, const std::string& to);
+
+// The attribute, which is a number of TensorProto.DataType, as the name of a dtype.
+std::string DTypeAttribute(Node& node, std::string_view name, std::optional<int64_t> fallback = {});
+
+// What Gemm gives, before any activation.
+std::string GemmResult(Node& node);
+
+// An RNN, a GRU or an LSTM with these weights, and the node's other inputs before `end`.
+void EmitRecurrent(Node& node, const std::string& type, const std::string& w, const std::string& r,
+                   int end);
+
+// The attributes of a pooling, as arguments.
+Arguments PoolArguments(Node& node);
 
 // The window's attributes, as arguments of Conv or a pooling.
 Arguments WindowArguments(Node& node);

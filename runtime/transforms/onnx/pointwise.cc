@@ -1,4 +1,4 @@
-// Operators that work element by element, and random ones.
+// Operators that work element by element.
 
 #include <array>
 #include <cmath>
@@ -34,6 +34,23 @@ void Selu(Node& node) {
 void Gelu(Node& node) {
   node.Emit("Gelu", node.inputs(),
             {{"fast_gelu", node.Choice("approximate", {"none", "tanh"}) == "tanh"}});
+}
+
+void Gated(Node& node) {
+  node.ComputeWide();
+  const std::string x = node.input(0);
+  std::string y;
+  if (node.type() == "GeGLU") {
+    y = node.Add("Gelu", {x},
+                 {{"fast_gelu", node.Choice("approximate", {"none", "tanh"}) == "tanh"}});
+  } else {
+    const float alpha = node.Float("alpha", 1);
+    y = node.Add(
+        "Mul",
+        {x, node.Add("Sigmoid", {alpha == 1 ? x : node.Add("Scale", {x}, {{"scale", alpha}})})});
+  }
+  node.Emit(node.type() == "Swish" ? "Alias" : "Mul",
+            node.type() == "Swish" ? Strings{y} : Strings{y, node.input(1)});
 }
 
 void HardSwish(Node& node) {
@@ -105,8 +122,11 @@ void Pow(Node& node) {
   node.Emit("Power", node.inputs());
 }
 
-// `saturate` is for 8-bit floats alone.
+// `saturate` and `round_mode` are for 8-bit floats alone.
 void Cast(Node& node) {
+  if (node.opset() >= 24) node.Ignore("round_mode");
+  if (node.type() == "Cast" && node.Int("to") == kText && !node.labelled_value(0).labels.empty())
+    return node.Bind(0, node.labelled_value(0));
   if (node.opset() >= 19) node.Ignore("saturate");
   if (node.type() == "CastLike") return Same(node);
   const DType to = SupportedDType(node.Int("to"));
@@ -117,20 +137,10 @@ void Cast(Node& node) {
 }
 
 void Identity(Node& node) {
-  if (node.weight(0).defined()) return node.Bind(0, node.value(0));
-  node.Emit("Alias", node.inputs());
-}
-
-void Dropout(Node& node) {
-  node.Ignore(node.opset() < 12 ? "ratio" : "seed");
-  const bool drops_nothing = node.opset() < 12 || node.constant_float(1) == 0;
-  Require(!node.has_input(2) || node.constant_float(2) == 0 || drops_nothing,
-          "training is not supported; export the model for inference");
-  const std::string x = node.input(0);
-  node.Emit("Alias", {x});
-  if (!node.has_output(1)) return;
-  const std::string kept = node.Add("ConstantFill", {x}, {{"value", 1}, {"dtype", "bool"}});
-  node.Add("CastLike", {kept, node.opset() < 10 ? x : kept}, {node.output(1)}, {});
+  const Value& x = node.labelled_value(0);
+  if (x.stored.tensor.defined() || x.deferred != nullptr || !x.labels.empty())
+    return node.Bind(0, x);
+  Assign(node, node.input(0), node.output(0));
 }
 
 void IsInf(Node& node) {
@@ -146,25 +156,6 @@ void BitShift(Node& node) {
             node.inputs());
 }
 
-void EmitRandom(Node& node, const std::string& type, Arguments arguments) {
-  Require(!node.has("seed"), "`seed` is not supported; leave it out, and give the run a seed");
-  const bool is_like = node.type().ends_with("Like");
-  if (is_like && !node.has("dtype"))
-    return node.Emit("CastLike", {node.Add(type, node.inputs(), arguments), node.input(0)});
-  arguments["dtype"] = std::string(Name(SupportedDType(node.Int("dtype", 1))));
-  if (!is_like) arguments["shape"] = node.Get("shape", ArgumentKind::kInts);
-  node.Emit(type, node.inputs(), arguments);
-}
-
-void RandomNormal(Node& node) {
-  EmitRandom(node, "GaussianFill",
-             {{"mean", node.Float("mean", 0)}, {"std", node.Float("scale", 1)}});
-}
-
-void RandomUniform(Node& node) {
-  EmitRandom(node, "UniformFill", {{"min", node.Float("low", 0)}, {"max", node.Float("high", 1)}});
-}
-
 }  // namespace
 
 Translators PointwiseTranslators() {
@@ -178,6 +169,10 @@ Translators PointwiseTranslators() {
       {"Asinh", 9, Same},
       {"Atan", 7, Same},
       {"Atanh", 9, Same},
+      {"BitCast", 26,
+       [](Node& node) {
+         node.Emit("BitCast", node.inputs(), {{"to", DTypeAttribute(node, "to")}});
+       }},
       {"BitShift", 11, BitShift},
       {"BitwiseAnd", 18, Same},
       {"BitwiseNot", 18, Same},
@@ -191,12 +186,13 @@ Translators PointwiseTranslators() {
       {"Cos", 7, Same},
       {"Cosh", 9, Same},
       {"Div", 7, Same},
-      {"Dropout", 7, Dropout},
       {"Elu", 6, WithAlpha},
       {"Equal", 7, Renamed},
       {"Erf", 9, Same},
       {"Exp", 6, Same},
+      {"Expm1", 29, Same},
       {"Floor", 6, Same},
+      {"GeGLU", 29, Gated},
       {"Gelu", 20, Gelu},
       {"Greater", 7, Renamed},
       {"GreaterOrEqual", 12, Renamed},
@@ -209,6 +205,7 @@ Translators PointwiseTranslators() {
       {"Less", 7, Renamed},
       {"LessOrEqual", 12, Renamed},
       {"Log", 6, Same},
+      {"Log1p", 29, Same},
       {"Max", 6, Same},
       {"Mean", 6, Same},
       {"Min", 6, Same},
@@ -220,9 +217,7 @@ Translators PointwiseTranslators() {
       {"Or", 7, Same},
       {"PRelu", 7, PRelu},
       {"Pow", 7, Pow},
-      {"RandomNormal", 1, RandomNormal},
-      {"RandomNormalLike", 1, RandomNormal},
-      {"RandomUniform", 1, RandomUniform},
+
       {"Reciprocal", 6, Same},
       {"Relu", 6, Same},
       {"Round", 11, Same},
@@ -237,6 +232,8 @@ Translators PointwiseTranslators() {
       {"Sqrt", 6, Same},
       {"Sub", 7, Same},
       {"Sum", 6, Same},
+      {"SwiGLU", 28, Gated},
+      {"Swish", 24, Gated},
       {"Tan", 7, Same},
       {"Tanh", 6, Same},
       {"ThresholdedRelu", 10, WithAlpha},

@@ -54,8 +54,9 @@ void TopK(Node& node) {
   node.Add("TopK", node.inputs(), {node.output(0), node.output(1)}, arguments);
 }
 
-void CumSum(Node& node) {
-  node.Emit("CumSum", node.inputs(), node.Pass({"exclusive", "reverse"}, ArgumentKind::kInt));
+void Cumulative(Node& node) {
+  node.Emit(node.type(), node.inputs(),
+            node.Pass({"axis", "exclusive", "reverse"}, ArgumentKind::kInt));
 }
 
 void EmitLikelihoodLoss(Node& node, const std::string& log_probabilities) {
@@ -99,7 +100,9 @@ Translators ReductionTranslators() {
   return {
       {"ArgMax", 1, ArgExtreme},
       {"ArgMin", 1, ArgExtreme},
-      {"CumSum", 11, CumSum},
+      {"CumProd", 26, Cumulative},
+      {"CumSum", 11, Cumulative},
+      {"LogCumSumExp", 29, Cumulative},
       {"NegativeLogLikelihoodLoss", 12, NegativeLogLikelihoodLoss},
       {"ReduceL1", 1, SameReduction},
       {"ReduceL2", 1, SameReduction},

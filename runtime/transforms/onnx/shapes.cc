@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "doppio/runtime/transforms/onnx/node.h"
+#include "doppio/runtime/transforms/onnx/dequantized.h"
 
 namespace doppio::onnx {
 namespace {
@@ -13,7 +13,9 @@ using enum ArgumentKind;
 // to be computed, it becomes the argument `argument`.
 void EmitWithList(Node& node, const std::string& type, const std::string& name, int since,
                   const std::string& argument, Arguments arguments = {}) {
-  Strings inputs = {node.input(0)};
+  const Value& x = type == "Split" ? node.value(0) : node.labelled_value(0);
+  node.Label(0, x.labels);
+  Strings inputs = {node.Use(x)};
   if (node.opset() < since) {
     if (node.has(name)) arguments[argument] = node.Get(name, kInts);
   } else if (const std::optional<Ints> list = node.constant_ints(1)) {
@@ -64,7 +66,7 @@ void EyeLike(Node& node) {
       node.Add("ConstantFill", {node.input(0)}, {{"value", 1}, {"dtype", "bool"}});
   const std::string eye = node.Add("Tril", {node.Add("Triu", {ones}, diagonal)}, diagonal);
   if (!node.has("dtype")) return node.Emit("CastLike", {eye, node.input(0)});
-  node.Emit("Cast", {eye}, {{"to", std::string(Name(SupportedDType(node.Int("dtype"))))}});
+  node.Emit("Cast", {eye}, {{"to", DTypeAttribute(node, "dtype")}});
 }
 
 void Trilu(Node& node) {
@@ -96,6 +98,10 @@ void Squeeze(Node& node) {
 void Transpose(Node& node) {
   Arguments arguments;
   if (node.has("perm")) arguments["axes"] = node.Get("perm", kInts);
+  const bool exchanges = !node.has("perm") || arguments["axes"].as<Ints>() == Ints{1, 0};
+  // A product may read such a matrix as it is stored.
+  if (exchanges && IsQuantizedMatrix(node.value(0)))
+    return node.Defer("Transpose", {node.value(0)});
   node.Emit("Transpose", node.inputs(), arguments);
 }
 
@@ -143,10 +149,16 @@ void Pad(Node& node) {
   node.Emit("Pad", inputs, mode);
 }
 
-void DepthToSpace(Node& node) {
+void RearrangeBlocks(Node& node) {
   const bool blocks_last = node.opset() >= 11 && node.Choice("mode", {"DCR", "CRD"}) == "CRD";
-  node.Emit("DepthToSpace", node.inputs(),
+  node.Emit(node.type(), node.inputs(),
             {{"block_size", node.Int("blocksize")}, {"blocks_last", blocks_last}});
+}
+
+void Range(Node& node) {
+  node.Ignore("stash_type");  // It is never below float32.
+  if (node.opset() >= 27) node.ComputeWide();
+  Same(node);
 }
 
 }  // namespace
@@ -156,24 +168,23 @@ Translators ShapeTranslators() {
       {"CenterCropPad", 18,
        [](Node& node) { node.Emit("CenterCropPad", node.inputs(), node.Pass({"axes"}, kInts)); }},
       {"Concat", 4,
-       [](Node& node) { node.Emit("Concat", node.inputs(), {{"axis", node.Int("axis")}}); }},
+       [](Node& node) {
+         node.Emit("Concat", node.inputs(), {{"axis", node.Int("axis")}});
+       }},
       {"Constant", 1, [](Node& node) { node.BindConstant(ConstantValue(node)); }},
       {"ConstantOfShape", 9, ConstantOfShape},
-      {"DepthToSpace", 1, DepthToSpace},
+      {"DepthToSpace", 1, RearrangeBlocks},
       {"Expand", 8, Same},
       {"EyeLike", 9, EyeLike},
       {"Flatten", 1,
        [](Node& node) { node.Emit("Flatten", node.inputs(), node.Pass({"axis"}, kInt)); }},
       {"Pad", 2, Pad},
-      {"Range", 11, Same},
+      {"Range", 11, Range},
       {"Reshape", 5, Reshape},
       {"Shape", 1, ShapeOf},
       {"Size", 1, Same},
       {"Slice", 1, Slice},
-      {"SpaceToDepth", 1,
-       [](Node& node) {
-         node.Emit("SpaceToDepth", node.inputs(), {{"block_size", node.Int("blocksize")}});
-       }},
+      {"SpaceToDepth", 1, RearrangeBlocks},
       {"Split", 2, Split},
       {"Squeeze", 1, Squeeze},
       {"Tile", 6, [](Node& node) { node.Emit("NumpyTile", node.inputs()); }},

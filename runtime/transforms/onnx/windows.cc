@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "doppio/runtime/transforms/onnx/node.h"
+#include "doppio/runtime/transforms/onnx/dequantized.h"
 
 namespace doppio::onnx {
 namespace {
@@ -27,17 +27,19 @@ void ConvTranspose(Node& node) {
 void Conv(Node& node) {
   Arguments arguments = WindowArguments(node);
   arguments["group"] = node.Int("group", 1);
-  node.Emit("Conv", node.inputs(), arguments);
+  if (!TryQuantizedConv(node, arguments)) node.Emit("Conv", node.inputs(), arguments);
 }
 
-Arguments PoolArguments(Node& node) {
-  node.Get("kernel_shape", kInts);
+void DeformConv(Node& node) {
   Arguments arguments = WindowArguments(node);
-  // Under `auto_pad`, both modes give the same sizes.
-  if (node.opset() >= 10 && node.Flag("ceil_mode") && node.String("auto_pad", "") != "VALID")
-    arguments.emplace("legacy_pad", int{kRoundUp});
-  return arguments;
+  arguments.merge(node.Pass({"group", "offset_group"}, kInt));
+  node.Emit(
+      "DeformConv",
+      {node.input(0), node.input(1), node.input(2), node.input_or_none(3), node.input_or_none(4)},
+      arguments);
 }
+
+void OfWindows(Node& node) { node.Emit(node.type(), node.inputs(), WindowArguments(node)); }
 
 void AveragePool(Node& node) {
   Arguments arguments = PoolArguments(node);
@@ -47,7 +49,7 @@ void AveragePool(Node& node) {
 
 void MaxPool(Node& node) {
   Arguments arguments = PoolArguments(node);
-  node.Emit("MaxPool", node.inputs(), arguments);
+  if (!TryQuantizedMaxPool(node, arguments)) node.Emit("MaxPool", node.inputs(), arguments);
   if (node.opset() < 8) return;
   arguments["column_major"] = node.Flag("storage_order");
   if (node.has_output(1)) node.Add("MaxPoolIndices", node.inputs(), {node.output(1)}, arguments);
@@ -168,6 +170,15 @@ void GridSample(Node& node) {
 
 }  // namespace
 
+Arguments PoolArguments(Node& node) {
+  node.Get("kernel_shape", kInts);
+  Arguments arguments = WindowArguments(node);
+  // Under `auto_pad`, both modes give the same sizes.
+  if (node.opset() >= 10 && node.Flag("ceil_mode") && node.String("auto_pad", "") != "VALID")
+    arguments.emplace("legacy_pad", int{kRoundUp});
+  return arguments;
+}
+
 Arguments WindowArguments(Node& node) {
   Arguments arguments = node.Pass({"strides", "dilations", "pads"}, kInts);
   if (node.has("kernel_shape")) arguments["kernels"] = node.Get("kernel_shape", kInts);
@@ -186,15 +197,22 @@ Arguments WindowArguments(Node& node) {
 
 Translators WindowTranslators() {
   return {
+      {"AffineGrid", 20,
+       [](Node& node) {
+         node.Emit("AffineGrid", node.inputs(), node.Pass({"align_corners"}, kInt));
+       }},
       {"AveragePool", 7, AveragePool},
+      {"Col2Im", 18, OfWindows},
       {"Conv", 1, Conv},
       {"ConvTranspose", 1, ConvTranspose},
+      {"DeformConv", 19, DeformConv},
       {"GlobalAveragePool", 1, GlobalPool},
       {"GlobalLpPool", 2, GlobalLpPool},
       {"GlobalMaxPool", 1, GlobalPool},
       {"GridSample", 16, GridSample},
       {"LpPool", 2, LpPool},
       {"MaxPool", 1, MaxPool},
+      {"MaxUnpool", 9, OfWindows},
       {"Resize", 10, Resize},
       {"RoiAlign", 10, RoiAlign},
       {"Upsample", 7, Upsample},

@@ -2,6 +2,7 @@ doppio_sources(doppio_objects
   dataflow.cc
   groups.cc
   observer.cc
+  products.cc
   quantize.cc
   rewrite.cc
   weights.cc

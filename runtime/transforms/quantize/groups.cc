@@ -46,27 +46,6 @@ const std::map<std::string_view, Form> kForms = {
     {"Transpose", {kMoving}},
 };
 
-std::vector<bool> FindExcluded(const Net& net, const Strings& exclude) {
-  std::multimap<std::string, size_t> labels;
-  for (size_t i = 0; i < net.operators.size(); ++i) {
-    const Operator& op = net.operators[i];
-    labels.insert({{op.type, i}, {StrCat('#', i), i}});
-    if (!op.name.empty()) labels.emplace(op.name, i);
-    for (const std::string& output : op.outputs) labels.emplace(output, i);
-  }
-  std::vector<bool> excluded(net.operators.size());
-  for (const std::string& wanted : exclude) {
-    if (!labels.contains(wanted)) {
-      Strings known;
-      for (const auto& label : labels) known.push_back(label.first);
-      Fail("cannot exclude ", Quoted(wanted), ": no operator has that type, name, output or #index",
-           DidYouMean(wanted, known));
-    }
-    for (auto [at, end] = labels.equal_range(wanted); at != end; ++at) excluded[at->second] = true;
-  }
-  return excluded;
-}
-
 bool IsScalar(const Version& version) {
   const Tensor& constant = version.constant;
   return constant.defined() && constant.size() == 1 && constant.dtype() == DType::kFloat32;
@@ -177,6 +156,27 @@ class GroupFinder {
 };
 
 }  // namespace
+
+std::vector<bool> FindExcluded(const Net& net, const Strings& exclude) {
+  std::multimap<std::string, size_t> labels;
+  for (size_t i = 0; i < net.operators.size(); ++i) {
+    const Operator& op = net.operators[i];
+    labels.insert({{op.type, i}, {StrCat('#', i), i}});
+    if (!op.name.empty()) labels.emplace(op.name, i);
+    for (const std::string& output : op.outputs) labels.emplace(output, i);
+  }
+  std::vector<bool> excluded(net.operators.size());
+  for (const std::string& wanted : exclude) {
+    if (!labels.contains(wanted)) {
+      Strings known;
+      for (const auto& label : labels) known.push_back(label.first);
+      Fail("cannot exclude ", Quoted(wanted), ": no operator has that type, name, output or #index",
+           DidYouMean(wanted, known));
+    }
+    for (auto [at, end] = labels.equal_range(wanted); at != end; ++at) excluded[at->second] = true;
+  }
+  return excluded;
+}
 
 std::vector<Group> FindGroups(const Dataflow& flow, const std::vector<std::string>& exclude) {
   const GroupFinder finder(flow, exclude);

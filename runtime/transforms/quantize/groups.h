@@ -40,6 +40,9 @@ struct Group {
   float ceiling = std::numeric_limits<float>::infinity();
 };
 
+// For each operator, whether QuantizeOptions::exclude names it.
+std::vector<bool> FindExcluded(const Net& net, const std::vector<std::string>& exclude);
+
 // Every operator is in one group. They come in the order of their first operators.
 std::vector<Group> FindGroups(const Dataflow& flow, const std::vector<std::string>& exclude);
 

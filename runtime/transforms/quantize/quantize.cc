@@ -10,6 +10,8 @@
 #include "doppio/runtime/runner.h"
 #include "doppio/runtime/transforms/quantize/rewrite.h"
 
+#include "doppio/runtime/transforms/quantize/products.h"
+
 namespace doppio {
 namespace quantize {
 namespace {
@@ -194,8 +196,23 @@ class Quantizer {
 QuantizedModel QuantizeNet(const Net& net, const Workspace& weights,
                            const std::vector<CalibrationBatch>& batches,
                            const QuantizeOptions& options) {
+  if (options.scheme != QuantizationScheme::kStatic) {
+    Require(batches.empty(), "only the static scheme takes calibration data; leave it out");
+    return quantize::QuantizeWeights(net, weights, options);
+  }
   Require(!batches.empty(), "there is no calibration data; give at least one batch of real inputs");
-  return quantize::Quantizer(net, weights, batches, options).Run();
+  const Runner checked(net, {.device = kCpu});
+  quantize::Dataflow flow(BlobVersions(net), weights, batches[0].load());
+  Workspace with_rows = weights.Child();
+  const Net layers =
+      quantize::WithProductsAsFC(flow, quantize::FindExcluded(net, options.exclude), with_rows);
+  QuantizeOptions by_number = options;
+  by_number.exclude.clear();
+  for (size_t op = 0; const bool is_excluded : quantize::FindExcluded(net, options.exclude)) {
+    if (is_excluded) by_number.exclude.push_back(StrCat('#', op));
+    ++op;
+  }
+  return quantize::Quantizer(layers, with_rows, batches, by_number).Run();
 }
 
 }  // namespace doppio

@@ -16,12 +16,13 @@ class CudaGraphs : public NetTest {};
 
 TEST_P(CudaGraphs, StartIndependentBranchesTogether) {
   workspace.Feed({{"A", Full({1 << 20}, 1)}, {"B", Full({1000}, 2)}});
-  Runner runner = Load(kBranches, {"Y"});
+  Runner runner = Load({kBranches[0], kBranches[1]}, {"a", "b"});
   EXPECT_THAT(runner.Explain(workspace), HasSubstr("CUDA Graph; 2 can start at once"));
   for (int run = 0; run < 5; ++run) {
     workspace.Feed("B", Full({1000}, static_cast<float>(run)));
     runner.Run(workspace);
-    EXPECT_THAT(Values("Y"), ElementsAre(run << 20));
+    EXPECT_THAT(Values("a"), ElementsAre(1 << 20));
+    EXPECT_THAT(Values("b"), ElementsAre(run));
   }
 }
 
@@ -84,14 +85,14 @@ TEST_P(CudaGraphs, ReportAFaultAtWaitAndGoOn) {
   }
 }
 
-TEST_P(CudaGraphs, ShareAPassBetweenTwoReductionsOfOneKind) {
+TEST_P(CudaGraphs, ShareAPassBetweenTwoReductionsAlongOneAxis) {
   const auto reduce = [](const char* type, const char* input, const char* output, int64_t axis) {
     return Operator{type, {input}, {output}, {{"axes", Ints{axis}}}};
   };
   workspace.Feed("A", Full({500, 37}, 3));
   for (const auto& [type, axis, steps, result] : {std::tuple{"ReduceSum", 0, 1, Floats(37, 4500)},
                                                   {"ReduceSum", 1, 2, Floats(500, 333)},
-                                                  {"ReduceMax", 0, 2, Floats(37, 9)}}) {
+                                                  {"ReduceMax", 0, 1, Floats(37, 9)}}) {
     Runner runner = Load({reduce("ReduceSum", "A", "sum", 0),
                           {"Sqr", {"A"}, {"square"}},
                           reduce(type, "square", "Y", axis)},

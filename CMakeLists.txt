@@ -34,7 +34,8 @@ add_subdirectory(core)
 add_subdirectory(operators)
 add_subdirectory(runtime)
 
-set(DOPPIO_COMMANDS add_gradients data_parallel export_model import_onnx make_db net_runner quantize)
+set(DOPPIO_COMMANDS add_gradients data_parallel export_model import_onnx make_db net_runner quantize
+  train_net)
 add_subdirectory(tools)
 
 include(cmake/interface.cmake)

@@ -13,7 +13,11 @@ if(PkgConfig_FOUND)
   pkg_check_modules(sleef IMPORTED_TARGET sleef)
   pkg_check_modules(libzip IMPORTED_TARGET libzip)
   pkg_check_modules(zlib IMPORTED_TARGET zlib)
+  pkg_check_modules(turbojpeg IMPORTED_TARGET libturbojpeg)
+  pkg_check_modules(png IMPORTED_TARGET libpng)
+  pkg_check_modules(exif IMPORTED_TARGET libexif)
 endif()
+find_library(DOPPIO_CSV_LIBRARY csv)
 
 # Takes pairs of a variable and the package that sets it, and names all that are missing at once.
 function(doppio_require_packages)
@@ -39,7 +43,11 @@ doppio_require_packages(
   highway_FOUND libhwy-dev
   sleef_FOUND libsleef-dev
   libzip_FOUND libzip-dev
-  zlib_FOUND zlib1g-dev)
+  zlib_FOUND zlib1g-dev
+  turbojpeg_FOUND libturbojpeg0-dev
+  png_FOUND libpng-dev
+  exif_FOUND libexif-dev
+  DOPPIO_CSV_LIBRARY libcsv-dev)
 
 if(DOPPIO_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)

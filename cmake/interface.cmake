@@ -31,6 +31,7 @@ set(DOPPIO_PUBLIC_HEADERS
   runtime/state.h
   runtime/testing.h
   runtime/training_files.h
+  runtime/training_loop.h
   runtime/workspace.h)
 
 foreach(library doppio doppio_cuda doppio_mpi)

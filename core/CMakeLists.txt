@@ -33,6 +33,13 @@ doppio_sources(doppio_objects
   tensor/tensor.cc
 )
 
+doppio_sources(doppio_objects
+  function/elementwise.cc
+  function/evaluate.cc
+  function/function.cc
+  function/parse.cc
+  function/structural.cc
+)
 add_subdirectory(cpu)
 add_subdirectory(world)
 if(CUDAToolkit_FOUND)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +12,9 @@
 #include "doppio/core/device.h"
 
 namespace doppio {
+
+// An operator that a net's file defines; see docs/functions.md.
+struct NetFunction;
 
 // Caffe2's OperatorDef, as plain data.
 struct Operator {
@@ -24,6 +28,9 @@ struct Operator {
   std::optional<uint32_t> random_seed{};
   bool is_gradient = false;
   int line = 0;  // In Net::file, from 1; 0 if not known.
+
+  std::shared_ptr<const NetFunction> function{};  // What `type` names, if a file defines it.
+  std::string within{};  // For messages: the calls from which it was written out.
 
   template <class T>
   T ArgumentOr(std::string_view argument, const T& absent = {}) const {
@@ -42,6 +49,9 @@ struct Net {
   std::optional<Device> device{};
   std::optional<uint32_t> random_seed{};
   std::string file{};  // Where it was read from, for messages.
+
+  // Those that its file defines or imports, whether or not it calls them.
+  std::vector<std::shared_ptr<const NetFunction>> functions{};
 
   Operator& Add(std::string type, std::vector<std::string> inputs, std::vector<std::string> outputs,
                 Arguments operator_arguments = {}) {

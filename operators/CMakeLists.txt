@@ -17,11 +17,13 @@ set(operator_files
   fill/random_fills.cc
   index/elements.cc
   index/gather.cc
+  index/ragged.cc
   index/ranges.cc
   index/ranking.cc
   index/row_updates.cc
   index/search.cc
   index/segments.cc
+  io/assertions.cc
   io/print.cc
   nn/einsum.cc
   nn/elementwise_layers.cc
@@ -51,6 +53,7 @@ set(operator_files
   quantized/int8_layers.cc
   quantized/linear.cc
   quantized/quantized.cc
+  quantized/rowwise.cc
   reduce/reduce.cc
   reduce/scans.cc
   shape/arrange.cc

@@ -29,7 +29,6 @@ doppio_sources(_core
   module/gil.cc
   module/net.cc
   module/plans.cc
-  module/pointwise.cc
   module/running.cc
   module/tensor.cc
   module/training.cc)

@@ -13,10 +13,16 @@
 namespace doppio {
 
 class Registry;
+struct Net;
 
 // Each of these adds everything or, with an Error, nothing. Adding the same again does nothing.
-DOPPIO_API void LoadPlugin(const std::filesystem::path& library);
+// A plug-in is a shared library, or a prototxt of functions.
+DOPPIO_API void LoadPlugin(const std::filesystem::path& file);
 DOPPIO_API void RegisterOperators(void (*register_operators)(Registry&));
+
+// Lets every net call the functions of this one. They replace earlier functions of their names, in
+// the nets that are loaded from then on.
+DOPPIO_API void RegisterFunctions(const Net& net);
 
 // Sorted.
 DOPPIO_API std::vector<std::string> OperatorTypes();

@@ -25,6 +25,7 @@ struct GradientOptions {
   // The blobs whose gradients are wanted; one that the loss does not depend on gets zeros. By
   // default, each blob that the net is given and that the loss depends on, batch norm's statistics
   // aside.
+  // A name with * is a pattern, and stands for those of the default ones that it matches.
   Strings parameters{};
   // A blob that holds the gradient of the loss. By default that is ones, so a loss of several
   // elements counts as their sum.
@@ -39,14 +40,17 @@ DOPPIO_API Gradients AddGradients(Net& net, const std::string& loss,
                                   const GradientOptions& options = {});
 
 struct Optimizer {
-  std::string method = "sgd";  // Or "adagrad" or "adam".
+  std::string method = "sgd";  // Or "adagrad", "adam" or "adamw".
   float learning_rate = 0.01F;
-  float momentum = 0;      // For "sgd".
-  float weight_decay = 0;  // This times a parameter is added to its gradient.
+  float momentum = 0;  // For "sgd".
+  // This times a parameter is added to its gradient or, with "adamw", to its step.
+  float weight_decay = 0;
   // More arguments for the operator LearningRate, such as `policy`.
   Arguments schedule{};
   // More arguments for the operator that updates, such as `nesterov` or `beta1`.
   Arguments arguments{};
+  // Unless it is 0, all gradients together are scaled down to at most this L2 norm.
+  float clip_norm = 0;
 };
 
 // The blob in which an optimizer counts its steps.

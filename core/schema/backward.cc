@@ -10,7 +10,8 @@ namespace doppio {
 
 Arguments GradientArguments(const Operator& forward, Ints given, Ints wanted) {
   auto of = std::make_shared<Net>();
-  of->Add(forward.type, forward.inputs, forward.outputs, forward.arguments);
+  of->Add(forward.type, forward.inputs, forward.outputs, forward.arguments).function =
+      forward.function;
   return {{"of", ArgumentValue::NetPointer(of)},
           {"given", std::move(given)},
           {"wanted", std::move(wanted)}};

@@ -172,6 +172,13 @@ Shape ReducedShape(const OpContext& op) {
 }
 
 DOPPIO_OPERATORS(reduce, registry) {
+  registry.Add(Schema("SumElementsInt")
+                   .Doc("The sum of all elements.")
+                   .Input("X", kIntegerTypes)
+                   .Output("Y", "Of rank 0.")
+                   .Composite([](Composer& op) {
+                     return Parts{op.Add("ReduceSum", {op.input_part(0)}, {{"keepdims", false}})};
+                   }));
   registry.Add(OverAxes("ReduceSum", kNumberTypes | kWideUnsignedTypes,
                         "The sum over `axes`. Halves are summed in float32; integers wrap.",
                         ReduceSum));

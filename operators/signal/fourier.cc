@@ -163,7 +163,16 @@ Parts Stft(Composer& op) {
       op.View(x, {x.dtype(), {x.shape()[0], count, length, x.shape()[2]}},
               {x.strides[0], count > 1 ? step * x.strides[1] : 0, x.strides[1], x.strides[2]}, 0);
   if (IsGiven(op, 2)) frames = op.Add("Mul", {frames, Coefficients(op, 2, {length, 1})});
-  return {op.Add("DFT", {frames}, {{"onesided", op.argument("onesided")}})};
+  const Part spectra = op.Add("DFT", {frames}, {{"onesided", op.argument("onesided")}});
+  if (x.shape()[2] == 2) return {spectra};
+  // Exporters write atan2 with `imaginary > 0`, and so take +0 for a phase of -pi, where models
+  // were trained on +pi. The bins that are purely real therefore lean up, by far less than
+  // rounding.
+  return {op.Compute({spectra}, [&](const Exprs& in) {
+    const Expr bin = Position({spectra.shape()[2], 1});
+    const Expr is_zero = ((bin == 0) | (2 * bin == length)) & (Position({2}) == 1);
+    return Where(is_zero, Cast(1e-30, x.dtype()), in[0]);
+  })};
 }
 
 }  // namespace

@@ -77,7 +77,9 @@ Exprs LearningRate(const OpContext& op, const Exprs& in) {
     Fail("`policy` is ", Quoted(name), ", and must be one of ", Join(names, ", "));
   }
   const Expr t = Cast(ScalarInput(in[0], "iteration"), DType::kFloat64);
-  return {Cast(op.arg<float>("base_lr") * policy->factor(op, t), DType::kFloat32)};
+  const Expr ramp = Min((t + 1) / std::max<int64_t>(op.arg<int64_t>("warmup"), 1), 1);
+  const Expr factor = op.has_arg("warmup") ? ramp * policy->factor(op, t) : policy->factor(op, t);
+  return {Cast(op.arg<float>("base_lr") * factor, DType::kFloat32)};
 }
 
 }  // namespace
@@ -93,25 +95,28 @@ DOPPIO_OPERATORS(learning_rate, registry) {
   Strings policies;
   for (const Policy& policy : kPolicies)
     policies.push_back(StrCat('`', policy.name, "`: ", policy.formula));
-  registry.Add(Schema("LearningRate")
-                   .Doc("base_lr times a factor that depends on the iteration t.")
-                   .Input("iteration", kIntegerTypes, "One element.")
-                   .Output("rate", "A float32 of rank 0.")
-                   .RequiredArg("base_lr", {kFloat}, "Negative for an update that adds its step.")
-                   .RequiredArg("policy", {kString}, "The factor. " + Join(policies, "; ") + ".")
-                   .OptionalArg("gamma", {kFloat}, "For `step`, `exp` and `inv`.")
-                   .OptionalArg("stepsize", {kInt}, "For `step`.")
-                   .OptionalArg("power", {kFloat}, "For `inv` and `poly`.")
-                   .OptionalArg("max_iter", {kInt}, "For `poly`.")
-                   .Arg("num_iter", 0, "The length of a warm-up.")
-                   .Arg("start_multiplier", 0.0F, "For `linearWarmup`.")
-                   .Arg("multiplier", 0.5F, "For `constantWarmup`.")
-                   .Arg("max_lr", 0.5F, "For `cosine`.")
-                   .Arg("min_lr", 0.1F, "For `cosine`.")
-                   .Arg("period", 50, "For `cosine`: the length of the first period.")
-                   .Arg("t_mult", 1.0F, "For `cosine`: each period is this many times the last.")
-                   .Arg("lr_shrink", 0.99F, "For `cosine`: each period is this much lower.")
-                   .Expression(LearningRate));
+  registry.Add(
+      Schema("LearningRate")
+          .Doc("base_lr times a factor that depends on the iteration t.")
+          .Input("iteration", kIntegerTypes, "One element.")
+          .Output("rate", "A float32 of rank 0.")
+          .RequiredArg("base_lr", {kFloat}, "Negative for an update that adds its step.")
+          .RequiredArg("policy", {kString}, "The factor. " + Join(policies, "; ") + ".")
+          .OptionalArg("gamma", {kFloat}, "For `step`, `exp` and `inv`.")
+          .OptionalArg("stepsize", {kInt}, "For `step`.")
+          .OptionalArg("power", {kFloat}, "For `inv` and `poly`.")
+          .OptionalArg("max_iter", {kInt}, "For `poly`.")
+          .Arg("num_iter", 0, "The length of a warm-up.")
+          .Arg("start_multiplier", 0.0F, "For `linearWarmup`.")
+          .Arg("multiplier", 0.5F, "For `constantWarmup`.")
+          .Arg("max_lr", 0.5F, "For `cosine`.")
+          .Arg("min_lr", 0.1F, "For `cosine`.")
+          .Arg("period", 50, "For `cosine`: the length of the first period.")
+          .Arg("t_mult", 1.0F, "For `cosine`: each period is this many times the last.")
+          .Arg("lr_shrink", 0.99F, "For `cosine`: each period is this much lower.")
+          .Arg("warmup", 0, "With any policy: the rate also rises in a line over so many steps.")
+          .Within(0)
+          .Expression(LearningRate));
 }
 
 }  // namespace doppio

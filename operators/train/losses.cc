@@ -160,6 +160,25 @@ Exprs SquaredL2Distance(const OpContext&, const Exprs& in) {
   return {Reshape(half, {in[0].rank() == 0 ? 1 : in[0].shape()[0]})};
 }
 
+Exprs CrossEntropy(const OpContext&, const Exprs& in) {
+  RequireOneShape(in);
+  const int rank = in[0].rank();
+  const Expr terms = Widen(in[1]) * -Log(Max(Widen(in[0]), kLeastProbability));
+  const Expr sums = ReduceSum(terms, AxisRange(rank > 1 ? 1 : 0, rank));
+  return {Cast(Reshape(sums, {rank > 1 ? in[0].shape()[0] : 1}), in[0].dtype())};
+}
+
+Exprs SmoothL1Loss(const OpContext& op, const Exprs& in) {
+  RequireOneShape(in);
+  Require(in[0].rank() > 0, "the inputs must have a dimension for the batch");
+  const double beta = op.arg<float>("beta");
+  const Expr error = Widen(in[2]) * (Widen(in[0]) - Widen(in[1]));
+  const Expr losses = Where(Abs(error) < beta, error * error / (2 * beta), Abs(error) - beta / 2);
+  const Expr sum = Reshape(ReduceSum(Widen(in[3]) * losses, AxisRange(0, in[0].rank())), {});
+  return {
+      Cast(sum * op.arg<float>("scale") / std::max<int64_t>(in[0].shape()[0], 1), in[0].dtype())};
+}
+
 Parts Accuracy(Composer& op) {
   const Part x = Scores(op);
   const int64_t top = op.arg<int64_t>("top_k");
@@ -240,6 +259,28 @@ DOPPIO_OPERATORS(losses, registry) {
                    .Output("C")
                    .Expression(SquaredL2Distance));
   registry.Add(DerivedGradient({registry, "SquaredL2Distance"}, {"A", "B", "dC"}, {"dA", "dB"}));
+  registry.Add(Schema("CrossEntropy")
+                   .Doc("For each row, the sum of -labels * log(X), where X is at least 1e-20.")
+                   .Input("X", kFloatTypes, "Probabilities.")
+                   .Input("labels", kFloatTypes, "Of the same shape.")
+                   .Output("Y", "[rows]")
+                   .Expression(CrossEntropy));
+  registry.Add(DerivedGradient({registry, "CrossEntropy"}, {"X", "labels", "dY"}));
+  registry.Add(
+      Schema("SmoothL1Loss")
+          .Doc("The sum of outer * huber(inner * (X - targets)), over the size of the batch.")
+          .Input("X", kFloatTypes)
+          .Input("targets", kFloatTypes, "Of the same shape, like the next two.")
+          .Input("inner", kFloatTypes)
+          .Input("outer", kFloatTypes)
+          .Output("loss", "Of rank 0.")
+          .Arg("beta", 1.0F, "Where the square gives way to a line.")
+          .Within(0)
+          .Arg("scale", 1.0F, "Multiplies the loss.")
+          .Within(0)
+          .Expression(SmoothL1Loss));
+  registry.Add(
+      DerivedGradient({registry, "SmoothL1Loss"}, {"X", "targets", "inner", "outer", "dloss"}));
   registry.Add(Schema("AveragedLoss")
                    .Doc("The mean of all elements, or 0 of none.")
                    .Input("X", kFloatTypes)

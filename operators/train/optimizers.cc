@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "doppio/operators/common/dimensions.h"
 #include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/common/inputs.h"
 #include "doppio/operators/fill/filler.h"
@@ -87,6 +88,55 @@ Parts Adam(Composer& op) {
   });
 }
 
+Exprs RmsProp(const OpContext& op, const Exprs& in) {
+  RequireAlike({in[0], in[1], in[2]});
+  const Expr g = Widen(in[0]);
+  const Expr square = Widen(in[1]) + (1 - op.arg<float>("decay")) * (g * g - Widen(in[1]));
+  const Expr step = Widen(in[2]) * op.arg<float>("momentum") +
+                    Factor(in[3], "rate", g) * g / Sqrt(op.arg<float>("epsilon") + square);
+  return RoundedLike(in, {step, square, step});
+}
+
+Parts Ftrl(Composer& op) {
+  const int64_t size = op.input(0).size();
+  const Part state = Coefficients(op, 1, {size, 2});
+  Parts inputs = {InShape(op, 0, {size, 1}), op.Slice(state, 1, 0, 1), op.Slice(state, 1, 1, 1),
+                  Coefficients(op, 2, {size, 1})};
+  if (op.num_inputs() == 4) inputs.push_back(op.input_part(3));
+  const Parts results = op.ComputeAll(inputs, [&](const Exprs& in) {
+    const Expr& g = in[3];
+    const Expr alpha = in.size() == 5 ? Factor(in[4], "alpha", g) : Expr(op.arg<float>("alpha"));
+    const float lambda1 = op.arg<float>("lambda1");
+    const Expr n = in[1] + g * g;
+    const Expr z = in[2] + g - (Sqrt(n) - Sqrt(in[1])) / alpha * in[0];
+    const Expr w = Where(z < 0, -lambda1 - z, lambda1 - z) /
+                   ((op.arg<float>("beta") + Sqrt(n)) / alpha + op.arg<float>("lambda2"));
+    return Exprs{Where(Abs(z) <= lambda1, 0, w), n, z};
+  });
+  return {op.Reshape(results[0], op.input(0).shape),
+          op.Reshape(op.Concat({results[1], results[2]}, 1), op.input(1).shape)};
+}
+
+Exprs Lars(const OpContext& op, const Exprs& in) {
+  RequireAlike({in[0], in[1]});
+  const auto norm = [](const Expr& x) {
+    return Reshape(Sqrt(ReduceSum(Widen(x) * Widen(x), AxisRange(0, x.rank()))), {1});
+  };
+  const Expr size = norm(in[0]);
+  const Expr rate =
+      Factor(in[3], "trust", size) /
+      (norm(in[1]) / size + Factor(in[2], "weight_decay", size) + op.arg<float>("offset"));
+  return {
+      Max(Min(Where(size > 0, rate, 1), Factor(in[4], "highest", size)), op.arg<float>("lr_min"))};
+}
+
+Exprs ClipByScaling(const OpContext& op, const Exprs& in) {
+  const Expr value = Factor(in[1], "value", in[0]);
+  Expr threshold = op.arg<float>("threshold");
+  if (in.size() == 3) threshold = threshold * Factor(in[2], "factor", in[0]);
+  return RoundedLike(in, {Widen(in[0]) * Where(value > threshold, threshold / value, 1)});
+}
+
 Schema Update(std::string type, std::string doc, std::initializer_list<const char*> inputs,
               std::initializer_list<const char*> outputs) {
   Schema schema(std::move(type));
@@ -149,6 +199,50 @@ DOPPIO_OPERATORS(optimizers, registry) {
           .Arg("epsilon", 1e-5F, "Keeps the divisor from 0.")
           .Within(0)
           .Composite(Adam));
+  registry.Add(Update("RmsProp",
+                      "step = momentum * last_step + rate * gradient / sqrt(epsilon + new_square).",
+                      {"gradient", "square", "last_step", "rate"},
+                      {"step", "new_square", "new_step"})
+                   .Arg("decay", 0.9F, "The share of the mean square that is kept.")
+                   .Within(0, 1)
+                   .Arg("momentum", 0.0F, "The share of the last step that is kept.")
+                   .Within(0, 1)
+                   .Arg("epsilon", 1e-5F, "Keeps the divisor from 0.")
+                   .Within(0)
+                   .Expression(RmsProp));
+  registry.Add(
+      Update(
+          "Ftrl",
+          "Follows the regularized leader. The state holds n and z for each element, side by side.",
+          {"parameter", "state", "gradient"}, {"new_parameter", "new_state"})
+          .OptionalInput("alpha", kFloatTypes, "In place of the argument.")
+          .Arg("alpha", 0.005F, "The learning rate.")
+          .Within(0)
+          .Arg("beta", 1.0F, "Is added to sqrt(n).")
+          .Within(0)
+          .Arg("lambda1", 0.001F, "The L1 penalty.")
+          .Within(0)
+          .Arg("lambda2", 0.001F, "The L2 penalty.")
+          .Within(0)
+          .Composite(Ftrl));
+  registry.Add(Update("Lars",
+                      "trust / (|gradient| / |parameter| + weight_decay + offset), or 1 for a "
+                      "parameter of zeros; then clamped.",
+                      {"parameter", "gradient", "weight_decay", "trust", "highest"}, {"rate"})
+                   .Arg("offset", 0.5F, "Keeps the divisor from 0.")
+                   .Within(0)
+                   .Arg("lr_min", 0.02F, "The lowest rate.")
+                   .Within(0)
+                   .Expression(Lars));
+  registry.Add(
+      Update("ClipTensorByScaling",
+             "X, times threshold / value if the value, such as a norm, is above the threshold.",
+             {"X", "value"}, {"Y"})
+          .OptionalInput("factor", kFloatTypes, "Multiplies the threshold.")
+          .RequiredArg("threshold", {ArgumentKind::kFloat},
+                       "The highest value that changes nothing.")
+          .Within(0)
+          .Expression(ClipByScaling));
 }
 
 }  // namespace doppio

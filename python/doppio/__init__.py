@@ -9,6 +9,7 @@ from doppio._core import Error, Tensor
 from doppio._core import version as __version__
 from doppio._description import Description, Port
 from doppio._distributed import Rank, data_parallel, join_world
+from doppio._files import load_tensor, load_tensors, save_tensor, save_tensors
 from doppio._net import Model, Net, Operator, load
 from doppio._options import Options
 from doppio._plan import Plan, PlanResult, Progress, Step, export, save_rows
@@ -52,9 +53,13 @@ __all__ = [
     "join_world",
     "load",
     "load_plugin",
+    "load_tensor",
+    "load_tensors",
     "operator_types",
     "pointwise",
     "quantize",
     "save_rows",
+    "save_tensor",
+    "save_tensors",
     "why_unavailable",
 ]

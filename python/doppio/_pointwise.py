@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral, Real
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -14,27 +14,28 @@ from doppio import _core
 from doppio._operators import COMMON
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Axes: TypeAlias = "int | Expr | tuple[int, ...] | None"
 
-_PRIMITIVES = frozenset(_core.traced_functions())
-_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-_NUMBERS = {"integer", "real", "argument"}
+# By the names of NumPy and SciPy, which formulas share.
+_FUNCTIONS = frozenset({
+    *("absolute", "arccos", "arcsin", "arctan", "cbrt", "ceil", "cos", "cosh", "erf", "exp", "expit"),
+    *("expm1", "floor", "invert", "isnan", "log", "log1p", "maximum", "minimum", "ndtr", "negative"),
+    *("power", "rint", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "where"),
+})
+_SYMBOLS = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//"},
+    **{"remainder": "%", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "equal": "=="},
+    **{"not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
+}
 
 
 class Expr(NDArrayOperatorsMixin):
     """Stands for an input's elements, or for a value made from them, while a function is traced."""
 
-    def __init__(
-        self, function: str, operands: Iterable[Expr] = (), constant: int | float | str = 0
-    ) -> None:
-        self._function, self._operands, self._constant = function, tuple(operands), constant
-        # As in NumPy, what is made of plain numbers takes the dtype of the array that it meets.
-        self._is_weak: bool = function in _NUMBERS or (
-            (function == "where" or (function in _PRIMITIVES and function not in _COMPARISONS))
-            and all(operand._is_weak for operand in self._values())
-        )
-
-    def _values(self) -> tuple[Expr, ...]:
-        return self._operands[1:] if self._function == "where" else self._operands
+    def __init__(self, text: str, operands: Iterable[object] = (), reduces: bool = False) -> None:
+        self._text = text  # In a formula's notation, with {} for each operand.
+        self._operands = tuple(map(_wrap, operands))
+        self._reduces = reduces
 
     @property
     def dtype(self) -> object:
@@ -43,12 +44,40 @@ class Expr(NDArrayOperatorsMixin):
 
     def astype(self, dtype: object) -> Expr:
         if isinstance(dtype, _DTypeOf):
-            return Expr("cast_like", (self, dtype.value))
-        return Expr("cast", [self], _core.Tensor(0).astype(dtype).dtype)
+            return Expr("cast({}, {})", (self, dtype.value))
+        return Expr(f"cast({{}}, {_core.Tensor(0).astype(dtype).dtype})", [self])
 
     def erf(self) -> Expr:
         """NumPy has none. SciPy's `erf`, `ndtr` and `expit` work too."""
-        return _apply("erf", self)
+        return Expr("erf({})", [self])
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
+        return self._reduced("sum", axis, keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
+        return self._reduced("mean", axis, keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
+        return self._reduced("max", axis, keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
+        return self._reduced("min", axis, keepdims)
+
+    def var(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
+        centered = self - self.mean(axis, keepdims=True)
+        return Expr("{0} * {0}", [centered]).mean(axis, keepdims=keepdims)
+
+    def std(self, axis: Axes = None, *, keepdims: bool = False) -> Expr:
+        return Expr("sqrt({})", [self.var(axis, keepdims=keepdims)])
+
+    def _reduced(self, function: str, axis: Axes, keepdims: bool) -> Expr:
+        if axis is None:
+            whole = Expr(function + "({})", [self], reduces=True)
+            return whole if keepdims else Expr("reshape({}, [])", [whole])
+        axes = axis if isinstance(axis, tuple) else (axis,)
+        places = f"[{', '.join('{}' for _ in axes)}]"
+        kept = Expr(f"{function}({{}}, {places})", [self, *axes], reduces=True)
+        return kept if keepdims else Expr(f"squeeze({{}}, {places})", [kept, *axes])
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         if method != "__call__" or keywords:
@@ -88,10 +117,10 @@ def _wrap(value: object) -> Expr:
         value = value.item()
     if isinstance(value, Expr):
         return value
-    if isinstance(value, Integral | np.bool_) and -(2**63) <= int(value) < 2**63:
-        return Expr("integer", (), int(value))
+    if isinstance(value, Integral | np.bool_) and abs(int(value)) < 2**63:
+        return Expr(str(int(value)) if int(value) >= 0 else f"({int(value)})")
     if isinstance(value, Real):
-        return Expr("real", (), float(value))
+        return Expr(f"({float(value)!r})")
     raise _core.Error(f"a {type(value).__name__} cannot be traced; use a number, or another input")
 
 
@@ -108,35 +137,10 @@ def _in_order(results: Iterable[Expr], below: Callable[[Expr], Iterable[Expr]]) 
             stack += [(value, True), *((operand, False) for operand in below(value))]
 
 
-def _typed_like(weak: Expr, model: Expr) -> Expr:
-    if weak._function in _NUMBERS:
-        return weak
-    typed: dict[int, Expr] = {}
-    for value in _in_order([weak], Expr._values):
-        if value._function in _NUMBERS:
-            typed[id(value)] = Expr("number_like", (value, model))
-        else:
-            condition = value._operands[: value._function == "where"]
-            values = (typed[id(operand)] for operand in value._values())
-            typed[id(value)] = Expr(value._function, (*condition, *values))
-    return typed[id(weak)]
-
-
-def _unified(*operands: object) -> list[Expr]:
-    values = list(map(_wrap, operands))
-    model = next((value for value in values if not value._is_weak), None)
-    return [_typed_like(v, model) if v._is_weak and model is not None else v for v in values]
-
-
-def _apply(function: str, *operands: object) -> Expr:
-    return Expr(function, _unified(*operands))
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(exponent, Real) and exponent in (2, 3, 4):
-        square = base * base
-        return square if exponent == 2 else square * (base if exponent == 3 else square)
-    return _apply("power", base, exponent)
+def _power(base: Any, exponent: Any) -> Expr:
+    # A formula multiplies out a small whole power.
+    is_small = isinstance(exponent, Real) and exponent in (2, 3, 4)
+    return Expr("{} ** {}", (base, int(exponent) if is_small else exponent))
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
@@ -151,7 +155,9 @@ def _truth(value: object) -> Expr:
 
 
 _COMPOSED: dict[str, Callable[..., Any]] = {
-    "where": lambda condition, x, y: Expr("where", (_wrap(condition), *_unified(x, y))),
+    **{name: getattr(Expr, name) for name in ("sum", "mean", "max", "min", "var", "std")},
+    "amax": Expr.max,
+    "amin": Expr.min,
     "clip": _clip,
     "power": _power,
     "positive": lambda x: x,
@@ -159,28 +165,41 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "round": lambda x: np.rint(x),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
-    "sign": lambda x: np.where(x != x, x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)),
-    "expit": lambda x: 1 / (1 + np.exp(-x)),
-    "isnan": lambda x: x != x,
     "logical_and": lambda x, y: _truth(x) & _truth(y),
     "logical_or": lambda x, y: _truth(x) | _truth(y),
     "logical_xor": lambda x, y: _truth(x) ^ _truth(y),
     "logical_not": lambda x: ~_truth(x),
-    "zeros_like": lambda x: _wrap(0).astype(x.dtype),
-    "ones_like": lambda x: _wrap(1).astype(x.dtype),
+    "zeros_like": lambda x: Expr("broadcastto(cast(0, {0}), {0}.shape)", [x]),
+    "ones_like": lambda x: Expr("broadcastto(cast(1, {0}), {0}.shape)", [x]),
 }
 
 
 def _call(name: str, *operands: object, **keywords: object) -> Any:
     if name in _COMPOSED:
         return _COMPOSED[name](*operands, **keywords)
-    if name not in _PRIMITIVES:
-        known = ", ".join(sorted({*_PRIMITIVES, *_COMPOSED}))
+    if name in _SYMBOLS:
+        return Expr(f"{{}} {_SYMBOLS[name]} {{}}", operands)
+    if name not in _FUNCTIONS:
+        known = ", ".join(sorted({*_FUNCTIONS, *_SYMBOLS, *_COMPOSED}))
         raise _core.Error(f"{name} cannot be traced; these can: {known}")
-    return _apply(name, *operands)
+    return Expr(f"{name}({', '.join('{}' for _ in operands)})", operands)
 
 
-def _argument(parameter: inspect.Parameter) -> tuple[str, int | float | None, bool]:
+def _formula(results: list[Expr], inputs: list[str], outputs: list[str], prefix: str) -> list[str]:
+    values = list(_in_order(results, lambda value: value._operands))
+    names = {id(value): value._text for value in values if not value._operands}
+    lines: list[str] = []
+    for value in filter(lambda value: value._operands, values):
+        names[id(value)] = f"{prefix}{len(lines)}"
+        text = value._text.format(*(names[id(operand)] for operand in value._operands))
+        lines.append(f"{names[id(value)]} = {text}")
+    # With no reduction, each output has the shape that all inputs broadcast to.
+    shape = f"broadcastshapes({', '.join(name + '.shape' for name in inputs)})"
+    form = "{}" if any(value._reduces for value in values) else f"broadcastto({{}}, {shape})"
+    return lines + [f"{y} = {form.format(names[id(v)])}" for y, v in zip(outputs, results, strict=True)]
+
+
+def _argument(parameter: inspect.Parameter) -> str:
     default = None if parameter.default is parameter.empty else parameter.default
     if parameter.name in COMMON or not isinstance(default, Real | None):
         raise _core.Error(
@@ -189,8 +208,21 @@ def _argument(parameter: inspect.Parameter) -> tuple[str, int | float | None, bo
     is_integer = parameter.annotation in (int, bool, "int", "bool") or (
         isinstance(default, Integral) and parameter.annotation not in (float, "float")
     )
-    convert: Callable[[Any], int | float] = int if is_integer else float
-    return parameter.name, None if default is None else convert(default), is_integer
+    if default is None:
+        return f'arg {{ name: "{parameter.name}" }}'
+    value = f"i: {int(default)}" if is_integer else f"f: {float(default)!r}"
+    return f'arg {{ name: "{parameter.name}" {value} }}'
+
+
+def _field(name: str, text: str) -> str:
+    escaped = "".join(f"\\{byte:03o}" for byte in text.encode())
+    return f'{name}: "{escaped}"'
+
+
+def _unused(prefix: str, names: list[str]) -> str:
+    while any(name.startswith(prefix) for name in names):
+        prefix += "_"
+    return prefix
 
 
 def pointwise(function: Function) -> Function:
@@ -201,30 +233,24 @@ def pointwise(function: Function) -> Function:
             return np.sqrt(x * x + epsilon)
 
     Its positional parameters are the inputs, which broadcast, and its keyword-only ones are the
-    arguments. It returns a value or a tuple of them. It is called once, here, and is returned as it
-    is. A later function of the same name replaces it in the nets that are loaded from then on.
+    arguments. It returns a value or a tuple of them, and may reduce. It is called once, here, and is
+    returned as it is. A later function of the same name replaces it in the nets that are loaded
+    from then on. A net that calls it is saved with it, as a formula.
     """
     parameters = inspect.signature(function).parameters.values()
     if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
         raise _core.Error(f"{function.__name__} must name each parameter, with no * or ** lists")
-    inputs = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY]
-    arguments = [_argument(p) for p in parameters if p.kind == p.KEYWORD_ONLY]
+    names = [p.name if p.name.isascii() else f"input_{i}" for i, p in enumerate(parameters)]
+    inputs = [name for name, p in zip(names, parameters, strict=True) if p.kind != p.KEYWORD_ONLY]
+    arguments = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
+    fields = [_field("name", function.__name__), _field("doc", inspect.getdoc(function) or "")]
+    fields += map(_argument, arguments)
 
-    returned = function(
-        *(Expr("input", (), index) for index in range(len(inputs))),
-        **{name: Expr("argument", (), name) for name, *_ in arguments},
-    )
+    returned = function(*map(Expr, inputs), **{p.name: Expr(p.name) for p in arguments})
     results = list(map(_wrap, returned if isinstance(returned, tuple | list) else [returned]))
-
-    values = list(_in_order(results, lambda value: value._operands))
-    places = {id(value): place for place, value in enumerate(values)}
-    steps = [(v._function, [places[id(o)] for o in v._operands], v._constant) for v in values]
-    _core.define_pointwise(
-        function.__name__,
-        inspect.getdoc(function) or "",
-        inputs,
-        arguments,
-        steps,
-        [places[id(result)] for result in results],
-    )
+    outputs = [_unused(f"Y{i}" if len(results) > 1 else "Y", names) for i in range(len(results))]
+    lines = _formula(results, inputs, outputs, _unused("t", names))
+    for name, texts in (("input", inputs), ("output", outputs), ("formula", lines)):
+        fields += (_field(name, text) for text in texts)
+    _core.register_functions(f"function {{ {' '.join(fields)} }}", function.__name__)
     return function

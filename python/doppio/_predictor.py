@@ -22,8 +22,9 @@ def _stream_number(stream: Any) -> int:
 class Predictor:
     """A net and one copy of its weights, for any number of threads at once.
 
-    `model` is a Net, a Model, or what `doppio.load` takes. `weights` is an init net or its file, or
-    a mapping from names to arrays, such as a Workspace; they win over the model's own.
+    `model` is a Net, a Model, or what `doppio.load` takes. `weights` is an init net or its file, an
+    npz, safetensors, or a mapping from names to arrays, such as a Workspace; they win over the
+    model's own.
     """
 
     inputs: tuple[str, ...]

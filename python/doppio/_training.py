@@ -8,7 +8,7 @@ from doppio._net import Net
 from doppio._options import listed
 
 # Whose schema gives the kinds of a method's further arguments.
-_UPDATES = {"adagrad": "Adagrad", "adam": "Adam"}
+_UPDATES = {"adagrad": "Adagrad", "adam": "Adam", "adamw": "Adam"}
 
 
 class SparseGradient(NamedTuple):
@@ -45,11 +45,12 @@ def add_optimizer(
     init_net: Net,
     net: Net,
     gradients: Mapping[str, str | SparseGradient],
-    method: Literal["sgd", "adagrad", "adam"] = "sgd",
+    method: Literal["sgd", "adagrad", "adam", "adamw"] = "sgd",
     *,
     learning_rate: float = 0.01,
     momentum: float = 0,
     weight_decay: float = 0,
+    clip_norm: float = 0,
     schedule: Mapping[str, object] | None = None,
     **arguments: object,
 ) -> None:
@@ -69,6 +70,7 @@ def add_optimizer(
         weight_decay,
         _carrier("LearningRate", schedule or {}),
         _carrier(_UPDATES.get(method, "MomentumSGDUpdate"), arguments),
+        clip_norm,
     )
     init_net._become(new_init_net)
     net._become(new_net)

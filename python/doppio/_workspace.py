@@ -6,6 +6,7 @@ from typing import Unpack
 
 from doppio import _core
 from doppio._core import Tensor
+from doppio._files import holds_tensors, load_tensors
 from doppio._net import Net
 from doppio._options import Options, to_core
 
@@ -81,6 +82,8 @@ Weights = Net | str | PathLike[str] | Mapping[str, object] | None
 
 def gather(weights: Weights, net: Net, init_net: Net, options: Options) -> Workspace:
     """A new workspace with the given weights, and whatever else the model's own init net makes."""
+    if isinstance(weights, str | PathLike) and holds_tensors(weights):
+        weights = load_tensors(weights, net)
     workspace = Workspace()
     if isinstance(weights, Workspace):
         workspace._core = weights._core.snapshot()

@@ -4,6 +4,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/runtime/catalog.h"
+#include "doppio/runtime/files.h"
 #include "gil.h"
 
 namespace doppio::python {
@@ -30,6 +31,9 @@ void BindCatalog(nb::module_& module) {
   module.def("load_plugin", [](const std::filesystem::path& library) {
     WithoutGil([&] { LoadPlugin(library); });
   });
+  module.def("register_functions", [](std::string_view prototxt, const std::string& place) {
+    RegisterFunctions(ParseNet(prototxt, place));
+  });
   module.def("operator_types", OperatorTypes);
   module.def("describe", DescribeOperator);
   module.def("why_unavailable", [](std::string_view device) {
@@ -50,7 +54,6 @@ NB_MODULE(_core, module) {
   BindCatalog(module);
   BindTensor(module);
   BindNet(module);
-  BindPointwise(module);
   BindRunning(module);
   BindTraining(module);
   BindPlans(module);

@@ -18,7 +18,6 @@ namespace nb = nanobind;
 
 void BindTensor(nb::module_& module);
 void BindNet(nb::module_& module);
-void BindPointwise(nb::module_& module);
 void BindRunning(nb::module_& module);
 void BindTraining(nb::module_& module);
 void BindPlans(nb::module_& module);

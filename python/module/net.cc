@@ -4,6 +4,7 @@
 
 #include "dlpack.h"
 #include "doppio/runtime/catalog.h"
+#include "doppio/runtime/executor/weight_names.h"
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/graph/bindings.h"
 #include "doppio/runtime/runner.h"
@@ -146,6 +147,30 @@ void BindFiles(nb::module_& module) {
              [=](const Path& file) { return pair(WithoutGil([&] { return LoadModel(file); })); });
   module.def("parse_onnx", [=](const nb::bytes& bytes) {
     return pair(WithoutGil([view = ViewOf(bytes)] { return ParseOnnx(view); }));
+  });
+  module.def("load_tensor",
+             [](const Path& file) { return Array{WithoutGil([&] { return LoadTensor(file); })}; });
+  module.def(
+      "load_tensors",
+      [](const Path& file, const std::optional<Net>& reader) {
+        const NamedTensors tensors = WithoutGil([&] {
+          if (!reader) return LoadTensors(file);
+          WeightNames names;
+          names.AddOther(*reader);
+          return LoadTensors(file, names.used());
+        });
+        std::map<std::string, Array> arrays;
+        for (const auto& [name, tensor] : tensors) arrays.emplace(name, Array{tensor});
+        return arrays;
+      },
+      nb::arg(), nb::arg().none());
+  module.def("save_tensor", [](nb::handle value, const Path& file) {
+    WithoutGil([&, tensor = Import(value)] { SaveTensor(tensor, file); });
+  });
+  module.def("save_tensors", [](const nb::dict& values, const Path& file) {
+    NamedTensors tensors;
+    for (const auto& [name, value] : values) tensors[nb::cast<std::string>(name)] = Import(value);
+    WithoutGil([&] { SaveTensors(tensors, file); });
   });
   module.def("load_net",
              [](const Path& file) { return WithoutGil([&] { return LoadNet(file); }); });

@@ -25,11 +25,11 @@ auto WithGradients(Net net, const std::string& loss, Strings parameters,
 // The two operators only carry arguments.
 auto WithOptimizer(Net init_net, Net net, const GradientNames& names, std::string method,
                    float learning_rate, float momentum, float weight_decay,
-                   const Operator& schedule, const Operator& update) {
+                   const Operator& schedule, const Operator& update, float clip_norm) {
   Gradients gradients;
   for (const auto& [name, blobs] : names) gradients[name] = {blobs.first, blobs.second};
-  const Optimizer optimizer = {std::move(method), learning_rate,      momentum,
-                               weight_decay,      schedule.arguments, update.arguments};
+  const Optimizer optimizer = {std::move(method),  learning_rate,    momentum, weight_decay,
+                               schedule.arguments, update.arguments, clip_norm};
   WithoutGil([&] { AddOptimizer(init_net, net, gradients, optimizer); });
   return std::pair(std::move(init_net), std::move(net));
 }

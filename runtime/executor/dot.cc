@@ -46,7 +46,10 @@ class Drawing {
   bool IsCompiled(int op) const { return executable_ != nullptr && op < executable_->graph.end; }
 
   void DrawOperator(int op, const char* style) {
-    out_ << "  op" << op << " [label=" << Label({net_.net().operators[op].type}) << style << "];\n";
+    const Operator& def = net_.net().operators[op];
+    Strings lines = {def.type};
+    if (!def.within.empty()) lines.push_back(net_.label(op) + ' ' + def.name);
+    out_ << "  op" << op << " [label=" << Label(lines) << style << "];\n";
   }
 
   // An operator of several steps stands in the first.

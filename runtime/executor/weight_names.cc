@@ -4,6 +4,9 @@
 #include <ranges>
 
 #include "doppio/core/base/text.h"
+#include "doppio/core/schema/schema_info.h"
+#include "doppio/runtime/graph/control_flow.h"
+#include "doppio/runtime/graph/operator_table.h"
 #include "doppio/runtime/graph/versions.h"
 
 namespace doppio {
@@ -18,9 +21,27 @@ bool AreAlike(const std::string& given, const std::string& wanted) {
          (b.size() >= kShortestWithTypo && !DidYouMean(given, {wanted}).empty());
 }
 
+DTypeSet DTypesTaken(const Operator& op, size_t input) {
+  const auto declared = op.arguments.find("dtype");
+  if (op.type == "CheckTensor" && declared != op.arguments.end() &&
+      declared->second.kind() == ArgumentKind::kString) {
+    if (const auto dtype = ParseDType(declared->second.as<std::string>())) return {*dtype};
+  }
+  const SchemaInfo* schema = FindSchema(op);
+  if (schema == nullptr || schema->inputs.empty()) return kAllTypes;
+  return schema->inputs[std::min(input, schema->inputs.size() - 1)].dtypes;
+}
+
 }  // namespace
 
+DTypeSet WeightNames::DTypesOf(const std::string& blob) const {
+  return dtypes_.contains(blob) ? dtypes_.at(blob) : kAllTypes;
+}
+
 void WeightNames::AddReader(const Net& net) {
+  for (const Operator& op : Flatten(net).net.operators) {
+    for (size_t i = 0; i < op.inputs.size(); ++i) dtypes_.emplace(op.inputs[i], DTypesTaken(op, i));
+  }
   for (const BlobVersion& version : BlobVersions(net).versions) {
     used_.insert(version.blob);
     if (version.writer < 0 && !version.readers.empty()) read_.insert(version.blob);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 
@@ -19,6 +20,8 @@ class DOPPIO_API WeightNames {
   void AddGiven(const Workspace& given);
 
   const std::set<std::string>& used() const { return used_; }
+  // What the first reader of a blob declares or takes.
+  DTypeSet DTypesOf(const std::string& blob) const;
 
   // Fails if one of `arrays` has no use, while a net reads a weight that only an init net made.
   // Unless all are meant as weights, the two must also be alike in name or shape.
@@ -29,6 +32,7 @@ class DOPPIO_API WeightNames {
   std::set<std::string> used_;
   std::set<std::string> read_;
   std::set<std::string> given_;
+  std::map<std::string, DTypeSet> dtypes_;
 };
 
 DOPPIO_API NamedTensors TensorsIn(const Workspace& workspace);

@@ -1,5 +1,6 @@
 doppio_sources(doppio_objects
   build.cc
+  calls.cc
   catalog.cc
   check_operator.cc
   checked_net.cc
@@ -9,6 +10,7 @@ doppio_sources(doppio_objects
   expand.cc
   expressions.cc
   fingerprint.cc
+  foreign_names.cc
   graph.cc
   prepare.cc
   size_rules.cc

@@ -40,10 +40,6 @@ struct OperatorSignature {
 
 DOPPIO_API OperatorSignature SignatureOf(std::string_view type);
 
-// Adds an operator that needs no kernel, or replaces one that this function has added. A Runner or
-// a Predictor keeps the definition that it was made with.
-DOPPIO_API void DefineOperator(const Schema& schema);
-
 // The net as it is written, for Graphviz. Runner::Dot adds shapes and fused groups.
 DOPPIO_API std::string ToDot(const Net& net);
 

@@ -14,9 +14,13 @@
 
 #include "doppio/core/backend/backend.h"
 #include "doppio/core/base/text.h"
+#include "doppio/core/function/function.h"
 #include "doppio/operators/builtin.h"
+#include "doppio/runtime/files.h"
 #include "doppio/runtime/graph/bindings.h"
+#include "doppio/runtime/graph/foreign_names.h"
 #include "doppio/runtime/graph/operator_table.h"
+#include "doppio/runtime/io/output_file.h"
 
 namespace doppio {
 namespace {
@@ -73,19 +77,19 @@ class Catalog {
     added_.insert(function);
   }
 
-  void Define(const Schema& schema) {
+  void Define(const std::vector<FunctionPointer>& functions) {
     const std::lock_guard lock(mutex_);
-    const std::string& type = schema.info().type;
-    if (defined_.contains(type)) {
-      CheckSchema(schema.info());
-      replaced_.push_back(std::exchange(entries_.at(type).schema, schema));
-      return;
+    Registry fresh;
+    for (const FunctionPointer& function : functions) {
+      if (!FindPublishedFunction(function->name)) fresh.Add(function->schema);
     }
-    Registry registry;
-    registry.Add(schema);
-    Check(registry);
-    entries_.emplace(type, Entry{schema, {}});
-    defined_.insert(type);
+    Check(fresh);
+    for (const FunctionPointer& function : functions) {
+      Schema& schema =
+          entries_.emplace(function->name, Entry{function->schema, {}}).first->second.schema;
+      replaced_.push_back(std::exchange(schema, function->schema));
+      PublishFunction(function);
+    }
   }
 
   const SchemaInfo* Find(std::string_view type) const {
@@ -159,7 +163,6 @@ class Catalog {
   std::map<std::string, Entry, std::less<>> entries_;
   std::set<RegisterFunction> added_;
   std::set<const KernelEntry*> from_plugins_;
-  std::set<std::string> defined_;
   std::vector<Schema> replaced_;  // Loaded nets point into them.
 };
 
@@ -171,6 +174,19 @@ void AddCudaKernels() {
       Catalog::Get().Add(reinterpret_cast<RegisterFunction>(function));
     }
   });
+}
+
+void LoadFunctions(const std::filesystem::path& file) {
+  const Net net = LoadNet(file);
+  Require(!net.functions.empty(), "plug-in ", file.string(), ": it defines no function");
+  for (const FunctionPointer& function : net.functions) {
+    const FunctionPointer earlier = FindPublishedFunction(function->name);
+    std::error_code ignored;
+    if (!earlier || std::filesystem::equivalent(earlier->file, function->file, ignored)) continue;
+    Fail(function->PlaceOf(function->line), ": ", function->name, " is already defined at ",
+         earlier->PlaceOf(earlier->line));
+  }
+  RegisterFunctions(net);
 }
 
 RegisterFunction OpenPlugin(const std::filesystem::path& library) {
@@ -193,13 +209,14 @@ RegisterFunction OpenPlugin(const std::filesystem::path& library) {
 
 }  // namespace
 
-void LoadPlugin(const std::filesystem::path& library) {
+void LoadPlugin(const std::filesystem::path& file) {
+  if (std::ranges::count(io::kNetExtensions, io::ExtensionOf(file)) > 0) return LoadFunctions(file);
   try {
-    RegisterOperators(OpenPlugin(library));
+    RegisterOperators(OpenPlugin(file));
   } catch (const std::exception& error) {
-    Fail("plug-in ", library.string(), ": ", error.what());
+    Fail("plug-in ", file.string(), ": ", error.what());
   } catch (...) {
-    Fail("plug-in ", library.string(), ": it threw something that is not a std::exception");
+    Fail("plug-in ", file.string(), ": it threw something that is not a std::exception");
   }
 }
 
@@ -207,7 +224,7 @@ void RegisterOperators(RegisterFunction register_operators) {
   Catalog::Get().Add(register_operators, /*is_plugin=*/true);
 }
 
-void DefineOperator(const Schema& schema) { Catalog::Get().Define(schema); }
+void RegisterFunctions(const Net& net) { Catalog::Get().Define(net.functions); }
 
 std::vector<std::string> OperatorTypes() { return Catalog::Get().Types(); }
 
@@ -230,14 +247,29 @@ const SchemaInfo* FindSchema(std::string_view type) { return Catalog::Get().Find
 bool IsFromPlugin(const KernelEntry& kernel) { return Catalog::Get().IsFromPlugin(kernel); }
 
 bool WritesAnyBlob(const Operator& op) {
-  const SchemaInfo* schema = FindSchema(op.type);
+  const SchemaInfo* schema = FindSchema(op);
   return schema != nullptr && schema->writes_any_blob != nullptr && schema->writes_any_blob(op);
 }
 
 const SchemaInfo& GetSchema(std::string_view type) {
   const SchemaInfo* schema = FindSchema(type);
-  if (schema == nullptr) Fail("unknown operator ", Quoted(type), DidYouMean(type, OperatorTypes()));
+  if (schema == nullptr) Fail(UnknownOperator(type));
   return *schema;
+}
+
+const SchemaInfo* FindSchema(const Operator& op) {
+  return op.function ? &op.function->schema.info() : FindSchema(op.type);
+}
+
+const SchemaInfo& GetSchema(const Operator& op) {
+  return op.function ? op.function->schema.info() : GetSchema(op.type);
+}
+
+std::string UnknownOperator(std::string_view type) {
+  const std::string ours = OwnNameFor(type, OperatorTypes());
+  return StrCat("unknown operator ", Quoted(type),
+                ours.empty() ? DidYouMean(type, OperatorTypes())
+                             : StrCat(" (did you mean ", Quoted(ours), "?)"));
 }
 
 std::vector<const KernelEntry*> KernelsOf(std::string_view type) {

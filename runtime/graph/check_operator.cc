@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "doppio/core/base/text.h"
+#include "doppio/core/function/function.h"
 #include "doppio/core/world/world.h"
 #include "doppio/runtime/graph/rank_marks.h"
 
@@ -80,6 +81,7 @@ void CheckRange(const SchemaInfo::Arg& arg, const ArgumentValue& value) {
 }
 
 [[noreturn]] void RefuseUnknown(const SchemaInfo& schema, const std::string& name) {
+  Require(!name.starts_with(kFromPrefix), "`from` is only for the operators of a function");
   Strings known;
   for (const SchemaInfo::Arg& arg : schema.args) known.push_back(arg.name);
   const std::string nearest = DidYouMean(name, known);
@@ -94,7 +96,7 @@ void CheckRange(const SchemaInfo::Arg& arg, const ArgumentValue& value) {
 std::string PlaceOf(const Net& net, const Operator& op) {
   std::string place = Escaped(net.file);
   if (op.line > 0) place += StrCat(place.empty() ? "line " : ":", op.line);
-  return place.empty() ? place : place + ": ";
+  return (place.empty() ? place : place + ": ") + op.within;
 }
 
 void CheckAgainstSchema(const Operator& op, const SchemaInfo& schema) {
@@ -123,7 +125,7 @@ void CheckAgainstSchema(const Operator& op, const SchemaInfo& schema) {
 void CheckNetArguments(const Net& net) {
   for (const std::string& name : std::views::keys(net.arguments)) {
     for (const Operator& op : std::views::reverse(net.operators)) {
-      const SchemaInfo* schema = FindSchema(op.type);
+      const SchemaInfo* schema = FindSchema(op);
       if (schema == nullptr || schema->FindArg(name) == nullptr) continue;
       Fail(PlaceOf(net, op), "the argument ", Quoted(name),
            " is the net's, where it does nothing; ", "if it is meant for ", op.type,

@@ -34,7 +34,7 @@ std::string BlobList(const Strings& names, std::span<const TensorSpec> specs) {
 
 std::string WhyUnknown(const std::string& type) {
   if (type.empty()) return "it has no `type`";
-  return "unknown operator " + Quoted(type) + DidYouMean(type, OperatorTypes());
+  return UnknownOperator(type);
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ void CheckedNet::CheckOperators() {
     CheckedOperator& op = operators_.emplace_back();
     op.def = &def;
     op.index = size() - 1;
-    op.schema = IsInternal(def.type) ? nullptr : FindSchema(def.type);
+    op.schema = IsInternal(def.type) ? nullptr : FindSchema(def);
     op.jump = flat_.origins[op.index].jump;
     if (op.jump) continue;
     if (op.schema == nullptr) {

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "doppio/core/base/text.h"
+#include "doppio/core/function/function.h"
+#include "doppio/runtime/graph/calls.h"
 #include "doppio/runtime/graph/check_operator.h"
 
 namespace doppio {
@@ -22,7 +24,7 @@ const Net* NetArg(const Operator& op, const std::string& name) {
 
 bool IsWellFormed(const Operator& op) {
   try {
-    CheckAgainstSchema(op, GetSchema(op.type));
+    CheckAgainstSchema(op, GetSchema(op));
     return true;
   } catch (const Error&) {
     return false;
@@ -70,18 +72,24 @@ class Flattener {
 
   // The jump goes on to the next operator, until it is given a target.
   int EmitJump(const Operator& op, const std::string& label, Jump::When when, Strings inputs = {}) {
-    Emit({.type = op.type, .inputs = std::move(inputs), .name = op.name, .line = op.line}, label,
-         Jump{when, next() + 1});
+    Emit({.type = op.type,
+          .inputs = std::move(inputs),
+          .name = op.name,
+          .line = op.line,
+          .within = op.within},
+         label, Jump{when, next() + 1});
     return next() - 1;
   }
 
   void Aim(int jump, int target) { flat_.origins[jump].jump->target = target; }
 
   void Add(Operator op, const std::string& label, const Rename& rename) {
+    ResolveCall(op);
     for (Strings* names : {&op.inputs, &op.outputs}) {
       for (std::string& name : *names) name = rename ? rename(name) : name;
     }
-    const SchemaInfo* schema = FindSchema(op.type);
+    if (HasBody(op) && IsWellFormed(op)) return AddBody(op, label);
+    const SchemaInfo* schema = FindSchema(op);
     if (schema != nullptr && schema->make_last_input != nullptr &&
         op.inputs.size() + 1 == schema->inputs.size() && IsWellFormed(op)) {
       AddKeptInput(op, schema->make_last_input(op), label);
@@ -90,6 +98,15 @@ class Flattener {
       return op.type == "While" ? AddWhile(op, label, rename) : AddDo(op, label);
     }
     Emit(std::move(op), label);
+  }
+
+  void AddBody(const Operator& call, const std::string& label) {
+    for (int i = 0; Operator & op : BodyOf(call)) {
+      for (const std::string& blob : op.outputs) {
+        if (std::ranges::count(call.outputs, blob) == 0) flat_.private_blobs.push_back(blob);
+      }
+      Add(std::move(op), StrCat(label, '.', call.type, '.', i++), nullptr);
+    }
   }
 
   void AddNet(const Operator& owner, const std::string& argument, const std::string& label,

@@ -24,7 +24,7 @@ struct Jump {
 // A net with no nets inside it, so that one checker, one compiler and one table of blobs serve all.
 struct FlatNet {
   struct Origin {
-    std::string label{};  // "4", or "4.then_net.1".
+    std::string label{};  // "4", or "4.then_net.1", or "4.Block.1".
     std::optional<Jump> jump{};
   };
 
@@ -32,7 +32,7 @@ struct FlatNet {
   std::vector<Origin> origins{};  // By operator.
   // Blobs that an operator makes when they are absent, and that are then kept.
   std::vector<std::string> made_once{};
-  // The scopes of Do, and the blobs inside them.
+  // The scopes of Do, and the blobs inside them and inside calls.
   std::vector<std::string> private_blobs{};
 };
 
@@ -40,7 +40,8 @@ inline bool HoldsNets(const Operator& op) {
   return op.type == "If" || op.type == "While" || op.type == "Do";
 }
 
-// Writes out If, While and Do. One that breaks its schema stays, for the checker to report.
+// Writes out If, While, Do and the bodies of functions. One that breaks its schema stays, for the
+// checker to report.
 FlatNet Flatten(Net net);
 
 }  // namespace doppio

@@ -242,7 +242,7 @@ std::shared_ptr<const CheckedOperator> MakeOperator(const CheckedNet& net, int i
   CheckedOperator& op = owner->op;
   op.def = &owner->def;
   op.index = index;
-  op.schema = &GetSchema(op.def->type);
+  op.schema = &GetSchema(*op.def);
   op.inputs.assign(op.def->inputs.size(), kNoBlob);
   op.outputs.assign(op.def->outputs.size(), kNoBlob);
   CheckAgainstSchema(*op.def, *op.schema);

@@ -1,5 +1,6 @@
 doppio_sources(doppio_objects
   blob_db.cc
+  function_proto.cc
   input_file.cc
   message.cc
   minidb.cc
@@ -8,17 +9,24 @@ doppio_sources(doppio_objects
   net_to_proto.cc
   npy.cc
   npz.cc
+  numbers.cc
   onnx_file.cc
   onnx_tensor.cc
   onnx_wire.cc
   output_file.cc
+  picture.cc
   plan_file.cc
   plan_state.cc
+  quantized_arrays.cc
   row_reader.cc
   rows.cc
+  safetensors.cc
   syntax_error.cc
+  table.cc
+  table_writer.cc
   tensor_file.cc
   tensor_proto.cc
   zip.cc
 )
-target_link_libraries(doppio_objects PRIVATE doppio_proto PkgConfig::libzip PkgConfig::zlib)
+target_link_libraries(doppio_objects PRIVATE doppio_proto PkgConfig::libzip PkgConfig::zlib
+  PkgConfig::turbojpeg PkgConfig::png PkgConfig::exif ${DOPPIO_CSV_LIBRARY})

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -34,6 +35,7 @@ std::string_view DescribeFormat(std::string_view head) {
     return "a web page; download the raw file";
   }
   if (head.starts_with(kNpyMagic)) return "an npy file, which holds one array and no name";
+  if (head.starts_with("\x89PNG") || head.starts_with("\xFF\xD8\xFF")) return "a picture";
   if (IsZip(head)) return "an npz or another zip archive";
   if (head.starts_with("\0\0"sv)) return "data that begins with zeros; it may be damaged";
   return "";
@@ -43,7 +45,7 @@ std::string_view DescribeFormat(std::string_view head) {
 
 InputFile::InputFile(const std::filesystem::path& path) : file_(std::fopen(path.c_str(), "rbe")) {
   if (file_ == nullptr) Fail("cannot read it: ", std::strerror(errno));
-  struct stat status{};
+  struct stat status {};
   if (fstat(fileno(file_.get()), &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
   head_.resize(kHeadBytes);
   head_.resize(ReadFromFile(head_.data(), head_.size()));
@@ -60,6 +62,18 @@ size_t InputFile::ReadFromFile(void* to, size_t bytes) {
   const size_t count = std::fread(to, 1, bytes, file_.get());
   if (std::ferror(file_.get()) != 0) Fail("cannot read it: ", std::strerror(errno));
   return count;
+}
+
+std::string ReadRest(InputFile& file, size_t most_bytes) {
+  std::string bytes;
+  bytes.reserve(std::min<size_t>(file.size().value_or(0), most_bytes));
+  std::string piece(64 << 10, '\0');
+  while (const size_t count = file.Read(piece.data(), piece.size())) {
+    Require(file.size().value_or(bytes.size() + count) <= most_bytes, "it has more than ",
+            most_bytes >> 20, " MiB, which is the limit for this format");
+    bytes.append(piece, 0, count);
+  }
+  return bytes;
 }
 
 bool IsZip(std::string_view head) {

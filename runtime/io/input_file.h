@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -44,6 +45,12 @@ class InputFile : public ByteSource {
   std::string head_;
   size_t head_read_ = 0;
 };
+
+// What is left of the file. It fails early if that is more than `most_bytes`.
+std::string ReadRest(InputFile& file, size_t most_bytes);
+
+// Whether an array that cannot be read is an error.
+using IsNeeded = std::function<bool(const std::string& name)>;
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 bool IsZip(std::string_view head);

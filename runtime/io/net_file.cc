@@ -24,6 +24,8 @@ void RequireNetDef(const NetDef& def, const std::string& place) {
   const bool holds_nets = std::ranges::any_of(def.op(), [](const OperatorDef& op) {
     return op.output_size() > 0 && op.output(0).find('\x12') != std::string::npos;
   });
+  Require(!def.has_file(), place,
+          ": `file` is for the nets of a plan; functions come with `import`");
   Require(has_operator || !(has_unknown_fields || holds_nets), place,
           ": this is not a net, but a protobuf message of another kind, such as a plan, an ONNX ",
           "model or a Caffe 1 model");

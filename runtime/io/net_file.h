@@ -7,6 +7,9 @@
 
 namespace doppio::io {
 
+// In a net's arguments, it holds the init net that came with it.
+inline constexpr const char* kOwnInitNet = "init";
+
 // LoadNet, for a file that is open. Messages call it `name`.
 Net ReadNet(InputFile& file, const std::string& name);
 

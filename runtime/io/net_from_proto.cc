@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "doppio/core/base/text.h"
+#include "doppio/core/function/function.h"
 #include "doppio/runtime/io/net_proto.h"
 #include "doppio/runtime/io/place.h"
 #include "doppio/runtime/io/source.h"
@@ -10,16 +11,16 @@
 namespace doppio::io {
 namespace {
 
-Net TakeNetAt(NetDef& def, const Source& source);
-
 ArgumentValue::NetPointer TakeSubNet(NetDef& def, const Source& source) {
+  Require(def.function().empty() && def.import().empty() && !def.has_file() && !def.has_init(),
+          source.place(), ": `function`, `import`, `init` and `file` belong to the outermost net");
   return std::make_shared<const Net>(TakeNetAt(def, source));
 }
 
 int CountValues(const Argument& arg) {
-  return arg.has_f() + arg.has_i() + arg.has_s() + !arg.floats().empty() + !arg.ints().empty() +
-         !arg.strings().empty() + arg.has_n() + !arg.nets().empty() + arg.has_t() +
-         (!arg.tensors().empty() || !arg.qtensors().empty());
+  return arg.has_from() + arg.has_f() + arg.has_i() + arg.has_s() + !arg.floats().empty() +
+         !arg.ints().empty() + !arg.strings().empty() + arg.has_n() + !arg.nets().empty() +
+         arg.has_t() + (!arg.tensors().empty() || !arg.qtensors().empty());
 }
 
 std::string PlaceOf(const Argument& arg, const Source& source, std::string_view owner) {
@@ -39,6 +40,7 @@ ArgumentValue TakeValue(Argument& arg, const Source& source, std::string_view ow
   if (CountValues(arg) > 1) {
     Fail(PlaceOf(arg, source, owner), " has values in several fields; keep one");
   }
+  if (arg.has_from()) return arg.from();
   if (arg.has_f()) return arg.f();
   if (arg.has_i()) return arg.i();
   if (arg.has_s()) return std::move(*arg.mutable_s());
@@ -66,8 +68,12 @@ Arguments TakeArguments(List<Argument>& list, int field_number, const Source& ow
     const Source source = owner_source.Of<Owner>(field_number, i);
     const ArgumentValue value = TakeValue(arg, source, owner);
     // Caffe2's own front end repeats arguments, with equal values.
-    const auto [earlier, is_new] = arguments.emplace(arg.name(), value);
-    if (!is_new && earlier->second != value) {
+    const std::string passed_on = StrCat(kFromPrefix, arg.name());
+    Require(!arg.name().starts_with(kFromPrefix), source.place(), ": no argument is named so");
+    const auto [earlier, is_new] =
+        arguments.emplace(arg.has_from() ? passed_on : arg.name(), value);
+    if ((!is_new && earlier->second != value) ||
+        arguments.contains(arg.has_from() ? arg.name() : passed_on)) {
       Fail(PlaceOf(arg, source, owner), " is given twice, with different values; keep one");
     }
   }
@@ -90,6 +96,13 @@ std::optional<Device> DeviceOf(const DeviceOption& option, std::optional<Device>
 
 std::optional<uint32_t> SeedOf(const DeviceOption& option) {
   return option.has_random_seed() ? std::optional(option.random_seed()) : std::nullopt;
+}
+
+}  // namespace
+
+Arguments TakeArguments(FunctionDef& def, const Source& source) {
+  return TakeArguments<FunctionDef>(*def.mutable_arg(), FunctionDef::kArgFieldNumber, source,
+                                    def.name());
 }
 
 Operator TakeOperator(OperatorDef& def, std::optional<Device> net_device, const Source& source) {
@@ -126,13 +139,11 @@ Net TakeNetAt(NetDef& def, const Source& source) {
     net.operators.push_back(
         TakeOperator(*def.mutable_op(i), net.device, source.Of<NetDef>(op_field, i)));
   }
+  if (def.has_init()) {
+    net.arguments[kOwnInitNet] =
+        TakeSubNet(*def.mutable_init(), source.Of<NetDef>(NetDef::kInitFieldNumber, -1));
+  }
   return net;
-}
-
-}  // namespace
-
-Net TakeNet(NetDef& def, const Locations* locations, const std::string& file) {
-  return TakeNetAt(def, Source{file, locations});
 }
 
 }  // namespace doppio::io

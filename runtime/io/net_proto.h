@@ -7,6 +7,8 @@
 #include "doppio/core/net.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/runtime/io/message.h"
+#include "doppio/runtime/io/net_file.h"
+#include "doppio/runtime/io/source.h"
 
 namespace doppio::io {
 
@@ -15,5 +17,11 @@ namespace doppio::io {
 Net TakeNet(NetDef& def, const Locations* locations, const std::string& file);
 
 NetDef ToProto(const Net& net);
+
+// The parts of those two, which leave functions aside.
+Net TakeNetAt(NetDef& def, const Source& source);
+Operator TakeOperator(OperatorDef& def, std::optional<Device> net_device, const Source& source);
+Arguments TakeArguments(FunctionDef& def, const Source& source);
+NetDef PlainProto(const Net& net);
 
 }  // namespace doppio::io

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "doppio/core/base/text.h"
+#include "doppio/core/function/function.h"
 #include "doppio/runtime/io/net_proto.h"
 #include "doppio/runtime/io/tensor_proto.h"
 
@@ -39,9 +40,11 @@ struct ValueWriter {
     }
   }
 
-  void operator()(const ArgumentValue::NetPointer& net) const { *arg.mutable_n() = ToProto(*net); }
+  void operator()(const ArgumentValue::NetPointer& net) const {
+    *arg.mutable_n() = PlainProto(*net);
+  }
   void operator()(const std::vector<ArgumentValue::NetPointer>& list) const {
-    for (const auto& net : list) *arg.add_nets() = ToProto(*net);
+    for (const auto& net : list) *arg.add_nets() = PlainProto(*net);
   }
 };
 
@@ -51,6 +54,11 @@ void WriteCommonFields(const From& from, Def& def) {
   if (!from.name.empty()) def.set_name(from.name);
   for (const auto& [name, value] : from.arguments) {
     Argument& arg = *def.add_arg();
+    if (name.starts_with(kFromPrefix)) {
+      arg.set_name(name.substr(kFromPrefix.size()));
+      arg.set_from(value.template as<std::string>());
+      continue;
+    }
     arg.set_name(name);
     std::visit(ValueWriter{arg}, value.variant());
   }
@@ -66,7 +74,7 @@ void WriteCommonFields(const From& from, Def& def) {
 void WriteOperator(const Operator& op, OperatorDef& def) {
   WriteCommonFields(op, def);
   def.set_type(op.type);
-  def.mutable_input()->Add(op.inputs.begin(), op.inputs.end());
+  for (const std::string& input : InputsAsWritten(op)) def.add_input(input);
   def.mutable_output()->Add(op.outputs.begin(), op.outputs.end());
   if (!op.engine.empty()) def.set_engine(op.engine);
   if (op.is_gradient) def.set_is_gradient_op(true);
@@ -74,7 +82,7 @@ void WriteOperator(const Operator& op, OperatorDef& def) {
 
 }  // namespace
 
-NetDef ToProto(const Net& net) {
+NetDef PlainProto(const Net& net) {
   NetDef def;
   WriteCommonFields(net, def);
   def.mutable_external_input()->Add(net.external_inputs.begin(), net.external_inputs.end());

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "doppio/runtime/files.h"
+#include "doppio/runtime/io/function_proto.h"
 #include "doppio/runtime/io/net_proto.h"
 #include "doppio/runtime/io/place.h"
 #include "doppio/runtime/io/source.h"
@@ -60,13 +61,27 @@ std::vector<PlanStep> TakeSteps(List<ExecutionStep>& list, List<ExecutionStep>& 
   return steps;
 }
 
+// It keeps the name that the plan gives it.
+Net NetOfFile(NetDef def, const Source& source) {
+  const std::filesystem::path file = FileBeside(source, def.file());
+  const std::string name = def.name();
+  def.clear_file();
+  def.clear_name();
+  Require(def.ByteSizeLong() == 0, source.place(),
+          ": a net with a `file` takes only a `name` besides");
+  Net net = At(source.place(), [&] { return LoadNet(file); });
+  if (!name.empty()) net.name = name;
+  return net;
+}
+
 ExecutionPlan TakePlan(PlanDef& def, const Source& source) {
   ExecutionPlan plan = {.name = def.name(), .file = source.file};
   const int field = Modernize(*def.mutable_network(), PlanDef::kNetworkFieldNumber,
                               *def.mutable_networks(), source, kNames);
   for (int i = 0; i < def.network_size(); ++i) {
-    plan.nets.push_back(
-        TakeNet(*def.mutable_network(i), source.Of<PlanDef>(field, i).locations, source.file));
+    NetDef& net = *def.mutable_network(i);
+    const Source at = source.Of<PlanDef>(field, i);
+    plan.nets.push_back(net.has_file() ? NetOfFile(net, at) : TakeNet(net, at.locations, at.file));
   }
   plan.steps =
       TakeSteps(*def.mutable_execution_step(), *def.mutable_execution_steps(), source, true);

@@ -16,7 +16,7 @@ constexpr int64_t kMaxBatchSize = 1 << 24;
 
 std::shared_ptr<const Rows> Open(const RowSource& source) {
   source.Validate();
-  return OpenRows(source.db, source.db_type == "npz");
+  return OpenRows(source.db, source.db_type);
 }
 
 // Not std::shuffle, whose order differs between libraries: a checkpoint's position relies on it.
@@ -32,13 +32,13 @@ std::vector<int64_t> Permutation(int64_t size, uint64_t seed, uint64_t epoch) {
 }  // namespace
 
 void RowSource::Validate() const {
-  Require(db_type == "minidb" || db_type == "npz", "`db_type` is ", Quoted(db_type),
-          ", and must be \"minidb\" or \"npz\"");
+  Require(db_type == "minidb" || db_type == "npz" || db_type == "csv", "`db_type` is ",
+          Quoted(db_type), ", and must be \"minidb\", \"csv\" or \"npz\"");
   Require(num_shards >= 1 && num_shards <= kMaxShards, "`num_shards` is ", num_shards,
           ", and must be from 1 to ", kMaxShards);
   Require(shard_id >= 0 && shard_id < num_shards, "`shard_id` is ", shard_id,
           ", and must be from 0 to ", num_shards - 1);
-  Require(arrays.empty() || db_type == "npz", "`arrays` is only for an npz");
+  Require(arrays.empty() || db_type != "minidb", "`arrays` is only for an npz or a table");
 }
 
 RowReader::RowReader(RowSource source) : source_(std::move(source)), rows_(Open(source_)) {}

@@ -16,7 +16,7 @@ namespace doppio::io {
 // The arguments of CreateDB.
 struct RowSource {
   std::string db{};
-  std::string db_type{};  // "minidb" or "npz".
+  std::string db_type{};  // As RowFormatOf gives it.
   int64_t num_shards = 1;
   int64_t shard_id = 0;
   std::optional<uint64_t> shuffle_seed{};

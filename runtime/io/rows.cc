@@ -15,7 +15,10 @@
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/io/message.h"
 #include "doppio/runtime/io/minidb.h"
+#include "doppio/runtime/io/output_file.h"
 #include "doppio/runtime/io/place.h"
+#include "doppio/runtime/io/safetensors.h"
+#include "doppio/runtime/io/table.h"
 #include "doppio/runtime/io/tensor_proto.h"
 
 namespace doppio {
@@ -138,6 +141,30 @@ class NpzRows final : public Rows {
   NamedTensors arrays_;
 };
 
+class TableRows final : public Rows {
+ public:
+  explicit TableRows(const fs::path& path) : table_(path) {}
+
+  int64_t CountRows(const Strings& columns) const override {
+    return Chosen(columns).CountRows(columns);
+  }
+
+  std::vector<Tensor> Stack(std::span<const int64_t> rows, const Strings& columns) const override {
+    return Chosen(columns).Stack(rows, columns);
+  }
+
+ private:
+  const NpzRows& Chosen(const Strings& columns) const {
+    const std::lock_guard lock(mutex_);
+    if (!chosen_.contains(columns)) chosen_.emplace(columns, NpzRows(table_.ForTraining(columns)));
+    return chosen_.at(columns);
+  }
+
+  Table table_;
+  mutable std::mutex mutex_;
+  mutable std::map<Strings, NpzRows> chosen_;
+};
+
 }  // namespace
 
 Tensor RowOf(const Tensor& tensor, int64_t row) {
@@ -149,20 +176,28 @@ Tensor RowOf(const Tensor& tensor, int64_t row) {
                      offset);
 }
 
-std::shared_ptr<const Rows> OpenRows(const fs::path& path, bool is_npz) {
+std::string RowFormatOf(const fs::path& path) {
+  if (IsTable(path)) return "csv";
+  return ExtensionOf(path) == ".npz" || IsSafetensors(path) ? "npz" : "minidb";
+}
+
+std::shared_ptr<const Rows> OpenRows(const fs::path& path, const std::string& format) {
   static std::mutex mutex;
-  static std::map<std::tuple<dev_t, ino_t, off_t, time_t, int64_t, bool>, std::weak_ptr<const Rows>>
+  static std::map<std::tuple<dev_t, ino_t, off_t, time_t, int64_t, std::string>,
+                  std::weak_ptr<const Rows>>
       open_files;
-  struct stat status{};
+  struct stat status {};
   stat(path.c_str(), &status);  // If this fails, opening does too, and says why.
   const std::lock_guard lock(mutex);
   std::erase_if(open_files, [](const auto& entry) { return entry.second.expired(); });
   auto& known = open_files[{status.st_dev, status.st_ino, status.st_size, status.st_ctim.tv_sec,
-                            status.st_ctim.tv_nsec, is_npz}];
+                            status.st_ctim.tv_nsec, format}];
   std::shared_ptr<const Rows> rows = known.lock();
   if (rows != nullptr) return rows;
-  if (is_npz) {
-    rows = std::make_shared<NpzRows>(LoadTensors(path));
+  if (format == "npz") {
+    rows = std::make_shared<NpzRows>(LoadTensors(path, {}));
+  } else if (format == "csv") {
+    rows = At(path.native(), [&] { return std::make_shared<TableRows>(path); });
   } else {
     rows = At(path.native(), [&] { return std::make_shared<MinidbRows>(path); });
   }

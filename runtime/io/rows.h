@@ -26,7 +26,10 @@ class Rows {
 // A view of one row of a contiguous tensor.
 Tensor RowOf(const Tensor& tensor, int64_t row);
 
-// A minidb of TensorProtos, or an npz. A file that is already open is not read again.
-std::shared_ptr<const Rows> OpenRows(const std::filesystem::path& path, bool is_npz);
+// By its name: "csv" for a table, "npz" for any file of arrays, else "minidb".
+std::string RowFormatOf(const std::filesystem::path& path);
+
+// A file that is already open is not read again.
+std::shared_ptr<const Rows> OpenRows(const std::filesystem::path& path, const std::string& format);
 
 }  // namespace doppio::io

@@ -3,6 +3,7 @@
 #include <google/protobuf/descriptor.h>
 
 #include <algorithm>
+#include <cctype>
 #include <vector>
 
 #include "doppio/core/base/text.h"
@@ -48,7 +49,30 @@ std::string ExplainUnknownField(const std::string& type_name, const std::string&
                             : cause + suggestion;
 }
 
-std::string Explain(const std::string& message, bool at_end) {
+// Of a value that follows a comma, where a field's name should.
+std::string ExplainStrayValue(std::string_view before, std::string_view value) {
+  const size_t colon = before.rfind(':');
+  const std::string_view key = before.substr(0, colon);
+  const std::string_view field = key.substr(key.find_last_of(" \t{") + 1);
+  const bool is_fraction =
+      before.ends_with(',') && std::isdigit(static_cast<unsigned char>(value[0])) != 0;
+  if (field == "f" && is_fraction)
+    return "a number has a decimal comma; write it with a point, as in 0.5";
+  return StrCat("several values need brackets, as in ",
+                field.empty() || colon == std::string_view::npos ? "ints" : Escaped(field),
+                ": [a, b]",
+                field == "floats" && is_fraction ? "; and a decimal takes a point" : "");
+}
+
+std::string Explain(const std::string& message, std::string_view before, bool at_end) {
+  constexpr std::string_view kNoField = "Expected identifier, got: ";
+  const size_t last = before.find_last_not_of(" \t\r\n");
+  if (message.starts_with(kNoField) && message.size() > kNoField.size() && !at_end &&
+      last != std::string_view::npos && before[last] == ',' &&
+      !Contains("],}", message.substr(kNoField.size())))
+    return ExplainStrayValue(before, std::string_view(message).substr(kNoField.size()));
+  if (message.starts_with("Expected \",\", found") && !at_end && !Contains(message, "found \"]\""))
+    return "a list lacks its closing bracket ], or a comma between two values";
   if (Contains(message, "has no field named")) {
     return ExplainUnknownField(BetweenQuotes(message, 0), BetweenQuotes(message, 1));
   }
@@ -92,7 +116,8 @@ size_t OffsetOfColumn(std::string_view line, size_t column) {
 std::string Excerpt(std::string_view line, size_t offset) {
   const size_t start = offset - std::min(offset, kExcerptWidth * 3 / 4);
   std::string shown(line.substr(start, kExcerptWidth));
-  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+  std::ranges::replace_if(
+      shown, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
   return StrCat("\n  ", shown, "\n  ", std::string(offset - start, ' '), "^");
 }
 
@@ -104,7 +129,8 @@ std::string Describe(const SyntaxError& error, const std::string& file, std::str
   const std::string_view line = rest.substr(0, rest.find('\n'));
   const size_t offset = OffsetOfColumn(line, error.column);
   return StrCat(file, ":", error.line + 1, ":", offset + 1, ": ",
-                Explain(error.message, offset == rest.size()),
+                Explain(error.message, text.substr(0, text.size() - rest.size() + offset),
+                        offset == rest.size()),
                 line.empty() ? "" : Excerpt(line, offset));
 }
 

@@ -13,5 +13,6 @@ doppio_sources(doppio_objects
   resume.cc
   runtime_operators.cc
   step_tree.cc
+  training_loop.cc
   votes.cc
 )

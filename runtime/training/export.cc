@@ -6,6 +6,7 @@
 #include <set>
 
 #include "doppio/core/base/text.h"
+#include "doppio/runtime/graph/calls.h"
 #include "doppio/runtime/graph/control_flow.h"
 #include "doppio/runtime/graph/operator_table.h"
 #include "doppio/runtime/training/plan_net.h"
@@ -17,7 +18,7 @@ namespace {
 
 // What Dropout and batch norm write after their first output is for training.
 Operator ForInference(Operator op) {
-  const SchemaInfo* schema = FindSchema(op.type);
+  const SchemaInfo* schema = FindSchema(op);
   if (schema != nullptr && schema->FindArg("is_test") != nullptr && !op.outputs.empty()) {
     op.arguments["is_test"] = 1;
     op.outputs.resize(1);
@@ -120,7 +121,7 @@ Model ExportModel(const Net& net, const Workspace& workspace, const Strings& inp
   Require(!outputs.empty(), "there are no outputs to export");
   Model model = {.init_net = {.name = net.name + "_init"},
                  .net = {.name = net.name,
-                         .operators = NeededOperators(net, inputs, outputs),
+                         .operators = NeededOperators(WithBodiesWrittenOut(net), inputs, outputs),
                          .external_inputs = inputs,
                          .device = net.device,
                          .random_seed = net.random_seed}};

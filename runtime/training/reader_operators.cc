@@ -24,12 +24,11 @@ io::RowReader::Share ShareOf(const Operator& op) {
 
 io::RowSource RowSourceOf(const Operator& op) {
   const auto db = op.ArgumentOr<std::string>("db");
-  io::RowSource source = {
-      .db = db,
-      .db_type = op.ArgumentOr<std::string>("db_type", db.ends_with(".npz") ? "npz" : "minidb"),
-      .num_shards = op.ArgumentOr<int64_t>("num_shards", 1),
-      .shard_id = op.ArgumentOr<int64_t>("shard_id"),
-      .arrays = op.ArgumentOr<Strings>("arrays")};
+  io::RowSource source = {.db = db,
+                          .db_type = op.ArgumentOr<std::string>("db_type", io::RowFormatOf(db)),
+                          .num_shards = op.ArgumentOr<int64_t>("num_shards", 1),
+                          .shard_id = op.ArgumentOr<int64_t>("shard_id"),
+                          .arrays = op.ArgumentOr<Strings>("arrays")};
   if (op.arguments.contains("shuffle_seed")) {
     source.shuffle_seed = op.ArgumentOr<int64_t>("shuffle_seed");
   }
@@ -40,16 +39,19 @@ void RegisterReaderOperators(Registry& registry) {
   using enum ArgumentKind;
   registry.Add(
       Schema("CreateDB")
-          .Doc("Opens a data set: a minidb with a TensorProtos for each row, or an npz whose "
-               "arrays have a row for each index of their first dimension.")
+          .Doc(
+              "Opens a data set: a minidb with a TensorProtos for each row, a CSV or TSV table, or "
+              "an npz or safetensors whose arrays have a row for each index of their first "
+              "dimension.")
           .Output("reader", "For TensorProtosDBInput. It starts at the first row.")
           .RequiredArg("db", {kString}, "The file.")
-          .OptionalArg("db_type", {kString}, "minidb or npz. If absent, npz for a name in .npz.")
+          .OptionalArg("db_type", {kString},
+                       "minidb, csv or npz (also for safetensors). If absent, by the name.")
           .Arg("num_shards", 1, "The rows are dealt out to this many, on and on across epochs.")
           .Arg("shard_id", 0, "Which of them this reader is.")
           .OptionalArg("shuffle_seed", {kInt}, "Gives each epoch a random order of its own.")
           .Arg("arrays", Strings{},
-               "Of an npz, one for each output. If absent, those with the outputs' names.")
+               "Arrays or columns, one for each output. If absent, those with the outputs' names.")
           .Validate([](const Operator& op) {
             RequireFileName(op.ArgumentOr<std::string>("db"));
             RowSourceOf(op).Validate();

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <fstream>
+#include <iomanip>
 #include <iterator>
 #include <new>
+#include <sstream>
 
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/runner.h"
@@ -68,6 +70,26 @@ std::vector<std::string> ArraySeeds() {
   return seeds;
 }
 
+// The bytes are a formula, over a matrix and a vector of integers.
+void UseFormula(std::string_view bytes) {
+  std::ostringstream text;
+  text << R"(function { name: "F" input: ["x", "n"] output: "y" arg { name: "a" f: 2 } formula: ")"
+       << std::oct << std::setfill('0');
+  for (const unsigned char byte : bytes) text << '\\' << std::setw(3) << int{byte};
+  text << R"(" } op { type: "F" input: ["x", "n"] output: "y" })";
+  Workspace workspace;
+  workspace.Feed("x", Samples().at("float32"));
+  workspace.Feed("n", Tensor::From<int64_t>({3}, {2, 0, 1}));
+  RunBriefly(ParseNet(text.str()), workspace, true);
+}
+
+std::vector<std::string> FormulaSeeds() {
+  return {"y = x * rsqrt(mean(x * x, -1) + 1e-5) * n ** a",
+          "h = x.shape[-1] // 2; y = concatenate([-x[..., h:], x[:, :h:1]], axis=-1)[None, 0]",
+          "y = where((n % 2 == 0) & ~(x < .5), 1, sin(pi)) * cast(x, float16)  # Why.\ny += 1",
+          "y = takealong(reshape(x.T, (3, -1)), 0, n[:, None]).max() + position([2, 1])"};
+}
+
 Net Reading(const fs::path& file) {
   Net net;
   net.Add("CreateDB", {}, {"reader"}, {{"db", file.string()}, {"db_type", "minidb"}});
@@ -126,6 +148,20 @@ const std::vector<Target>& Targets() {
       {"minidb", UseMinidb, MinidbSeeds},
       {"tensors", [](std::string_view bytes) { Use(LoadTensor(FileOf(bytes, ".pb"))); },
        [] { return EachSaved(".pb"); }},
+      {"formulas", UseFormula, FormulaSeeds},
+      {"safetensors",
+       [](std::string_view bytes) {
+         for (const auto& [name, tensor] : LoadTensors(FileOf(bytes, ".safetensors"))) Use(tensor);
+       },
+       [] {
+         const fs::path file = FileOf("", ".safetensors");
+         SaveTensors(Samples(), file);
+         return std::vector{ContentsOf(file)};
+       }},
+      {"tables", [](std::string_view bytes) { Use(LoadTensor(FileOf(bytes, ".csv"))); },
+       [] {
+         return std::vector<std::string>{",a,b\r\n0,1.5,\"2\"\r\n", "1,5;2\n3;true\n"};
+       }},
       {"nets", UseNet, NetSeeds},
       {"operators", UseOperators, OperatorSeeds},
       {"onnx", UseOnnx, OnnxSeeds}};

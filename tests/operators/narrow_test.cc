@@ -74,8 +74,8 @@ TEST_P(NarrowTest, SumsThatPassInt32AreStillExactOnceScaled) {
   const auto full = [](const Shape& shape) {
     return Generate({kUInt8, shape}, [](int64_t) { return 255; });
   };
-  EXPECT_TRUE(Same(Apply("QuantizedMatMul", {full({1, kDepth}), Make({}, {1}), Absent(),
-                                             full({kDepth, 1}), Make({}, {0x1p-16})}),
+  EXPECT_TRUE(Same(Apply("QuantizedMatMul", {full({1, kDepth}), Make(Shape{}, {1}), Absent(),
+                                             full({kDepth, 1}), Make(Shape{}, {0x1p-16})}),
                    Make({1, 1}, {255 * 255})));
 }
 
@@ -92,12 +92,12 @@ TEST_P(NarrowTest, IntegerConvolutionsAreThoseOfTheRealNumbers) {
                     {Make({kFloat64, x.shape()}, Less(Values(x), 7)),
                      Make({kFloat64, w.shape()}, Less(Values(w), -3)), bias.Cast(kFloat64)},
                     1)[0];
-    Tensors inputs = {x,   Make({}, {0.25}), Make({kUInt8, {}}, {7}),
-                      w,   Make({}, {0.5}),  Make({kInt8, {}}, {-3}),
+    Tensors inputs = {x,   Make(Shape{}, {0.25}), Make({kUInt8, {}}, {7}),
+                      w,   Make(Shape{}, {0.5}),  Make({kInt8, {}}, {-3}),
                       bias};
     EXPECT_TRUE(Same(Apply("QuantizedConv", inputs, window),
                      Map(kFloat32, {sums}, [](const Reals& sum) { return sum[0] / 8; }), {}));
-    inputs.insert(inputs.end(), {Make({}, {64}), Make({kInt8, {}}, {5})});
+    inputs.insert(inputs.end(), {Make(Shape{}, {64}), Make({kInt8, {}}, {5})});
     EXPECT_TRUE(
         Same(Apply("QuantizedConv", inputs, window), Map(kInt8, {sums}, [](const Reals& sum) {
                return std::clamp<Real>(std::nearbyint(sum[0] / 512) + 5, -128, 127);
@@ -180,14 +180,14 @@ TEST_P(NarrowTest, ARowHasTheSameBitsAloneAndInABatch) {
 
 TEST_P(NarrowTest, RefusesOperandsThatDoNotFit) {
   const Tensor x = RandomTensor({2, 64});
-  EXPECT_ERROR(Apply("BlockQuantizedFC", {x, AnyBytes(kUInt8, {3, 40}), Make({}, {1})},
+  EXPECT_ERROR(Apply("BlockQuantizedFC", {x, AnyBytes(kUInt8, {3, 40}), Make(Shape{}, {1})},
                      {{"bits", 4}, {"packed", true}}),
                "W does not fit");
   EXPECT_ERROR(Apply("BlockQuantizedFC", {x, AnyBytes(kInt8, {3, 64}), RandomTensor({3, 3})},
                      {{"block_size", 32}}),
                "2 for each of 3 outputs");
-  EXPECT_ERROR(Apply("QuantizedMatMul",
-                     {AnyBytes(kUInt8, {2, 2}), Make({}, {1}), Absent(), AnyBytes(kInt8, {2, 2})}),
+  EXPECT_ERROR(Apply("QuantizedMatMul", {AnyBytes(kUInt8, {2, 2}), Make(Shape{}, {1}), Absent(),
+                                         AnyBytes(kInt8, {2, 2})}),
                "scales of both");
 }
 

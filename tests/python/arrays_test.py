@@ -153,7 +153,6 @@ def test_plain_values(value, dtype):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (np.zeros(2, np.uint32), "its dtype is uint32; convert it"),
         (np.zeros(2, np.complex64), "its dtype is complex64"),
         (np.zeros(2, np.longdouble), "ndarray of dtype float128"),
         (np.array(["a"]), "ndarray of dtype str"),

@@ -129,6 +129,34 @@ def test_a_new_definition_leaves_loaded_nets_alone():
     assert (int(twice(x=1)["y"]), int(thrice(x=1)["y"])) == (2, 3)
 
 
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.parametrize("axis", [None, 0, -1, (0, 2)])
+def test_reductions(device, axis, keepdims):
+    def function(x):
+        reductions = (np.sum, np.mean, np.max, np.min, np.var, np.std)
+        return [reduce(x, axis=axis, keepdims=keepdims) for reduce in reductions]
+
+    x = np.random.default_rng(0).normal(size=(3, 4, 5))
+    for result, reference in zip(run(function, x, device=device), function(x), strict=True):
+        assert result.shape == reference.shape
+        assert_allclose(result, reference, rtol=1e-12)
+
+
+def test_a_saved_net_holds_the_function():
+    def define(factor):
+        @doppio.pointwise
+        def Centered(x):
+            """Says "é" \\ twice."""
+            return factor * (x - x.mean(-1, keepdims=True))
+
+    define(2)
+    net = doppio.Net()
+    net.Centered("x", outputs="y")
+    saved = str(net)
+    define(3)
+    assert_array_equal(doppio.Predictor(doppio.Net.parse(saved))(x=[1.0, 3.0])["y"], [-2, 2])
+
+
 def test_a_long_function():
     def function(x):
         for _ in range(5000):
@@ -143,17 +171,15 @@ def test_a_long_function():
     [
         (lambda x: x if x > 0 else 0, "np.where in place of `if`"),
         (lambda x: math.exp(x), "not math's"),
-        (lambda x: np.sum(x), "sum cannot be traced; these can: absolute"),
-        (lambda x: x % 2, "remainder cannot be traced"),
+        (lambda x: np.sort(x), "sort cannot be traced; these can: absolute"),
         (lambda x: np.add.reduce(x), "only as a call"),
         (lambda x: x * np.ones(3), "ndarray cannot be traced"),
         (lambda x: None, "NoneType cannot be traced"),
         (lambda x: x if x.dtype == "int64" else -x, "once for all dtypes"),
-        (lambda x: x.astype("uint64"), 'no dtype "uint64"'),
+        (lambda x: x.astype("complex64"), 'no dtype "complex64"'),
         (lambda *x: x, "must name each parameter"),
         (lambda x, *, mode="a": x, "`mode` must be a number"),
-        (lambda x: x / 2, "operator 0, Traced.*`/` is for floats"),
-        (lambda x: x * 0.5, "0.5 is not a value of int64"),
+        (lambda x: x.sum(3), "operator 0, Traced.*3"),
     ],
 )
 def test_what_cannot_be_traced_says_why(function, message):

@@ -13,7 +13,8 @@ if(NOT DOPPIO_TEST_PYTHON)
 endif()
 
 foreach(name add_gradients_test arrays_test command_line_test examples_test ignored_input_test
-             memory_test plans_test printing_test quantize_test training_example_test)
+             memory_test plans_test printing_test quantize_test training_example_test
+             caffe2_operators_test files_test functions_test train_net_test)
   add_test(NAME net_runner_${name}
     COMMAND ${DOPPIO_TEST_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py)
   set_tests_properties(net_runner_${name} PROPERTIES ENVIRONMENT

@@ -73,8 +73,6 @@ class ArraysTest(NetRunnerTest):
         for array, name in (
             (np.array([{}, 1]), "object"),
             (np.array(["a"]), "string"),
-            (np.uint32([1]), "uint32"),
-            (np.uint64([1]), "uint64"),
             (np.array([1j]), "complex"),
             (np.zeros(1, "M8[s]"), "datetime64"),
             (np.zeros(1, "V2"), "bfloat16"),

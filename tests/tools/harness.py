@@ -1,5 +1,6 @@
 """Runs the net_runner that NET_RUNNER names, each test in an empty folder."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -13,7 +14,31 @@ ROOT = Path(__file__).resolve().parents[2]
 ADD_RELU = f"--net={ROOT / 'examples/nets/add_relu.pbtxt'}"
 # With these flags the outputs are the feeds.
 ECHO = ("--net=/dev/null", "--output=*")
+DEVICE = f"--device={os.environ.get('DOPPIO_TEST_DEVICE', 'cpu')}"
 DTYPES = ("?", "u1", "i1", "u2", "i2", "i4", "i8", "f2", "f4", "f8")
+SAFETENSORS_CODES = {"BOOL": "?", "I8": "i1", "I64": "i8", "F32": "f4", "F64": "f8"}
+
+
+def write_safetensors(file, arrays, codes=None):
+    own = {np.dtype(dtype): code for code, dtype in SAFETENSORS_CODES.items()}
+    header, data = {"__metadata__": {"format": "pt"}}, b""
+    for name, array in arrays.items():
+        code = codes[name] if codes else own[array.dtype]
+        offsets = [len(data), len(data) + array.nbytes]
+        header[name] = {"dtype": code, "shape": array.shape, "data_offsets": offsets}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    Path(file).write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def read_safetensors(file):
+    data = Path(file).read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    return {
+        name: np.frombuffer(data[start:][slice(*entry["data_offsets"])], SAFETENSORS_CODES[entry["dtype"]]).reshape(entry["shape"])
+        for name, entry in json.loads(data[8:start]).items()
+    }
 
 
 def replaced(flags, *others):

@@ -1,5 +1,6 @@
 """Whatever the user wrote is either done or refused."""
 
+import contextlib
 import subprocess
 import unittest
 from pathlib import Path
@@ -80,9 +81,13 @@ class IgnoredInputTest(NetRunnerTest):
                         self.assertRegex(folder, r"^(/|\$ORIGIN)", binary)
 
     def test_the_next_writer_removes_what_a_killed_one_left(self):
+        def has_begun():  # An empty file may be a live writer's, and is left for a minute.
+            with contextlib.suppress(FileNotFoundError):
+                return any(file.stat().st_size for file in Path().glob(".*"))
+
         net = self.net(operator("ConstantFill", arg("shape", "ints: 30000000"), ""))
         with subprocess.Popen([NET_RUNNER, net, "--output_file=out.npz"]) as writer:
-            while writer.poll() is None and not any(Path().glob(".*")):
+            while writer.poll() is None and not has_begun():
                 pass
             writer.kill()
         self.arrays(ADD_RELU, *RANDOM_AB)

@@ -19,6 +19,8 @@ DEFINE_string(optimizer, "", "");
 DEFINE_double(learning_rate, doppio::Optimizer().learning_rate, "");
 DEFINE_double(momentum, 0, "");
 DEFINE_double(weight_decay, 0, "");
+DEFINE_double(clip_norm, 0, "");
+DEFINE_string(weights, "", "");
 DEFINE_string(output_init_net, "", "");
 DEFINE_string(plugins, "", doppio::tools::kFileList);
 
@@ -35,13 +37,15 @@ constexpr std::string_view kHelp =
   --loss=BLOB                   The blob to differentiate (default: loss)
   --parameters=a,b              Whose gradients are wanted. Default: each blob that the loss
                                 depends on and that the init net writes or, without one, is fed
+                                A name with * is a pattern.
   --init_net=FILE               The net that makes the parameters
+  --weights=FILE                Or a file that holds them, and that will be fed
   --output_net=FILE             The new net; binary if the name ends in .pb
   --plugins=a.so,b.so           Load custom operators
 
 To update the parameters too:
-  --optimizer=sgd|adagrad|adam
-  --learning_rate=0.01  --momentum=0  --weight_decay=0
+  --optimizer=sgd|adagrad|adam|adamw
+  --learning_rate=0.01  --momentum=0  --weight_decay=0  --clip_norm=NORM
   --output_init_net=FILE        The init net, with the optimizer's state
 
   --help  --version
@@ -54,21 +58,23 @@ void CheckFlags() {
     Require(number == 0 || static_cast<float>(number) != 0, "float32 cannot hold ", number);
   Strings outputs = {FLAGS_output_net};
   if (FLAGS_optimizer.empty()) {
-    for (const char* flag : {"learning_rate", "momentum", "weight_decay", "output_init_net"}) {
+    for (const char* flag :
+         {"learning_rate", "momentum", "weight_decay", "clip_norm", "output_init_net"}) {
       Require(!tools::IsGiven(flag), "--", flag, " needs --optimizer");
     }
   } else {
     Require(!FLAGS_output_init_net.empty(), "an optimizer has state; give --output_init_net=FILE");
-    Require(!FLAGS_init_net.empty() || !FLAGS_parameters.empty(),
+    Require(!FLAGS_init_net.empty() || !FLAGS_weights.empty() || !FLAGS_parameters.empty(),
             "say what to update, with --init_net or --parameters");
     outputs.push_back(FLAGS_output_init_net);
   }
-  tools::CheckNetDestinations(outputs, {FLAGS_net, FLAGS_init_net});
+  tools::CheckNetDestinations(outputs, {FLAGS_net, FLAGS_init_net, FLAGS_weights});
 }
 
-// The float tensors that the init net makes.
+// The float tensors that the init net makes, or that the file holds.
 Strings Weights(const Net& init_net) {
   Workspace workspace;
+  if (!FLAGS_weights.empty()) workspace.Feed(LoadTensors(FLAGS_weights, {}));
   try {
     RunInitNet(init_net, workspace, {.device = kCpu});
   } catch (const Error& error) {
@@ -89,12 +95,19 @@ void Serve() {
   Net net = tools::LoadFilledNet(FLAGS_net);
   Net init_net = FLAGS_init_net.empty() ? Net() : tools::LoadFilledNet(FLAGS_init_net);
   GradientOptions options = {ListOf("parameters")};
-  if (options.parameters.empty() && !FLAGS_init_net.empty()) options.candidates = Weights(init_net);
+  const bool names_all =
+      !options.parameters.empty() && Join(options.parameters, "").find('*') == std::string::npos;
+  if (!names_all && !(FLAGS_init_net + FLAGS_weights).empty())
+    options.candidates = Weights(init_net);
   const Gradients gradients = AddGradients(net, FLAGS_loss, options);
   if (!FLAGS_optimizer.empty()) {
+    net.Add("EnforceFinite", {FLAGS_loss}, {});
     AddOptimizer(init_net, net, gradients,
-                 {FLAGS_optimizer, static_cast<float>(FLAGS_learning_rate),
-                  static_cast<float>(FLAGS_momentum), static_cast<float>(FLAGS_weight_decay)});
+                 {.method = FLAGS_optimizer,
+                  .learning_rate = static_cast<float>(FLAGS_learning_rate),
+                  .momentum = static_cast<float>(FLAGS_momentum),
+                  .weight_decay = static_cast<float>(FLAGS_weight_decay),
+                  .clip_norm = static_cast<float>(FLAGS_clip_norm)});
   }
   const Runner checked(net, {.device = kCpu});
   if (!FLAGS_optimizer.empty()) SaveNet(init_net, FLAGS_output_init_net);

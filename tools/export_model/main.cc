@@ -37,7 +37,7 @@ constexpr std::string_view kHelp =
   --net=FILE                    A forward or a training net
   --plan=FILE --network=NAME    Or one net of a plan
   --checkpoint=FILE             The weights, from Checkpoint or Save
-  --weights=FILE.npz            Or as arrays, which win over the checkpoint
+  --weights=FILE                Or as npz or safetensors, which win over the checkpoint
   --init_net=FILE               Makes the constants that neither of those holds
   --input=a,b  --output=y       The blobs that a caller will feed and fetch
   --output_net=FILE             The predict net; binary if the name ends in .pb
@@ -80,11 +80,12 @@ void Serve() {
   Workspace weights;
   if (!FLAGS_checkpoint.empty()) LoadCheckpoint(FLAGS_checkpoint, weights);
   const NamedTensors saved = TensorsIn(weights);
-  const NamedTensors arrays = FLAGS_weights.empty() ? NamedTensors() : LoadTensors(FLAGS_weights);
-  weights.Feed(arrays);
   WeightNames names;
-  names.AddGiven(weights);
   names.AddOther(net);
+  const NamedTensors arrays =
+      FLAGS_weights.empty() ? NamedTensors() : LoadTensors(FLAGS_weights, names.used());
+  weights.Feed(arrays);
+  names.AddGiven(weights);
   if (!FLAGS_init_net.empty()) {
     Net init_net = tools::LoadFilledNet(FLAGS_init_net);
     names.AddOther(init_net);

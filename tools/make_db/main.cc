@@ -30,12 +30,13 @@ void Serve() {
   Require(!FLAGS_input_file.empty() && !FLAGS_output_file.empty(),
           "give --input_file=FILE.npz and --output_file=FILE, or see --help");
   tools::CheckDestinations({FLAGS_output_file}, {FLAGS_input_file});
-  const NamedTensors arrays = LoadTensors(FLAGS_input_file);
+  const Strings chosen = tools::ListOf("arrays");
+  const NamedTensors arrays = LoadTensors(FLAGS_input_file, {chosen.begin(), chosen.end()});
   std::string names;
   for (const std::string& name : std::views::keys(arrays))
     names += (names.empty() ? "" : ",") + Escaped(name);
   std::vector<Tensor> columns;
-  for (const std::string& name : tools::ListOf("arrays")) {
+  for (const std::string& name : chosen) {
     Require(arrays.contains(name), FLAGS_input_file, " has no array '", Escaped(name), "', only ",
             names);
     columns.push_back(arrays.at(name));

@@ -7,7 +7,12 @@
 #include <map>
 #include <set>
 
+#include "doppio/runtime/io/output_file.h"
+#include "doppio/runtime/io/place.h"
+#include "doppio/runtime/io/safetensors.h"
+#include "doppio/runtime/io/table.h"
 #include "doppio/tools/common/command_line.h"
+#include "doppio/tools/net_runner/literals.h"
 
 // kHelp describes them.
 DEFINE_string(net, "", "");
@@ -19,6 +24,8 @@ DEFINE_bool(overwrite, false, "");
 DEFINE_string(init_net, "", "");
 DEFINE_string(input, "", doppio::tools::kList);
 DEFINE_string(input_file, "", doppio::tools::kFileList);
+DEFINE_string(weights, "", doppio::tools::kFileList);
+DEFINE_string(feed, "", doppio::tools::kList);
 DEFINE_string(input_dims, "", doppio::tools::kList);
 DEFINE_string(input_type, "", doppio::tools::kList);
 DEFINE_string(output, "", doppio::tools::kList);
@@ -62,11 +69,11 @@ constexpr std::string_view kHelp =
   --net=FILE  --init_net=FILE       A NetDef or an ONNX model; the init net runs first
   --plan=FILE  --watch=loss,lr      A PlanDef, in place of --net; blobs to show as it runs
   --resume  --resume_from=FILE  --overwrite   Go on from a checkpoint; or start over on them
-  --input_file=in.npz               Feed every array under its name
-  --input=a,b --input_file=a.npy,b.pb                   Feed one file a blob
+  --input_file=in.npz  --weights=model.safetensors      Feed every array under its name
+  --input=a,b --input_file=a.jpg,b.csv  --feed='c=[1,2]'   Feed one file a blob; feed a literal
   --input=a,b --input_dims="1,3;3" --input_type=float   Feed seeded random values
   --output=x,y                      Blobs to fetch, or * (default: the net's outputs)
-  --output_file=out.npz             Save them in one file (default: print them)
+  --output_file=out.npz             Or .safetensors, .csv, .png, .npy (default: print them)
   --output_folder=DIR               Save each as a BlobProto
   --state=OUTPUT=INPUT  --repeat=N  Feed outputs to the next run, with * as a wildcard; run N times
   --device=cpu|cuda|cuda:N          Override every device_option
@@ -76,7 +83,7 @@ constexpr std::string_view kHelp =
   --warmup=N  --iter=N  --run_individual   Time the net, and each step (default: one run)
   --report=FILE  --trace=FILE       Write the timing as JSON; write a Chrome trace
   --check  --explain  --dot=FILE    Check the net; print its compiled steps; draw it
-  --plugins=a.so,b.so               Load custom operators
+  --plugins=a.so,b.pbtxt            Load custom operators
   --list_ops  --describe_op=NAME  --describe_model   List the operators; describe one, or the net
   --help  --version
 )";
@@ -108,18 +115,56 @@ void RequireOneForEach(const std::vector<Input>& inputs, size_t count, std::stri
           count, " entries; ", advice);
 }
 
-void AddRandomSpecs(std::vector<Input>& inputs) {
-  const std::vector<std::string> dims = Split(Join(ValuesOf("input_dims"), ";"), ';');
-  std::vector<std::string> types =
-      Split(IsGiven("input_type") ? Join(ValuesOf("input_type"), ";") : "float", ';');
+constexpr std::string_view kSemicolons = "separate them with ';', and quote the value";
+
+void AddTypes(std::vector<Input>& inputs) {
+  std::vector<std::string> types = Split(Join(ValuesOf("input_type"), ";"), ';');
   if (types.size() == 1) types.resize(inputs.size(), std::string(types.front()));
-  constexpr std::string_view kAdvice = "separate them with ';', and quote the value";
-  RequireOneForEach(inputs, dims.size(), "--input_dims", kAdvice);
-  RequireOneForEach(inputs, types.size(), "--input_type", kAdvice);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    inputs[i].shape = ParseDims(dims[i]);
-    inputs[i].dtype = ParseInputType(types[i]);
+  RequireOneForEach(inputs, types.size(), "--input_type", kSemicolons);
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i].dtype = ParseInputType(types[i]);
+}
+
+void AddDims(std::vector<Input>& inputs) {
+  const std::vector<std::string> dims = Split(Join(ValuesOf("input_dims"), ";"), ';');
+  RequireOneForEach(inputs, dims.size(), "--input_dims", kSemicolons);
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i].shape = ParseDims(dims[i]);
+}
+
+// NAME=VALUE or NAME:DTYPE=VALUE.
+Input ParseFeed(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  Require(equals != std::string::npos, "--feed takes NAME=VALUE, as in --feed='ids=[[1, 2]]'");
+  Input input = {text.substr(0, equals)};
+  if (const size_t colon = input.name.rfind(':'); colon != std::string::npos) {
+    input.dtype = ParseDType(input.name.substr(colon + 1));
+    if (input.dtype) input.name.resize(colon);
   }
+  input.literal = io::At("--feed of '" + input.name + "'",
+                         [&] { return ParseLiteral(text.substr(equals + 1)); });
+  return input;
+}
+
+void AddFiles(Request& request) {
+  const bool takes_files = !request.inputs.empty() && !IsGiven("input_dims");
+  const Strings of_one = {".npy", ".pb", ".jpg", ".jpeg", ".png"};
+  request.files_of_arrays = ListOf("weights");
+  Strings files;
+  for (const std::string& file : ListOf("input_file")) {
+    const bool has_names =
+        !takes_files || io::ExtensionOf(file) == ".npz" || io::IsSafetensors(file);
+    Require(takes_files || std::ranges::count(of_one, io::ExtensionOf(file)) == 0, file,
+            " holds one tensor; ",
+            IsGiven("input_dims") ? "leave out --input_dims" : "name its blob with --input=NAME");
+    (has_names ? request.files_of_arrays : files).push_back(file);
+  }
+  Require(
+      !IsGiven("input_type") || IsGiven("input_dims") || std::ranges::any_of(files, io::IsTable),
+      "--input_type needs --input_dims, or a CSV file");
+  if (!takes_files) return;
+  Require(IsGiven("input_file"), "--input needs --input_file or --input_dims");
+  Require(!files.empty(), "an npz names its own arrays, as safetensors does; leave out --input");
+  RequireOneForEach(request.inputs, files.size(), "--input_file", "give one file for each");
+  for (size_t i = 0; i < files.size(); ++i) request.inputs[i].file = files[i];
 }
 
 void AddFeeds(Request& request) {
@@ -128,22 +173,13 @@ void AddFeeds(Request& request) {
     Require(names.insert(name).second, "--input names '", Escaped(name), "' twice");
     request.inputs.push_back({name});
   }
-  const std::vector<std::string> files = ListOf("input_file");
-  const bool random = IsGiven("input_dims");
-  Require(random || !IsGiven("input_type"), "--input_type needs --input_dims");
-  if (random) AddRandomSpecs(request.inputs);
-  if (random || names.empty()) {
-    request.npz_files = files;
-    for (const std::string& file : files) {
-      Require(!file.ends_with(".npy") && !file.ends_with(".pb"), file, " holds one tensor; ",
-              random ? "leave out --input_dims" : "name its blob with --input=NAME");
-    }
-    return;
+  if (IsGiven("input_dims")) AddDims(request.inputs);
+  AddFiles(request);
+  if (IsGiven("input_type")) AddTypes(request.inputs);
+  for (const std::string& text : ValuesOf("feed")) {
+    const std::string& name = request.inputs.emplace_back(ParseFeed(text)).name;
+    Require(names.insert(name).second, "the blob ", Quoted(name), " is fed twice; keep one");
   }
-  Require(!files.empty(), "--input needs --input_file or --input_dims");
-  Require(!files.front().ends_with(".npz"), "an npz names its own arrays; leave out --input");
-  RequireOneForEach(request.inputs, files.size(), "--input_file", "give one file for each");
-  for (size_t i = 0; i < files.size(); ++i) request.inputs[i].file = files[i];
 }
 
 Precision ParsePrecision(const std::string& name) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,11 +11,12 @@
 
 namespace doppio::tools {
 
-// A blob to feed: from `file` or, if that is empty, at random.
+// A blob to feed: from a file, from a literal, or else at random.
 struct Input {
   std::string name{};
   std::string file{};
-  DType dtype = DType::kFloat32;
+  Tensor literal{};
+  std::optional<DType> dtype{};
   Shape shape{};
 };
 
@@ -33,7 +35,7 @@ struct Request {
   std::string cpu_isa{};
   Options options{};  // `outputs` and `keep_all` are what --output says.
 
-  std::vector<std::string> npz_files{};
+  std::vector<std::string> files_of_arrays{};
   std::vector<Input> inputs{};
   std::string output_file{};
   std::string output_folder{};

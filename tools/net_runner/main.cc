@@ -15,6 +15,7 @@
 #include "doppio/tools/net_runner/timing.h"
 
 #include "doppio/runtime/description.h"
+#include "doppio/runtime/io/output_file.h"
 
 namespace doppio::tools {
 namespace {
@@ -90,6 +91,8 @@ void ServeNet(const Request& request, Clock::time_point program_start) {
 
 void Serve(const Request& request, Clock::time_point program_start) {
   for (const std::string& plugin : request.plugins) LoadPlugin(plugin);
+  if ((request.list_ops || !request.describe_op.empty()) && !request.net.empty())
+    RegisterFunctions(io::ExtensionOf(request.net) == ".onnx" ? Net() : LoadNet(request.net));
   if (request.help) {
     std::cout << Help();
   } else if (request.version) {

@@ -8,6 +8,7 @@
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/io/output_file.h"
 #include "doppio/runtime/io/place.h"
+#include "doppio/runtime/io/table.h"
 #include "doppio/tools/common/command_line.h"
 
 namespace doppio::tools {
@@ -16,14 +17,17 @@ namespace {
 namespace fs = std::filesystem;
 
 bool HoldsOneTensor(const std::string& file) {
-  return io::ExtensionOf(file) == ".npy" || io::ExtensionOf(file) == ".pb";
+  const std::string extension = io::ExtensionOf(file);
+  return extension == ".npy" || extension == ".pb" || extension == ".png";
 }
 
 void RequireFormats(const Request& request) {
   const std::string& file = request.output_file;
   const std::string extension = io::ExtensionOf(file);
-  Require(extension.empty() || extension == ".npz" || HoldsOneTensor(file), file,
-          ": Doppio writes no ", extension, " files; end the name in .npz, .npy or .pb");
+  Require(extension.empty() || extension == ".npz" || extension == ".safetensors" ||
+              io::IsTable(file) || HoldsOneTensor(file),
+          file, ": Doppio writes no ", extension,
+          " files; end the name in .npz, .safetensors, .csv, .tsv, .png, .npy or .pb");
   io::At(request.dot, [&] { io::RefuseOtherExtensions(request.dot, {".dot", ".txt"}); });
   for (const std::string& json : {request.report, request.trace})
     io::At(json, [&] { io::RefuseOtherExtensions(json, {".json", ".txt"}); });
@@ -103,7 +107,9 @@ void PrepareDestinations(const Request& request, const std::vector<std::string>&
   }
   std::erase(files, "");
   // A file of feeds may be replaced: that is how state passes from one command to the next.
-  CheckDestinations(files, {request.net, request.init_net, request.plan, request.resume_from});
+  Strings sources = ListOf("weights");
+  sources.insert(sources.end(), {request.net, request.init_net, request.plan, request.resume_from});
+  CheckDestinations(files, sources);
 }
 
 void DeliverOutputs(const Request& request, const std::vector<std::string>& outputs,

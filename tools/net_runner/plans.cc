@@ -1,48 +1,19 @@
 #include "doppio/tools/net_runner/plans.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <atomic>
-#include <csignal>
-#include <ctime>
 #include <iostream>
-#include <string_view>
-#include <tuple>
 #include <utility>
 
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/plan_runner.h"
 #include "doppio/tools/common/progress_line.h"
+#include "doppio/tools/common/stopping.h"
 #include "doppio/tools/net_runner/feeds.h"
 #include "doppio/tools/net_runner/outputs.h"
 #include "doppio/tools/net_runner/ranks.h"
 
 namespace doppio::tools {
 namespace {
-
-// Seconds on the monotonic clock, or -1.
-std::atomic<double> first_signal = -1;
-
-// Launchers such as `timeout` pass one signal on twice, so only a later one means impatience.
-void OnSignal(int /*signal*/) {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  const double now = static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
-  double first = -1;
-  if (first_signal.compare_exchange_strong(first, now) || now - first < 1) return;
-  constexpr std::string_view kMessage = "\nerror: stopped in the middle of an iteration\n";
-  std::ignore = write(STDERR_FILENO, kMessage.data(), kMessage.size());
-  _exit(1);
-}
-
-void StopOnSignals() {
-  struct sigaction action{};
-  action.sa_handler = OnSignal;
-  action.sa_flags = SA_RESTART;
-  // mpirun passes on SIGUSR1 as it is; after the others it soon kills its ranks.
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
-}
 
 void AddStopBlobs(const std::vector<PlanStep>& steps, WeightNames& names) {
   for (const PlanStep& step : steps) {
@@ -57,14 +28,6 @@ WeightNames NamesOf(const ExecutionPlan& plan, const Strings& outputs) {
   for (const Net& net : plan.nets) names.AddReader(net);
   AddStopBlobs(plan.steps, names);
   return names;
-}
-
-void Announce(const Request& request, const PlanResult& result) {
-  if (!result.resumed_from.empty()) {
-    std::cerr << "resumed from " << result.resumed_from.native() << '\n';
-  } else if (request.resume) {
-    std::cerr << "there was no checkpoint to resume from, so the plan ran from its start\n";
-  }
 }
 
 }  // namespace
@@ -86,7 +49,7 @@ void ServePlan(const Request& request) {
                          },
                      .progress_interval = line.interval(),
                      .watch = request.watch,
-                     .should_stop = [] { return first_signal >= 0; },
+                     .should_stop = IsStopAsked,
                      .resume = request.resume,
                      .resume_from = request.resume_from,
                      .overwrite = request.overwrite});
@@ -105,7 +68,7 @@ void ServePlan(const Request& request) {
   const PlanResult result = runner.Run(workspace);
   if (!IsRankZero()) return;
   line.End();
-  Announce(request, result);
+  AnnounceResumption(request.resume, result);
   // A step that was skipped, or never reached, has written nothing.
   std::erase_if(options.outputs, [&](const std::string& name) {
     if (!request.names_outputs()) return !workspace.Has(name) || !workspace.Get(name).is_tensor();
@@ -116,9 +79,7 @@ void ServePlan(const Request& request) {
   // A file from an earlier run is worth more than an empty one.
   if (!result.stopped || !options.outputs.empty() || options.keep_all)
     DeliverOutputs(request, options.outputs, workspace);
-  Require(!result.stopped, "stopped before the end of the plan",
-          result.checkpoint.empty() ? ""
-                                    : "; add --resume to go on from " + result.checkpoint.native());
+  RequireFinished(result);
 }
 
 }  // namespace doppio::tools

@@ -42,7 +42,7 @@ constexpr std::string_view kHelp =
            --output_net=int8_net.pb --output_init_net=int8_init.pb
 
   --net=FILE  --init_net=FILE   The float model: NetDefs, text or binary, or ONNX
-  --weights=FILE.npz            Weights as arrays; they win over the init net's
+  --weights=FILE                npz or safetensors; they win over the init net's
   --scheme=static|dynamic|4bit  8 bits, calibrated (default); 8 bits, with no data; 4-bit weights
   --block_size=32               For 4bit: so many weights share a scale
   --calibration=DIR             For static: a folder of npz files, or one; each feeds one run
@@ -139,11 +139,12 @@ void Serve() {
   Model loaded = LoadModel(FLAGS_net);
   const Net& net = loaded.net;
   Workspace weights;
-  const NamedTensors arrays = FLAGS_weights.empty() ? NamedTensors() : LoadTensors(FLAGS_weights);
-  weights.Feed(arrays);
   WeightNames names;
-  names.AddGiven(weights);
   names.AddReader(net);
+  const NamedTensors arrays =
+      FLAGS_weights.empty() ? NamedTensors() : LoadTensors(FLAGS_weights, names.used());
+  weights.Feed(arrays);
+  names.AddGiven(weights);
   Net init_net = FLAGS_init_net.empty() ? Net() : tools::LoadFilledNet(FLAGS_init_net);
   names.AddOther(init_net);
   for (Net* maker : {&init_net, &loaded.init_net})

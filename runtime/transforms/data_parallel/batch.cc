@@ -23,9 +23,9 @@ std::vector<bool> FindModel(const BlobVersions& flow, const Roles& roles) {
     const int op = flow.versions[v].writer;
     in_model[v] = op < 0 ? roles.IsTrained(v)
                          : IsLayer(flow.net.operators[op]) ||
-                               std::ranges::any_of(
-                                   flow.reads[op],
-                                   [&](int read) { return static_cast<bool>(in_model[read]); });
+                               std::ranges::any_of(flow.reads[op], [&](int read) {
+                                 return static_cast<bool>(in_model[read]);
+                               });
   }
   return in_model;
 }
@@ -35,7 +35,7 @@ std::vector<bool> FindConstants(const BlobVersions& flow) {
   std::vector<bool> is_constant(flow.versions.size());
   for (int v = 0; v < std::ssize(is_constant); ++v) {
     const int op = flow.versions[v].writer;
-    const SchemaInfo* schema = op >= 0 ? FindSchema(flow.net.operators[op].type) : nullptr;
+    const SchemaInfo* schema = op >= 0 ? FindSchema(flow.net.operators[op]) : nullptr;
     is_constant[v] = schema != nullptr && !schema->random && !schema->stateful &&
                      std::ranges::all_of(flow.reads[op], [&](int read) {
                        return static_cast<bool>(is_constant[read]);

@@ -14,7 +14,7 @@ bool IsGradientOperator(const Operator& op) {
 }
 
 std::optional<int> InputNamed(const Operator& op, std::string_view name) {
-  const SchemaInfo* schema = FindSchema(op.type);
+  const SchemaInfo* schema = FindSchema(op);
   if (schema == nullptr) return std::nullopt;
   for (int i = 0; i < std::min(std::ssize(schema->inputs), std::ssize(op.inputs)); ++i) {
     if (Lowercase(schema->inputs[i].name) == name) return i;

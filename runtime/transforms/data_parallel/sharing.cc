@@ -9,8 +9,8 @@ namespace {
 
 using Role = Roles::Role;
 
-bool Has(const Operator& op, bool SchemaInfo::* property) {
-  const SchemaInfo* schema = FindSchema(op.type);
+bool Has(const Operator& op, bool SchemaInfo::*property) {
+  const SchemaInfo* schema = FindSchema(op);
   return schema != nullptr && schema->*property;
 }
 

@@ -44,7 +44,7 @@ class Probe final : public SchemaBackward {
 // Of the active inputs, those that pass a change on. An operator that has no gradient, or is at
 // fault, passes all on, so that the backward pass reports it if the loss depends on it.
 std::vector<bool> PassingInputs(const Operator& op, std::vector<bool> active) {
-  const SchemaInfo* schema = FindSchema(op.type);
+  const SchemaInfo* schema = FindSchema(op);
   if (schema == nullptr || schema->inputs.empty()) return active;
   for (size_t i = 0; i < active.size(); ++i) {
     const DTypeSet dtypes = InputPort(*schema, i).dtypes;

@@ -7,10 +7,13 @@
 #include "doppio/core/base/text.h"
 #include "doppio/core/schema/differentiate.h"
 #include "doppio/runtime/gradients.h"
+#include "doppio/runtime/graph/calls.h"
 #include "doppio/runtime/graph/operator_table.h"
 #include "doppio/runtime/graph/versions.h"
 #include "doppio/runtime/transforms/gradients/activity.h"
 #include "doppio/runtime/transforms/gradients/schema_backward.h"
+
+#include <fnmatch.h>
 
 namespace doppio {
 namespace {
@@ -30,7 +33,7 @@ std::vector<int> DefaultParameters(const Net& net, const BlobVersions& history,
   for (const auto& [blob, versions] : history.of_blob) allowed.insert(blob);
   if (candidates) allowed = {candidates->begin(), candidates->end()};
   for (const Operator& op : net.operators) {
-    const SchemaInfo* schema = FindSchema(op.type);
+    const SchemaInfo* schema = FindSchema(op);
     if (schema == nullptr) continue;
     for (const auto& [input, unless] : schema->frozen) {
       if (input < std::ssize(op.inputs) && !op.ArgumentOr<bool>(unless))
@@ -43,6 +46,25 @@ std::vector<int> DefaultParameters(const Net& net, const BlobVersions& history,
     if (value.writer < 0 && allowed.contains(value.blob)) parameters.push_back(version);
   }
   return parameters;
+}
+
+// With each pattern replaced by the default parameters that it matches.
+Strings NamedParameters(const Net& net, const BlobVersions& history,
+                        const GradientOptions& options) {
+  Strings names;
+  for (const std::string& pattern : options.parameters) {
+    if (history.of_blob.contains(pattern) || pattern.find('*') == std::string::npos) {
+      names.push_back(pattern);
+      continue;
+    }
+    const size_t before = names.size();
+    for (const int version : DefaultParameters(net, history, options.candidates)) {
+      const std::string& blob = history.versions[version].blob;
+      if (fnmatch(pattern.c_str(), blob.c_str(), 0) == 0) names.push_back(blob);
+    }
+    Require(names.size() > before, "no weight of the net matches ", Quoted(pattern));
+  }
+  return names;
 }
 
 // A parameter is the value that the net is given, or else the last one written before the loss.
@@ -66,9 +88,10 @@ class BackwardPass {
         history_(net_),
         loss_(VersionsOf(history_, loss, "loss").back()),
         end_(history_.versions[loss_].writer + 1),
-        parameters_(options.parameters.empty()
-                        ? DefaultParameters(net_, history_, options.candidates)
-                        : ParameterVersions(history_, options.parameters, end_)),
+        parameters_(
+            options.parameters.empty()
+                ? DefaultParameters(net_, history_, options.candidates)
+                : ParameterVersions(history_, NamedParameters(net_, history_, options), end_)),
         activity_(net_, history_, parameters_, end_),
         terms_(history_.versions.size()) {
     Require(end_ > 0, "no operator writes the loss ", Quoted(loss));
@@ -177,7 +200,7 @@ class BackwardPass {
     }
     const Operator& op = net_.operators[at_];
     try {
-      const SchemaInfo& schema = GetSchema(op.type);
+      const SchemaInfo& schema = GetSchema(op);
       CheckAgainstSchema(op, schema);
       const GradientFunction rule = GradientRule(schema);
       const DTypeSet dtypes = InputPort(schema, 0).dtypes;
@@ -262,6 +285,7 @@ class BackwardPass {
     const Operator& forward = net_.operators[at_];
     op.device = forward.device;
     op.line = forward.line;
+    op.within = forward.within;
     op.is_gradient = true;
     added_.push_back(std::move(op));
   }
@@ -294,7 +318,7 @@ class BackwardPass {
 }  // namespace
 
 Gradients AddGradients(Net& net, const std::string& loss, const GradientOptions& options) {
-  BackwardPass pass(net, loss, options);
+  BackwardPass pass(WithBodiesWrittenOut(net), loss, options);
   Gradients gradients = pass.Run();
   net = std::move(pass).TakeNet();
   if (net.external_outputs.empty()) return gradients;

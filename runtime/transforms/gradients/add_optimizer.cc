@@ -10,12 +10,13 @@ namespace doppio {
 namespace {
 
 void Check(const Optimizer& optimizer) {
-  const Strings methods = {"sgd", "adagrad", "adam"};
+  const Strings methods = {"sgd", "adagrad", "adam", "adamw"};
   Require(std::ranges::count(methods, optimizer.method) > 0, "the optimizer ",
           Quoted(optimizer.method), " is none of ", Join(methods, ", "));
   for (const auto& [name, value] : {std::pair{"learning rate", optimizer.learning_rate},
                                     {"momentum", optimizer.momentum},
-                                    {"weight decay", optimizer.weight_decay}}) {
+                                    {"weight decay", optimizer.weight_decay},
+                                    {"norm to clip to", optimizer.clip_norm}}) {
     Require(std::isfinite(value) && value >= 0, "the ", name, " is ", value,
             ", and must be 0 or more");
   }
@@ -32,7 +33,8 @@ class UpdateWriter {
     rate_ = names_.Take("learning_rate");
   }
 
-  void Write(const Gradients& gradients) {
+  void Write(Gradients gradients) {
+    if (optimizer_.clip_norm > 0) Clip(gradients);
     init_net_.Add("ConstantFill", {}, {iteration_}, {{"shape", Ints{1}}, {"value", 0}});
     // Of Caffe2's updates, only the one with momentum subtracts its step.
     Arguments schedule = optimizer_.schedule;
@@ -44,14 +46,44 @@ class UpdateWriter {
   }
 
  private:
+  void Clip(Gradients& gradients) {
+    Strings squares;
+    for (auto& [parameter, gradient] : gradients) {
+      gradient = {Dense(parameter, gradient)};  // Rows that repeat add up before they are squared.
+      const std::string square = squares.emplace_back(names_.Take(gradient.values + "_square"));
+      net_.Add("Cast", {gradient.values}, {square}, {{"to", "float32"}});
+      net_.Add("SumSqrElements", {square}, {square});
+    }
+    const std::string norm = names_.Take("gradient_norm");
+    net_.Add("Sum", squares, {norm});
+    net_.Add("Sqrt", {norm}, {norm});
+    for (const auto& [parameter, gradient] : gradients) {
+      net_.Add("ClipTensorByScaling", {gradient.values, norm}, {gradient.values},
+               {{"threshold", optimizer_.clip_norm}});
+    }
+  }
+
+  // AdamW's decay leaves the gradient alone, and multiplies by 1 - learning rate * decay.
+  void Shrink(const std::string& w) {
+    if (shrinkage_.empty()) {
+      shrinkage_ = names_.Take("shrinkage");
+      net_.Add("WeightedSum", {One(), One(), rate_, Decay()}, {shrinkage_});
+    }
+    net_.Add("WeightedSum", {w, shrinkage_}, {w});
+  }
+
   void Update(const std::string& w, const Gradient& gradient) {
     const std::string& method = optimizer_.method;
     Arguments arguments = optimizer_.arguments;
     // The others change every row on every step.
-    const bool is_sparse = !gradient.indices.empty() && method != "adam" &&
+    const bool is_sparse = !gradient.indices.empty() && !method.starts_with("adam") &&
                            optimizer_.momentum == 0 && optimizer_.weight_decay == 0;
     const std::string g = is_sparse ? gradient.values : DenseWithDecay(w, gradient);
-    if (method == "adam") {
+    if (method == "adamw") {
+      arguments.emplace("epsilon", 1e-8F);
+      if (optimizer_.weight_decay > 0) Shrink(w);
+    }
+    if (method.starts_with("adam")) {
       const std::string mean = State(w, "_first_moment");
       const std::string square = State(w, "_second_moment");
       net_.Add("Adam", {w, mean, square, g, rate_, iteration_}, {w, mean, square}, arguments);
@@ -71,18 +103,21 @@ class UpdateWriter {
     }
   }
 
-  std::string DenseWithDecay(const std::string& w, const Gradient& gradient) {
-    std::string g = gradient.values;
-    if (!gradient.indices.empty()) {
-      g = names_.Take(g + "_dense");
-      net_.Add("SparseToDense", {gradient.indices, gradient.values, w}, {g});
-    }
-    if (optimizer_.weight_decay > 0) {
-      net_.Add("WeightedSum",
-               {g, One(), w, Scalar(decay_, "weight_decay", optimizer_.weight_decay)}, {g});
-    }
+  std::string Dense(const std::string& w, const Gradient& gradient) {
+    if (gradient.indices.empty()) return gradient.values;
+    std::string g = names_.Take(gradient.values + "_dense");
+    net_.Add("SparseToDense", {gradient.indices, gradient.values, w}, {g});
     return g;
   }
+
+  std::string DenseWithDecay(const std::string& w, const Gradient& gradient) {
+    std::string g = Dense(w, gradient);
+    if (optimizer_.weight_decay > 0 && optimizer_.method != "adamw")
+      net_.Add("WeightedSum", {g, One(), w, Decay()}, {g});
+    return g;
+  }
+
+  std::string Decay() { return Scalar(decay_, "weight_decay", optimizer_.weight_decay); }
 
   std::string State(const std::string& parameter, const char* suffix) {
     return init_net_
@@ -108,6 +143,7 @@ class UpdateWriter {
   std::string rate_;
   std::string one_;
   std::string decay_;
+  std::string shrinkage_;
 };
 
 }  // namespace

@@ -90,7 +90,7 @@ class PartBackward final : public SchemaBackward {
 std::map<int, Part> ComposeGradients(Composer& op, const Operator& forward, const Parts& inputs,
                                      const Parts& outputs, const std::map<int, Part>& gradients,
                                      const std::set<int>& wanted) {
-  const SchemaInfo& schema = GetSchema(forward.type);
+  const SchemaInfo& schema = GetSchema(forward);
   const GradientFunction rule = GradientRule(schema);
   Require(rule != nullptr, "its part ", forward.type, " has no gradient");
   PartBackward backward(op, forward, schema, inputs, outputs, gradients, wanted);

@@ -18,7 +18,7 @@ namespace doppio {
 Tape::Tape(Composer& op, const Operator& forward, std::set<int> wanted)
     : op_(op),
       forward_(forward),
-      schema_(GetSchema(forward.type)),
+      schema_(GetSchema(forward)),
       wanted_(std::move(wanted)),
       inputs_(forward.inputs.size()) {}
 

@@ -39,7 +39,11 @@ Model LoadModel(const std::filesystem::path& file) {
   const bool is_meant_to_be_empty = std::filesystem::is_character_file(file);  // /dev/null
   Require(!net.operators.empty() || !net.external_outputs.empty() || is_meant_to_be_empty,
           file.native(), " has no operators; it may be empty, or cut short");
-  return {.net = std::move(net)};
+  const auto init = net.arguments.find(io::kOwnInitNet);
+  if (init == net.arguments.end() || init->second.kind() != ArgumentKind::kNet)
+    return {.net = std::move(net)};
+  Net init_net = *net.arguments.extract(init).mapped().as<ArgumentValue::NetPointer>();
+  return {std::move(init_net), std::move(net)};
 }
 
 }  // namespace doppio

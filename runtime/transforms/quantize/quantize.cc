@@ -10,6 +10,7 @@
 #include "doppio/runtime/runner.h"
 #include "doppio/runtime/transforms/quantize/rewrite.h"
 
+#include "doppio/runtime/graph/calls.h"
 #include "doppio/runtime/transforms/quantize/products.h"
 
 namespace doppio {
@@ -196,6 +197,8 @@ class Quantizer {
 QuantizedModel QuantizeNet(const Net& net, const Workspace& weights,
                            const std::vector<CalibrationBatch>& batches,
                            const QuantizeOptions& options) {
+  if (std::ranges::any_of(net.operators, HasBody))
+    return QuantizeNet(WithBodiesWrittenOut(net), weights, batches, options);
   if (options.scheme != QuantizationScheme::kStatic) {
     Require(batches.empty(), "only the static scheme takes calibration data; leave it out");
     return quantize::QuantizeWeights(net, weights, options);

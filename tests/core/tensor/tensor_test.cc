@@ -17,11 +17,11 @@ using testing::ElementsAre;
 using enum DType;
 
 TEST(DTypes, ParseOurNamesAndThoseOfCaffe2) {
-  EXPECT_EQ(kAllTypes.members().size(), 14);
+  EXPECT_EQ(kAllTypes.members().size(), 16);
   for (const DType dtype : kAllTypes.members()) {
     EXPECT_EQ(ParseDType(Name(dtype)), dtype);
     EXPECT_EQ(SizeOf(dtype), VisitDType(dtype, []<class T>(T) { return sizeof(T); }));
-    EXPECT_EQ(StorageOf(dtype) != dtype, kQuantizedTypes.contains(dtype));
+    EXPECT_EQ(StorageOf(dtype) != dtype, (kQuantizedTypes | kWideUnsignedTypes).contains(dtype));
   }
   EXPECT_EQ(ParseDType("float"), kFloat32);
   EXPECT_EQ(ParseDType("DOUBLE"), kFloat64);

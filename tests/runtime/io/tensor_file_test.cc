@@ -60,8 +60,15 @@ DOPPIO_TEST_ON((std::vector<Target>{{.device = kCpu}, {.device = kCuda}}), Savin
 TEST_P(Saving, KeepsEveryDTypeInEveryFormat) {
   for (const TensorSpec& spec : EverySpec()) {
     const Tensor tensor = Pattern(spec);
-    SaveTensor(tensor.To(device()), folder_ / "a.pb");
-    ExpectLoadedAs(LoadTensor(folder_ / "a.pb"), tensor);
+    if (kWideUnsignedTypes.contains(spec.dtype)) {
+      EXPECT_ERROR(SaveTensor(tensor, folder_ / "a.pb"), "Caffe2's format has no uint");
+    } else {
+      SaveTensor(tensor.To(device()), folder_ / "a.pb");
+      ExpectLoadedAs(LoadTensor(folder_ / "a.pb"), tensor);
+    }
+    SaveTensors({{"gpu_0/é", tensor.To(device())}}, folder_ / "a.safetensors");
+    const Tensor mapped = LoadTensors(folder_ / "a.safetensors").at("gpu_0/é");
+    EXPECT_TRUE(Same(mapped, tensor));
     SaveTensors({{"gpu_0/é", tensor.To(device())}}, folder_ / "a.npz");
     const NamedTensors loaded = LoadTensors(folder_ / "a.npz");
     ASSERT_EQ(loaded.size(), 1);
@@ -160,7 +167,9 @@ TEST(TensorFile, RefusesToLoseQuantization) {
   const TemporaryFolder folder;
   const Tensor q = Pattern({DType::kQUInt8, {2}, {{0.5}, {1}}});
   EXPECT_THAT(ErrorOf([&] { SaveTensor(q, folder / "q.npy"); }), HasSubstr("lose the scale"));
-  EXPECT_THAT(ErrorOf([&] { SaveTensors({{"q", q}, {"q.scale", q}}, folder / "q.npz"); }),
+  EXPECT_THAT(ErrorOf([&] {
+                SaveTensors({{"q", q}, {"q.scale", q}}, folder / "q.npz");
+              }),
               HasSubstr("'q.scale' belongs to a parameter"));
   EXPECT_EQ(folder.CountFiles(), 0);
 }
@@ -179,9 +188,10 @@ TEST(TensorFile, IgnoresTheProgramsLocale) {
 TEST(TensorFile, RefusesANameThatAnNpzWouldChange) {
   const TemporaryFolder folder;
   for (const char* name : {"caf\xE9", "é\1"}) {
-    EXPECT_THAT(
-        ErrorOf([&] { SaveTensors({{name, Pattern({DType::kInt8, {1}})}}, folder / "a.npz"); }),
-        HasSubstr("must be UTF-8"));
+    EXPECT_THAT(ErrorOf([&] {
+                  SaveTensors({{name, Pattern({DType::kInt8, {1}})}}, folder / "a.npz");
+                }),
+                HasSubstr("must be UTF-8"));
   }
   EXPECT_EQ(folder.CountFiles(), 0);
 }

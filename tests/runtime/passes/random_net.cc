@@ -30,7 +30,7 @@ const std::vector<Family> kUnary = {
 const std::vector<Family> kBinary = {{kNumberTypes, {"Add", "Sub", "Mul"}},
                                      {kNumberTypes, {"Add", "Max", "Min", "Sum"}},
                                      {kFloatTypes, {"Div", "Mul", "Pow", "Mean"}},
-                                     {kPlainTypes, {"EQ", "NE", "LT", "LE", "GT", "GE"}},
+                                     {kUnquantizedTypes, {"EQ", "NE", "LT", "LE", "GT", "GE"}},
                                      {kBoolType, {"And", "Or", "Xor"}},
                                      {kIntegerTypes, {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}},
                                      {kQuantizedTypes, {"QuantizedAdd", "QuantizedAddRelu"}}};

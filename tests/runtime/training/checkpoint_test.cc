@@ -40,7 +40,7 @@ class CheckpointTest : public PlanFixture {};
 DOPPIO_TEST_ON(Devices(), CheckpointTest);
 
 TEST_P(CheckpointTest, EveryDTypeSurvivesInChunks) {
-  for (const DType dtype : kAllTypes.members()) {
+  for (const DType dtype : (kPlainTypes | kQuantizedTypes).members()) {
     for (const Shape& shape : {Shape{}, Shape{0, 3}, Shape{5, 7}}) {
       TensorSpec spec = {dtype, shape};
       if (kQuantizedTypes.contains(dtype)) spec.quantization = {{0.5F}, {3}};

@@ -197,7 +197,7 @@ TEST_P(OnnxImportTest, SoftmaxFollowsItsOpset) {
   }
 }
 
-TEST_P(OnnxImportTest, QuantizedWeightsAreDequantizedOnce) {
+TEST_P(OnnxImportTest, QuantizedLayersAreNotDequantized) {
   const Model model = Import(R"(g (float[1, 2] x) => (float[1, 2] y)
       <int8[2, 2] w = {2, -4, 6, 8}, float[2] scales = {0.5, 0.25}, float s = {0.5}, uint8 z = {128}> {
     q = QuantizeLinear(x, s, z)
@@ -215,7 +215,7 @@ TEST_P(OnnxImportTest, QuantizedWeightsAreDequantizedOnce) {
                                   [](const StepTime& step) {
                                     return step.name.find("Dequantize") != std::string::npos;
                                   }),
-            1);
+            0);
 }
 
 DOPPIO_TEST_ON(Devices(), OnnxImportTest);
@@ -344,7 +344,7 @@ TEST(OnnxFileTest, RefusalsNameEveryCause) {
   };
   EXPECT_THAT(refusal("y = Relu(x)", 6), HasSubstr("no error"));
   EXPECT_THAT(refusal("y = Add(x, x)", 6), HasSubstr("Add (opset 6; supported from opset 7)"));
-  EXPECT_THAT(refusal("y = Relu(x)", 22), HasSubstr("opsets 7 to 21"));
+  EXPECT_THAT(refusal("y = Relu(x)", 30), HasSubstr("opsets 7 to 29"));
   EXPECT_THAT(refusal("y = Relu(z)"), HasSubstr("\"z\" is not an input"));
   EXPECT_THAT(refusal("y = Relu(x) y = Neg(x)"), HasSubstr("defined twice"));
   EXPECT_THAT(refusal("y, z = Relu(x)"), HasSubstr("output 1"));
@@ -352,7 +352,7 @@ TEST(OnnxFileTest, RefusalsNameEveryCause) {
   EXPECT_THAT(refusal("y = ReduceMax<axes = [0]>(x)", 18), HasSubstr("`axes`"));
   EXPECT_THAT(refusal("y = Softmax<axis = 1.0>(x)"), HasSubstr("`axis` must be"));
   EXPECT_THAT(refusal("y = Pad<mode = \"mirror\">(x, x)"), HasSubstr("\"mirror\""));
-  EXPECT_THAT(refusal("y = Cast<to = 13>(x)"), HasSubstr("uint64"));
+  EXPECT_THAT(refusal("y = Cast<to = 14>(x)"), HasSubstr("complex"));
   EXPECT_ERROR(Import(R"(g (float[2] x) => (float[2] y) { y = own.F(x) }
       <domain: "own", opset_import: ["own": 1]> F(x) => (y) { y = own.F(x) })"),
                "nest past the limit");

@@ -58,11 +58,17 @@ std::string Refusal(const fs::path& folder, Options options) {
   const auto file = [&](const char* kind, size_t index) {
     return folder / "test_data_set_0" / StrCat(kind, '_', index, ".pb");
   };
+  const std::string name = folder.filename();
   // They shrink by a scale that leaves a side of a fraction, which later releases of ONNX round.
   if (Cases("node").size() == kTestsOfOnnx112 &&
-      folder.filename().native().starts_with("test_resize_downsample_scales") &&
-      folder.native().ends_with("align_corners"))
+      name.starts_with("test_resize_downsample_scales") && name.ends_with("align_corners"))
     return "not run: ONNX has since changed the expected values";
+  if (Cases("node").size() == kTestsOfOnnx112 && name == "test_maxunpool_export_with_output_shape")
+    return "not run: its indices do not count in the output's shape, as exporters' do";
+  // The stored values are one draw of NumPy's.
+  const bool is_random =
+      name.starts_with("test_bernoulli") ||
+      (name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string::npos);
   options.threads = 1;
   try {
     const Model model = LoadOnnx(folder / "model.onnx");
@@ -72,8 +78,11 @@ std::string Refusal(const fs::path& folder, Options options) {
     const NamedTensors outputs = Predictor(model.init_net, model.net, options).Run(inputs);
     for (size_t i = 0; i < model.net.external_outputs.size(); ++i) {
       const Tensor& output = outputs.at(model.net.external_outputs[i]);
-      EXPECT_EQ(Difference(output, ReadTensor(file("output", i)), kTolerance), "")
-          << folder.filename();
+      const Tensor expected = ReadTensor(file("output", i));
+      if (is_random)
+        EXPECT_EQ(output.spec(), expected.spec()) << name;
+      else
+        EXPECT_EQ(Difference(output, expected, kTolerance), "") << name;
     }
     return "";
   } catch (const Error& error) {

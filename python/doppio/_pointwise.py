@@ -17,11 +17,36 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Axes: TypeAlias = "int | Expr | tuple[int, ...] | None"
 
 # By the names of NumPy and SciPy, which formulas share.
-_FUNCTIONS = frozenset({
-    *("absolute", "arccos", "arcsin", "arctan", "cbrt", "ceil", "cos", "cosh", "erf", "exp", "expit"),
-    *("expm1", "floor", "invert", "isnan", "log", "log1p", "maximum", "minimum", "ndtr", "negative"),
-    *("power", "rint", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "where"),
-})
+_FUNCTIONS = frozenset(
+    {
+        *(
+            "absolute",
+            "arccos",
+            "arcsin",
+            "arctan",
+            "cbrt",
+            "ceil",
+            "cos",
+            "cosh",
+            "erf",
+            "exp",
+            "expit",
+        ),
+        *(
+            "expm1",
+            "floor",
+            "invert",
+            "isnan",
+            "log",
+            "log1p",
+            "maximum",
+            "minimum",
+            "ndtr",
+            "negative",
+        ),
+        *("power", "rint", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "where"),
+    }
+)
 _SYMBOLS = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//"},
     **{"remainder": "%", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "equal": "=="},
@@ -196,7 +221,9 @@ def _formula(results: list[Expr], inputs: list[str], outputs: list[str], prefix:
     # With no reduction, each output has the shape that all inputs broadcast to.
     shape = f"broadcastshapes({', '.join(name + '.shape' for name in inputs)})"
     form = "{}" if any(value._reduces for value in values) else f"broadcastto({{}}, {shape})"
-    return lines + [f"{y} = {form.format(names[id(v)])}" for y, v in zip(outputs, results, strict=True)]
+    return lines + [
+        f"{y} = {form.format(names[id(v)])}" for y, v in zip(outputs, results, strict=True)
+    ]
 
 
 def _argument(parameter: inspect.Parameter) -> str:
@@ -233,8 +260,8 @@ def pointwise(function: Function) -> Function:
             return np.sqrt(x * x + epsilon)
 
     Its positional parameters are the inputs, which broadcast, and its keyword-only ones are the
-    arguments. It returns a value or a tuple of them, and may reduce. It is called once, here, and is
-    returned as it is. A later function of the same name replaces it in the nets that are loaded
+    arguments. It returns a value or a tuple of them, and may reduce. It is called once, here, and
+    is returned as it is. A later function of the same name replaces it in the nets that are loaded
     from then on. A net that calls it is saved with it, as a formula.
     """
     parameters = inspect.signature(function).parameters.values()

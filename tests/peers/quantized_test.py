@@ -80,7 +80,9 @@ def test_a_dequantized_table_is_gathered_and_multiplied(commands, axis, block):
     sizes = shape if block else [shape[axis]]
     weights = {"q": whole(np.int8, 50, 64), "s": real(*sizes) / 99, "z": whole(np.int8, *sizes)}
     nodes = [node("DequantizeLinear", "q s z", "table", axis=axis, block_size=block)]
-    commands.agrees(model([*nodes, *TIED.graph.node], TOKENS, weights | {"w": real(64, 64)}), TOKENS)
+    commands.agrees(
+        model([*nodes, *TIED.graph.node], TOKENS, weights | {"w": real(64, 64)}), TOKENS
+    )
 
 
 @pytest.mark.parametrize(

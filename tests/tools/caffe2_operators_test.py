@@ -19,8 +19,11 @@ def sums(rows):
 
 class OperatorsTest(NetRunnerTest):
     def flags(self, operator, inputs, outputs, **arguments):
-        feeds = {f"x{i}": np.float32(x) if isinstance(x, float) else x for i, x in enumerate(inputs)}
-        text = f'type: "{operator}" input: {json.dumps(list(feeds))} output: {json.dumps(list("abc"[:outputs]))}'
+        feeds = {
+            f"x{i}": np.float32(x) if isinstance(x, float) else x for i, x in enumerate(inputs)
+        }
+        results = json.dumps(list("abc"[:outputs]))
+        text = f'type: "{operator}" input: {json.dumps(list(feeds))} output: {results}'
         for name, value in arguments.items():
             kind = {int: "i", float: "f", str: "s", list: "ints"}[type(value)]
             text += f' arg {{ name: "{name}" {kind}: {json.dumps(value)} }}'
@@ -41,12 +44,19 @@ class OperatorsTest(NetRunnerTest):
         self.check("BooleanMask", [X, IDS > 1], X[IDS > 1], np.flatnonzero(IDS > 1))
         self.check("LengthsToRanges", [LENGTHS], [[0, 2], [2, 0], [2, 3], [5, 1]])
         self.check("GatherRanges", [IDS, np.int32([[[4, 2], [0, 1]]])], [0, 3, 3], [3])
-        self.check("SparseToDenseMask", [IDS, X[:, 0], 9.0, np.int32([2, 4])], [[9, X[1, 0]], [X[2, 0], X[3, 0]]], mask=[5, 1])
+        self.check(
+            "SparseToDenseMask",
+            [IDS, X[:, 0], 9.0, np.int32([2, 4])],
+            [[9, X[1, 0]], [X[2, 0], X[3, 0]]],
+            mask=[5, 1],
+        )
         self.check("SumElementsInt", [LENGTHS], 6)
         many = RANDOM.integers(0, 7, 5000)
         self.check("UnsortedSegmentSum", [np.ones(5000, "f"), many], np.bincount(many))
         self.assertIn("add up to 6", self.error(*self.flags("PackSegments", [LENGTHS, X[:5]], 1)))
-        self.assertIn("leaves", self.error(*self.flags("GatherRanges", [X, np.int32([[[5, 2]]])], 2)))
+        self.assertIn(
+            "leaves", self.error(*self.flags("GatherRanges", [X, np.int32([[[5, 2]]])], 2))
+        )
 
     def test_gradients_of_ragged_lists(self):
         wide = np.pad(PRESENT, [(0, 0), (0, 2)])
@@ -57,7 +67,13 @@ class OperatorsTest(NetRunnerTest):
             ("UnsortedSegmentSum", [X[:, 0], IDS], 0, np.ones(6)),
         ):
             net, *flags = self.flags(operator, inputs, 1)
-            self.output(net, "--loss=a", f"--parameters=x{which}", "--output_net=back.pb", program=NET_RUNNER.with_name("add_gradients"))
+            self.output(
+                net,
+                "--loss=a",
+                f"--parameters=x{which}",
+                "--output_net=back.pb",
+                program=NET_RUNNER.with_name("add_gradients"),
+            )
             (gradient,) = self.arrays("--net=back.pb", *flags, f"--output=x{which}_grad").values()
             np.testing.assert_array_equal(gradient, expected, operator)
 
@@ -76,8 +92,14 @@ class OperatorsTest(NetRunnerTest):
             ("Mean", [], sums(rows[IDS]) / LENGTHS.clip(1)[:, None]),
             ("WeightedSum", [G[:, 0]], sums(rows[IDS] * G[:, :1])),
         ):
-            self.check(f"SparseLengths{name}Fused8BitRowwise", [fused, *weights, IDS, LENGTHS], expected)
-            self.check(f"SparseLengths{name}8BitsRowwise", [codes, *weights, IDS, LENGTHS, factors], expected)
+            self.check(
+                f"SparseLengths{name}Fused8BitRowwise", [fused, *weights, IDS, LENGTHS], expected
+            )
+            self.check(
+                f"SparseLengths{name}8BitsRowwise",
+                [codes, *weights, IDS, LENGTHS, factors],
+                expected,
+            )
 
     def test_optimizers(self):
         square = 0.9 * X * X + 0.1 * G * G
@@ -86,22 +108,39 @@ class OperatorsTest(NetRunnerTest):
         n = M * M + G * G
         z = M + G - (np.sqrt(n) - abs(M)) / 0.5 * X
         w = np.where(abs(z) > 1, (np.sign(z) - z) / ((1 + np.sqrt(n)) / 0.5 + 0.001), 0)
-        self.check("Ftrl", [X, np.stack([M * M, M], -1), G], w, np.stack([n, z], -1), alpha=0.5, lambda1=1.0)
-        self.check("Lars", [X, G, 0.1, 0.7, 9.0], [0.7 / (np.linalg.norm(G) / np.linalg.norm(X) + 0.6)])
+        self.check(
+            "Ftrl",
+            [X, np.stack([M * M, M], -1), G],
+            w,
+            np.stack([n, z], -1),
+            alpha=0.5,
+            lambda1=1.0,
+        )
+        self.check(
+            "Lars", [X, G, 0.1, 0.7, 9.0], [0.7 / (np.linalg.norm(G) / np.linalg.norm(X) + 0.6)]
+        )
         self.check("ClipTensorByScaling", [X, 4.0], X / 2, threshold=2.0)
         self.check("ClipTensorByScaling", [X, 4.0, 3.0], X, threshold=2.0)
 
     def test_losses(self):
         self.check("CrossEntropy", [abs(X), G], -(G * np.log(abs(X))).sum(1))
         error = abs(M * (X - G))
-        self.check("SmoothL1Loss", [X, G, M, X], (X * np.where(error < 1, error**2 / 2, error - 0.5)).sum() / 6)
+        self.check(
+            "SmoothL1Loss",
+            [X, G, M, X],
+            (X * np.where(error < 1, error**2 / 2, error - 0.5)).sum() / 6,
+        )
 
     def test_assertions(self):
         self.output(*self.flags("Assert", [LENGTHS + 1], 0))
         self.output(*self.flags("EnforceFinite", [X], 0))
-        self.assertIn("no rows", self.error(*self.flags("Assert", [LENGTHS], 0, error_msg="no rows")))
+        self.assertIn(
+            "no rows", self.error(*self.flags("Assert", [LENGTHS], 0, error_msg="no rows"))
+        )
         for value in (np.nan, -np.inf):
-            self.assertIn("NaN", self.error(*self.flags("EnforceFinite", [np.float16([1, value])], 0)))
+            self.assertIn(
+                "NaN", self.error(*self.flags("EnforceFinite", [np.float16([1, value])], 0))
+            )
 
 
 if __name__ == "__main__":

@@ -35,6 +35,15 @@ class ExamplesTest(NetRunnerTest):
             "upper: float32[3,3]\n[[1.5 2.5 3.5]\n [0.  2.5 3.5]\n [0.  0.  3.5]]\n",
         )
 
+    def test_the_guides_functions(self):
+        for net, weight, expected in (
+            ("rms_norm", "norm", [2, -2]),
+            ("block", "layers.0.norm", [5, -5]),
+        ):
+            flags = (f"--net={ROOT}/examples/tutorial/{net}.pbtxt", f"--feed={weight}.weight=2.0")
+            (y,) = self.arrays(*flags, "--feed=x=[3.0, -3]").values()
+            np.testing.assert_allclose(y, expected, 1e-5)
+
     def test_add_relu(self):
         a = np.float32([[1, -5], [-3, 4]])
         b = np.float32([1, 2])

@@ -39,7 +39,9 @@ class FilesTest(NetRunnerTest):
         index = snapshot / "model.safetensors.index.json"
         index.write_text(json.dumps({"weight_map": {"w": "1.safetensors", "odd": "2.safetensors"}}))
         for source in ("model", snapshot, index, "model/blobs/1"):
-            self.assert_arrays(self.arrays(self.net(COPY), f"--weights={source}"), {"y": np.float32([1.5])})
+            self.assert_arrays(
+                self.arrays(self.net(COPY), f"--weights={source}"), {"y": np.float32([1.5])}
+            )
         self.assertRegex(self.error(*ECHO, "--weights=model"), '"odd".*F8_E4M3')
         index.write_text(json.dumps({"weight_map": {"w": "../../blobs/1"}}))
         self.assertIn("not in the index's folder", self.error(*ECHO, "--weights=model"))
@@ -64,13 +66,18 @@ class FilesTest(NetRunnerTest):
         self.assertIn("array 'w'", self.error(self.net(COPY), self.feeds(w=np.array(["a"]))))
 
     def test_pictures_are_rgb_as_pillow_reads_them(self):
-        for extension, modes in (("png", ("RGB", "RGBA", "L", "LA", "P", "1")), ("JPG", ("RGB", "L", "CMYK"))):
+        for extension, modes in (
+            ("png", ("RGB", "RGBA", "L", "LA", "P", "1")),
+            ("JPG", ("RGB", "L", "CMYK")),
+        ):
             for mode in modes:
                 file = f"{mode}.{extension}"
                 Image.fromarray(PIXELS).convert(mode).save(file, progressive=mode == "L")
                 with Image.open(file) as picture:
                     expected = np.int16(picture.convert("RGB"))
-                np.testing.assert_allclose(self.load(file), expected, 0, mode == "CMYK", err_msg=file)
+                np.testing.assert_allclose(
+                    self.load(file), expected, 0, mode == "CMYK", err_msg=file
+                )
 
     def test_pictures_are_upright(self):
         for file in ("a.png", "a.jpeg"):
@@ -146,14 +153,26 @@ class FilesTest(NetRunnerTest):
         self.assertEqual(header, ["'=1+1_0", "'=1+1_1", 'a,"b'])
         self.assertEqual(rows[0][2], str(2**60))
         np.testing.assert_array_equal(self.load("out.csv")[:, :2], TABLE / 3)
-        self.assertIn("one length", self.error(*ECHO, self.feeds(a=[1], b=[1, 2]), "--output_file=out.csv"))
+        self.assertIn(
+            "one length", self.error(*ECHO, self.feeds(a=[1], b=[1, 2]), "--output_file=out.csv")
+        )
 
     def test_literals(self):
         feeds = ("a=[[1, 2], [3, 4]]", "b=0.5", "c=[True]", "d:uint8=[255]", "e:0=[]")
-        expected = [np.int64([[1, 2], [3, 4]]), np.float32(0.5), [True], np.uint8([255]), np.int64([])]
+        expected = [
+            np.int64([[1, 2], [3, 4]]),
+            np.float32(0.5),
+            [True],
+            np.uint8([255]),
+            np.int64([]),
+        ]
         results = self.arrays(*ECHO, *(f"--feed={feed}" for feed in feeds))
         self.assert_arrays(results, dict(zip([*"abcd", "e:0"], expected, strict=True)))
-        for feed, message in (("a=[[1],2]", "differ"), ("a=1,2", "brackets"), ("a:int8=300", "cannot hold")):
+        for feed, message in (
+            ("a=[[1],2]", "differ"),
+            ("a=1,2", "brackets"),
+            ("a:int8=300", "cannot hold"),
+        ):
             self.assertIn(message, self.error(*ECHO, f"--feed={feed}"))
 
 

@@ -36,7 +36,9 @@ def blocks(feeds):
 
 def formula(text, outputs=("y",)):
     ports = f'input: ["x", "n"] output: {json.dumps(outputs)}'
-    return f'function {{ name: "F" {ports}\nformula: {json.dumps(text)} }}\nop {{ type: "F" {ports} }}'
+    return (
+        f'function {{ name: "F" {ports}\nformula: {json.dumps(text)} }}\nop {{ type: "F" {ports} }}'
+    )
 
 
 def function(name, *calls):
@@ -61,13 +63,19 @@ class FunctionsTest(NetRunnerTest):
         results = self.arrays(self.net(formula(text, names)), self.feeds(x=X, n=n), DEVICE)
         for name, line in zip(names, same, strict=True):
             expected = eval(line, {**vars(np), "x": X, "n": n})
-            self.assertEqual((results[name].dtype, results[name].shape), (expected.dtype, expected.shape), line)
+            self.assertEqual(
+                (results[name].dtype, results[name].shape), (expected.dtype, expected.shape), line
+            )
             np.testing.assert_allclose(results[name], expected, 1e-12, err_msg=line)
 
     def test_narrow_operands_are_promoted(self):
         feeds = self.feeds(x=np.float16([0.5, 2]), n=np.uint8([255, 51]))
         net = self.net(formula("a = n / 255; b = x * a; c = x * 3 + n; c += 1", ("a", "b", "c")))
-        expected = {"a": np.float32([1, 0.2]), "b": np.float32([0.5, 0.4]), "c": np.float16([257.5, 58])}
+        expected = {
+            "a": np.float32([1, 0.2]),
+            "b": np.float32([0.5, 0.4]),
+            "c": np.float16([257.5, 58]),
+        }
         self.assert_arrays(self.arrays(net, feeds, DEVICE), expected)
 
     def test_weights_arguments_imports_and_plugins(self):
@@ -84,25 +92,38 @@ class FunctionsTest(NetRunnerTest):
             np.testing.assert_allclose(results["y"], blocks(FEEDS), 1e-12)
 
     def test_a_body_leaves_the_callers_input_alone(self):
-        net = self.net(function("Twice", "Sqr", "Sqr") + 'op { type: "Twice" input: "a" output: "b" }')
+        net = self.net(
+            function("Twice", "Sqr", "Sqr") + 'op { type: "Twice" input: "a" output: "b" }'
+        )
         results = self.arrays(net, "--feed=a=[2.0]", "--output=a,b", DEVICE)
         self.assert_arrays(results, {"a": np.float32([2]), "b": np.float32([16])})
 
     def test_gradients_survive_saving(self):
         net = self.net(NORM + BLOCK + CALLS)
         for file in ("train.pbtxt", "train.pb"):
-            self.output(net, "--loss=y", f"--output_net={file}", program=NET_RUNNER.with_name("add_gradients"))
+            self.output(
+                net,
+                "--loss=y",
+                f"--output_net={file}",
+                program=NET_RUNNER.with_name("add_gradients"),
+            )
             wanted = ",".join(f"{name}_grad" for name in FEEDS)
-            results = self.arrays(f"--net={file}", self.feeds(**FEEDS), f"--output={wanted}", DEVICE)
+            results = self.arrays(
+                f"--net={file}", self.feeds(**FEEDS), f"--output={wanted}", DEVICE
+            )
             for name, value in FEEDS.items():
                 step = 1e-6 * np.cos(np.arange(value.size)).reshape(value.shape)
                 up, down = (blocks(FEEDS | {name: value + s}).sum() for s in (step, -step))
-                np.testing.assert_allclose((results[f"{name}_grad"] * step).sum(), (up - down) / 2, 1e-6)
+                np.testing.assert_allclose(
+                    (results[f"{name}_grad"] * step).sum(), (up - down) / 2, 1e-6
+                )
 
     def test_they_show_like_built_in_ones(self):
         flags = self.net(NORM + BLOCK + CALLS), self.feeds(**FEEDS)
         self.assertRegex(self.output(flags[0], "--list_ops"), r"(?m)^Block +cpu cuda$")
-        self.assertRegex(self.output(flags[0], "--describe_op=RmsNorm"), r"(?s)Scales each row.*epsilon")
+        self.assertRegex(
+            self.output(flags[0], "--describe_op=RmsNorm"), r"(?s)Scales each row.*epsilon"
+        )
         self.assertRegex(self.output(*flags, "--explain", "--dot=net.dot"), r"RmsNorm.*0\.Block\.")
         self.assertIn("Block.0 layers.1.norm", Path("net.dot").read_text())
 
@@ -110,7 +131,7 @@ class FunctionsTest(NetRunnerTest):
         feeds = self.feeds(**FEEDS | {"layers.1.norm.weight": X[0, :4]})
         self.assertRegex(
             self.error(self.net(NORM + BLOCK + CALLS), feeds),
-            r'net.pbtxt:12: in Block "layers.1" \(net.pbtxt:8\).*net.pbtxt:4, in RmsNorm.*column 42',
+            r'net.pbtxt:12: in Block "layers.1" \(net.pbtxt:8\).*pbtxt:4, in RmsNorm.*column 42',
         )
 
     def test_mistakes_in_a_formula(self):
@@ -140,10 +161,16 @@ class FunctionsTest(NetRunnerTest):
             ('import: "absent.pbtxt"', 'net.pbtxt:1: there is no file "absent.pbtxt"'),
             (function("F0", "Relu") + doubling, "expand past the limit"),
             (NORM + NORM, "net.pbtxt:6: .* already defined at net.pbtxt:1"),
-            (function("Relu", "Abs") + 'op { type: "Relu" input: "x" output: "y" }', "already registered"),
+            (
+                function("Relu", "Abs") + 'op { type: "Relu" input: "x" output: "y" }',
+                "already registered",
+            ),
             (BLOCK.replace('from: "least"', 'from: "lest"'), 'no argument "lest" .*least'),
             (BLOCK.replace('["x", "y"]', '["x", "z"]'), '"z" is no input'),
-            ('op { type: "Elu" input: "x" output: "y" arg { name: "alpha" from: "a" } }', "only for"),
+            (
+                'op { type: "Elu" input: "x" output: "y" arg { name: "alpha" from: "a" } }',
+                "only for",
+            ),
             (NORM + BLOCK + CALLS.replace('"least"', '"most"'), 'Block has no argument "most"'),
         ):
             self.assertRegex(self.error(self.net(text), "--feed=x=1.0"), message)
@@ -154,7 +181,14 @@ class FunctionsTest(NetRunnerTest):
             ("op { arg { ints: 1, 2 } }", "need brackets"),
             ('op { input: ["a", "b" output: "c" }', "closing bracket"),
             ("op { arg { f: 0,5 } }", "decimal comma"),
-            *((f'op {{ type: "{theirs}" }}', f'did you mean "{ours}"') for theirs, ours in (("Linear", "FC"), ("Neg", "Negative"), ("BatchNorm2d", "SpatialBN"))),
+            *(
+                (f'op {{ type: "{theirs}" }}', f'did you mean "{ours}"')
+                for theirs, ours in (
+                    ("Linear", "FC"),
+                    ("Neg", "Negative"),
+                    ("BatchNorm2d", "SpatialBN"),
+                )
+            ),
         ):
             self.assertRegex(self.error(self.net(text)), message)
 

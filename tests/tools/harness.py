@@ -36,7 +36,9 @@ def read_safetensors(file):
     data = Path(file).read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     return {
-        name: np.frombuffer(data[start:][slice(*entry["data_offsets"])], SAFETENSORS_CODES[entry["dtype"]]).reshape(entry["shape"])
+        name: np.frombuffer(
+            data[start:][slice(*entry["data_offsets"])], SAFETENSORS_CODES[entry["dtype"]]
+        ).reshape(entry["shape"])
         for name, entry in json.loads(data[8:start]).items()
     }
 

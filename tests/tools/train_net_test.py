@@ -33,10 +33,21 @@ class TrainNetTest(NetRunnerTest):
         return self.net(LINE), "--rows=rows.npz", "--weights=first.npz", "--batch_size=2"
 
     def test_the_example_is_trained_exported_and_run(self):
-        self.train(CLASSIFIER, "--rows=flowers.csv", "--epochs=100", "--learning_rate=0.02", "--schedule=cosine", "--watch=accuracy", "--output_net=predict.pbtxt", "--output=class")
+        self.train(
+            CLASSIFIER,
+            "--rows=flowers.csv",
+            "--epochs=100",
+            "--learning_rate=0.02",
+            "--schedule=cosine",
+            "--watch=accuracy",
+            "--output_net=predict.pbtxt",
+            "--output=class",
+        )
         self.assertIn('label 1: "versicolor"', self.printed)
         feeds = self.feeds(data=np.float32(self.iris.data))
-        classes = self.arrays("--net=predict.pbtxt", "--weights=trained.safetensors", feeds, DEVICE)["class"]
+        classes = self.arrays(
+            "--net=predict.pbtxt", "--weights=trained.safetensors", feeds, DEVICE
+        )["class"]
         self.assertGreater((classes == self.iris.target).mean(), 0.95)
 
     def test_adamw_with_a_schedule_and_clipping(self):
@@ -48,17 +59,34 @@ class TrainNetTest(NetRunnerTest):
             rate = 0.1 * min(1, t / 3) * (1 + np.cos(np.pi * (t - 1) / 6)) / 2
             mean, square = 0.9 * mean + 0.1 * g, 0.999 * square + 0.001 * g * g
             w = w * (1 - rate * 0.2) - rate * mean / (1 - 0.9**t) / np.sqrt(square / (1 - 0.999**t))
-        trained = self.train(*self.line(y), "--steps=6", "--learning_rate=0.1", "--weight_decay=0.2", "--schedule=cosine", "--warmup=3", "--clip_norm=20")
+        trained = self.train(
+            *self.line(y),
+            "--steps=6",
+            "--learning_rate=0.1",
+            "--weight_decay=0.2",
+            "--schedule=cosine",
+            "--warmup=3",
+            "--clip_norm=20",
+        )
         np.testing.assert_allclose([*trained["line.w"], *trained["line.b"]], w, 1e-4)
 
     def test_a_pattern_chooses_the_parameters(self):
         trained = self.train(*self.line([1, 2]), "--parameters=*.b")
         self.assertEqual(list(trained["line.w"]), [0.5, -1])
         self.assertNotEqual(trained["line.b"][0], 2)
-        self.assertIn("no weight", self.error(*self.line([1, 2]), "--parameters=head.*", SAVED, program=TRAIN))
+        self.assertIn(
+            "no weight", self.error(*self.line([1, 2]), "--parameters=head.*", SAVED, program=TRAIN)
+        )
 
     def test_it_resumes_where_it_was(self):
-        flags = (CLASSIFIER, "--rows=flowers.csv", "--columns=a:d,4", "--steps=9", "--checkpoints=100%", "--checkpoint_every=4")
+        flags = (
+            CLASSIFIER,
+            "--rows=flowers.csv",
+            "--columns=a:d,4",
+            "--steps=9",
+            "--checkpoints=100%",
+            "--checkpoint_every=4",
+        )
         whole = self.train(*flags)
         Path("100%/00000008.db").unlink()
         self.assertIn("--resume", self.error(*flags, SAVED, program=TRAIN))
@@ -66,16 +94,21 @@ class TrainNetTest(NetRunnerTest):
 
     def test_a_loss_that_diverges_spoils_no_file(self):
         flags = (*self.line([1, 2]), "--optimizer=sgd", "--learning_rate=1000", "--steps=99")
-        message = self.error(*flags, "--checkpoints=saved", "--checkpoint_every=1", SAVED, DEVICE, program=TRAIN)
+        message = self.error(
+            *flags, "--checkpoints=saved", "--checkpoint_every=1", SAVED, DEVICE, program=TRAIN
+        )
         self.assertRegex(message, '"loss".*NaN or an infinity')
         self.assertFalse(Path("trained.safetensors").exists())
-        load = f'op {{ type: "Load" output: "line.w" arg {{ name: "db" s: "{max(Path("saved").iterdir())}" }} }}'
+        last = max(Path("saved").iterdir())
+        load = f'op {{ type: "Load" output: "line.w" arg {{ name: "db" s: "{last}" }} }}'
         self.assertTrue(np.isfinite(self.arrays(self.net(load))["line.w"]).all())
 
     def test_a_plan_names_net_files(self):
         Path("nets").mkdir()
         Path("nets/square.pbtxt").write_text('op { type: "Sqr" input: "x" output: "x" }')
-        Path("nets/plan.pbtxt").write_text('network { name: "n" file: "square.pbtxt" } execution_step { network: "n" num_iter: 3 }')
+        Path("nets/plan.pbtxt").write_text(
+            'network { name: "n" file: "square.pbtxt" } execution_step { network: "n" num_iter: 3 }'
+        )
         results = self.arrays("--plan=nets/plan.pbtxt", "--feed=x=2.0", "--output=x")
         self.assert_arrays(results, {"x": np.float32(256)})
 

@@ -68,7 +68,8 @@ TEST_P(Saving, KeepsEveryDTypeInEveryFormat) {
     }
     SaveTensors({{"gpu_0/é", tensor.To(device())}}, folder_ / "a.safetensors");
     const Tensor mapped = LoadTensors(folder_ / "a.safetensors").at("gpu_0/é");
-    EXPECT_TRUE(Same(mapped, tensor));
+    ASSERT_EQ(mapped.spec(), spec);
+    EXPECT_EQ(StrCat(mapped), StrCat(tensor));
     SaveTensors({{"gpu_0/é", tensor.To(device())}}, folder_ / "a.npz");
     const NamedTensors loaded = LoadTensors(folder_ / "a.npz");
     ASSERT_EQ(loaded.size(), 1);

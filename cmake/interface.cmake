@@ -17,6 +17,7 @@ set(DOPPIO_PUBLIC_HEADERS
   core/schema.h
   core/shape.h
   core/tensor.h
+  runtime/c_api.h
   runtime/catalog.h
   runtime/distributed.h
   runtime/files.h

@@ -1,7 +1,7 @@
 # The commands link the shared library, and so can use nothing but the public interface.
 add_library(doppio_command_line STATIC)
 doppio_sources(doppio_command_line common/command_line.cc common/progress_line.cc
-  common/stopping.cc)
+  common/ranks.cc common/stopping.cc)
 target_link_libraries(doppio_command_line PUBLIC doppio_settings doppio gflags)
 target_compile_definitions(doppio_command_line PUBLIC DOPPIO_VERSION="${PROJECT_VERSION}")
 
@@ -16,7 +16,6 @@ doppio_sources(net_runner
   net_runner/literals.cc
   net_runner/outputs.cc
   net_runner/plans.cc
-  net_runner/ranks.cc
   net_runner/reports.cc
   net_runner/timing.cc
 )

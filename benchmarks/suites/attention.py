@@ -45,7 +45,7 @@ def rows(on_gpu: bool) -> Iterator[Row]:
         for heads in GPU_HEADS if on_gpu else HEADS:
             shapes = {"q": heads, "k": heads, "v": heads, "mask": (heads[0], 1, 1, heads[2])}
             name = f"Attention, {precision}, {list(heads)}"
-            yield Row(name, ATTENTION, shapes, attention, precision)
+            yield Row(name, ATTENTION, dict(shapes), attention, precision)
 
 
 def feeds_of(row: Row) -> dict[str, NDArray[Any]]:

@@ -298,7 +298,7 @@ bool Tiling::NextTile(const Tile& strip, Tile& tile) const {
   return false;
 }
 
-void Tiling::SetExtents(Tile& box, int64_t Dimension::*step) const {
+void Tiling::SetExtents(Tile& box, int64_t Dimension::* step) const {
   box.count = 1;
   for (int d = 0; d < rank_; ++d) {
     box.extent[d] = std::min(dimensions_[d].*step, dimensions_[d].size - box.origin[d]);

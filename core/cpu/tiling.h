@@ -73,7 +73,7 @@ class Tiling {
  private:
   void ChooseBlocks(const PlainNest& nest);
   void ChooseSpans();
-  void SetExtents(Tile& box, int64_t Dimension::*step) const;
+  void SetExtents(Tile& box, int64_t Dimension::* step) const;
 
   std::vector<Dimension> dimensions_;
   int rank_;

@@ -96,8 +96,10 @@ Expr FloorDivide(const Expr& a, const Expr& b) {
 
 Expr Invert(const Expr& x) { return x.dtype() == DType::kBool ? !x : x ^ Cast(-1, x.dtype()); }
 
+Expr IsNan(const Expr& x) { return x != x; }  // NOLINT(misc-redundant-expression)
+
 Expr Sign(const Expr& x) {
-  return Where(x != x, x, Cast(x > 0, x.dtype()) - Cast(x < 0, x.dtype()));
+  return Where(IsNan(x), x, Cast(x > 0, x.dtype()) - Cast(x < 0, x.dtype()));
 }
 
 template <Expr (*kFunction)(const Expr&)>
@@ -132,7 +134,7 @@ const std::map<std::string, Elementwise, std::less<>>& ElementwiseFunctions() {
                     [](Wide a, Wide) { return -a; }}},
       {"where", {3, kChoice, [](const Exprs& in) { return Where(in[0], in[1], in[2]); }}},
       {"clip", {3, kArithmetic, [](const Exprs& in) { return Min(Max(in[0], in[1]), in[2]); }}},
-      {"isnan", {1, kComparison, [](const Exprs& in) { return in[0] != in[0]; }}},
+      {"isnan", OfOne<IsNan>(kComparison)},
       {"==", OfTwo<(operator==)>(kComparison)}, {"!=", OfTwo<(operator!=)>(kComparison)},
       {"<", OfTwo<(operator<)>(kComparison)}, {"<=", OfTwo<(operator<=)>(kComparison)},
       {">", OfTwo<(operator>)>(kComparison)}, {">=", OfTwo<(operator>=)>(kComparison)},

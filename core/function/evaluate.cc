@@ -79,8 +79,7 @@ void Formula::FailAt(int line, size_t offset, std::string_view cause) const {
   const size_t start = before.rfind('\n') + 1;
   const size_t first = std::max(start, offset - std::min(offset, kShownBefore));
   std::string shown(text.substr(first, std::min(text.find('\n', offset) - first, kShown)));
-  std::ranges::replace_if(
-      shown, [](unsigned char c) { return c < ' ' || c > '~'; }, ' ');
+  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c > '~'; }, ' ');
   const auto row = std::ranges::count(before, '\n') + 1;
   Fail(lines_[line].place, ": the formula's ", row > 1 ? StrCat("line ", row, ", ") : "", "column ",
        offset - start + 1, ": ", cause, "\n  ", shown, "\n  ", std::string(offset - first, ' '),

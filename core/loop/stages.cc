@@ -129,7 +129,7 @@ class Splitter {
     Stores stores;
     for (int32_t i = 0; i < std::ssize(own); ++i) {
       const bool is_root = std::ranges::count(roots, i) > 0;
-      if (!computes(i) || !(is_root || (IsComputed(i) && extents_[i] == domain))) continue;
+      if (!computes(i) || (!is_root && (!IsComputed(i) || extents_[i] != domain))) continue;
       if (const int output = TakeOutput(i, is_last); output != kNowhere) {
         stores.emplace_back(i, output);
       } else if (is_root || (is_wanted[i] && cuts_ == Cuts::kPlainAndShared)) {

@@ -77,6 +77,12 @@ std::string Disagreement(const std::vector<std::string>& places) {
 
 }  // namespace
 
+bool IsCopyWithoutRank() {
+  const char* copies = std::getenv("SLURM_STEP_NUM_TASKS");
+  if (std::getenv("TORCHELASTIC_RUN_ID") != nullptr) copies = std::getenv("WORLD_SIZE");
+  return LaunchedRanks() == 0 && copies != nullptr && std::atoi(copies) > 1;
+}
+
 World& World::Join() {
   static World* const world = joined = new World;
   return *world;
@@ -85,6 +91,10 @@ World& World::Join() {
 World* World::IfJoined() { return joined.load(std::memory_order_acquire); }
 
 World::World() {
+  Require(!IsCopyWithoutRank(),
+          "the launcher started several copies and gave them no MPI ranks, so each would train as "
+          "rank 0; use mpirun or `srun --mpi=pmix`. If they are meant to train apart, unset "
+          "SLURM_STEP_NUM_TASKS, or torchrun's WORLD_SIZE");
   const int launched = LaunchedRanks();
   OpenMpiFunction* open = launched > 0 ? LoadMpi(launched) : nullptr;
   if (open == nullptr) return;

@@ -16,6 +16,10 @@ namespace doppio {
 //
 // Before each exchange the ranks compare a description of it, their `place`, and all fail if these
 // differ. A rank that ends takes part once more, so none is left waiting for it.
+// Whether a launcher started several copies of this process, and gave MPI no ranks for them. Such a
+// copy may work alone, and cannot join a world.
+DOPPIO_API bool IsCopyWithoutRank();
+
 class World {
  public:
   // The first call loads and starts MPI, if a launcher started this process.

@@ -168,7 +168,7 @@ Parts TreeEnsemble(Composer& op) {
   // A float32 is in a range just if it is between the float32 numbers inside that.
   const auto inward = [&](const Exprs& in) {
     const Expr bound = Cast(in[0], DType::kFloat64);
-    const Expr near = Cast(bound, dtype);
+    Expr near = Cast(bound, dtype);
     if (dtype == DType::kFloat64) return near;
     const Expr way = Cast(1 - 2 * Position({2}), DType::kFloat64);
     const Expr wide = Cast(near, DType::kFloat64);

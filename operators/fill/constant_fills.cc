@@ -136,12 +136,12 @@ DOPPIO_OPERATORS(constant_fills, registry) {
                    .RequiredArg("values", {kStrings, kString}, "One string, a byte an element.")
                    .IgnoredArgs({"dtype"})
                    .Expression(ByteStringFill));
-  registry.Add(
-      QuantizedFill("Int8GivenTensorFill", "quint8 or qint8", kString)
-          .Arg("dtype", "quint8", "Or `qint8`, for signed bytes.")
-          .Expression([](const OpContext& op, const Exprs&) {
-            return QuantizedValues(op, DTypeArg(op, "dtype", {DType::kQUInt8, DType::kQInt8}));
-          }));
+  registry.Add(QuantizedFill("Int8GivenTensorFill", "quint8 or qint8", kString)
+                   .Arg("dtype", "quint8", "Or `qint8`, for signed bytes.")
+                   .Expression([](const OpContext& op, const Exprs&) {
+                     return QuantizedValues(op,
+                                            DTypeArg(op, "dtype", {DType::kQUInt8, DType::kQInt8}));
+                   }));
   registry.Add(QuantizedFill("Int8GivenIntTensorFill", "qint32", kInts)
                    .Expression([](const OpContext& op, const Exprs&) {
                      return QuantizedValues(op, DType::kQInt32);

@@ -122,9 +122,8 @@ IntegerLayer LayerOfInputs(Composer& op, const Part& x, const Part& w,
                         for_w(ZeroPointInput(op, kWZero, kWBytes))};
   const auto real = [&](int index) { return CastPart(op, op.input_part(index), kFloat32); };
   if (IsGiven(op, kXScale))
-    layer.scales = op.Derive([&] {
-      return op.Add("Mul", {for_x(real(kXScale)), for_w(real(kWScale))});
-    });
+    layer.scales =
+        op.Derive([&] { return op.Add("Mul", {for_x(real(kXScale)), for_w(real(kWScale))}); });
   if (IsGiven(op, kLayerBias)) {
     Require(op.input(kLayerBias).dtype == kInt32 ||
                 (layer.scales && op.input(kLayerBias).dtype == kFloat32),
@@ -133,9 +132,8 @@ IntegerLayer LayerOfInputs(Composer& op, const Part& x, const Part& w,
   }
   if (IsGiven(op, kYScale)) {
     layer.y_scale = op.Derive([&] { return for_x(real(kYScale)); });
-    layer.y_zero = IsGiven(op, kYZero) ? for_x(op.input_part(kYZero)) : op.Derive([&] {
-      return Zeros(op, {kUInt8, {}});
-    });
+    layer.y_zero = IsGiven(op, kYZero) ? for_x(op.input_part(kYZero))
+                                       : op.Derive([&] { return Zeros(op, {kUInt8, {}}); });
     Require(kByteTypes.contains(layer.y_zero->dtype()), "Y's zero point must be uint8 or int8");
   }
   return layer;

@@ -237,7 +237,7 @@ def _argument(parameter: inspect.Parameter) -> str:
     )
     if default is None:
         return f'arg {{ name: "{parameter.name}" }}'
-    value = f"i: {int(default)}" if is_integer else f"f: {float(default)!r}"
+    value = f"i: {int(parameter.default)}" if is_integer else f"f: {float(default)!r}"
     return f'arg {{ name: "{parameter.name}" {value} }}'
 
 

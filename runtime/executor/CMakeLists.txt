@@ -1,6 +1,7 @@
 doppio_sources(doppio_objects
   blob_store.cc
   blob_table.cc
+  c_api.cc
   carrier.cc
   declared_inputs.cc
   derived_weights.cc

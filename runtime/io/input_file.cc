@@ -45,7 +45,7 @@ std::string_view DescribeFormat(std::string_view head) {
 
 InputFile::InputFile(const std::filesystem::path& path) : file_(std::fopen(path.c_str(), "rbe")) {
   if (file_ == nullptr) Fail("cannot read it: ", std::strerror(errno));
-  struct stat status {};
+  struct stat status{};
   if (fstat(fileno(file_.get()), &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
   head_.resize(kHeadBytes);
   head_.resize(ReadFromFile(head_.data(), head_.size()));

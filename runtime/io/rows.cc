@@ -17,7 +17,6 @@
 #include "doppio/runtime/io/minidb.h"
 #include "doppio/runtime/io/output_file.h"
 #include "doppio/runtime/io/place.h"
-#include "doppio/runtime/io/safetensors.h"
 #include "doppio/runtime/io/table.h"
 #include "doppio/runtime/io/tensor_proto.h"
 
@@ -178,7 +177,7 @@ Tensor RowOf(const Tensor& tensor, int64_t row) {
 
 std::string RowFormatOf(const fs::path& path) {
   if (IsTable(path)) return "csv";
-  return ExtensionOf(path) == ".npz" || IsSafetensors(path) ? "npz" : "minidb";
+  return ExtensionOf(path) == ".npz" || ExtensionOf(path) == ".safetensors" ? "npz" : "minidb";
 }
 
 std::shared_ptr<const Rows> OpenRows(const fs::path& path, const std::string& format) {
@@ -186,7 +185,7 @@ std::shared_ptr<const Rows> OpenRows(const fs::path& path, const std::string& fo
   static std::map<std::tuple<dev_t, ino_t, off_t, time_t, int64_t, std::string>,
                   std::weak_ptr<const Rows>>
       open_files;
-  struct stat status {};
+  struct stat status{};
   stat(path.c_str(), &status);  // If this fails, opening does too, and says why.
   const std::lock_guard lock(mutex);
   std::erase_if(open_files, [](const auto& entry) { return entry.second.expired(); });

@@ -116,8 +116,7 @@ size_t OffsetOfColumn(std::string_view line, size_t column) {
 std::string Excerpt(std::string_view line, size_t offset) {
   const size_t start = offset - std::min(offset, kExcerptWidth * 3 / 4);
   std::string shown(line.substr(start, kExcerptWidth));
-  std::ranges::replace_if(
-      shown, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
   return StrCat("\n  ", shown, "\n  ", std::string(offset - start, ' '), "^");
 }
 

@@ -145,9 +145,9 @@ class ConcatInliner {
     const Value whole = graph_.values[concat.outputs[0]];
     const int64_t size = graph_.values[concat.inputs[0]].spec.shape[axis];
     const bool stacks =
-        whole.spec.rank() < kMaxRank && std::ranges::all_of(concat.inputs, [&](ValueId id) {
-          return graph_.values[id].spec.shape[axis] == size;
-        });
+        whole.spec.rank() < kMaxRank &&
+        std::ranges::all_of(
+            concat.inputs, [&](ValueId id) { return graph_.values[id].spec.shape[axis] == size; });
     Shape shape = whole.spec.shape;
     Strides strides = whole.strides;
     if (stacks) {

@@ -112,8 +112,9 @@ class EpilogueJoiner {
       const bool is_alike =
           output.spec.dtype == own.dtype && output.spec.quantization == own.quantization;
       // A view of the sums under another dtype could not be an output of the graph.
-      if (i > 0 || !(is_alike || (SizeOf(output.spec.dtype) == SizeOf(own.dtype) &&
-                                  !uses_.is_output(node.outputs[i])))) {
+      const bool can_view =
+          SizeOf(output.spec.dtype) == SizeOf(own.dtype) && !uses_.is_output(node.outputs[i]);
+      if (i > 0 || (!is_alike && !can_view)) {
         layer.outputs.push_back(graph_.AddRootLike(sums, layer.device));
         TensorSpec& spec = graph_.values[layer.outputs.back()].spec;
         spec = {output.spec.dtype, spec.shape, output.spec.quantization};

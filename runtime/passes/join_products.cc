@@ -68,9 +68,9 @@ class ProductJoiner {
       int64_t& stride = view.strides[d];
       if (stride % columns == 0) {
         stride = stride / columns * pitch;
-      } else if (view.spec.shape[d] > 1 &&
-                 (stride < 0 || (reach += stride * (view.spec.shape[d] - 1)) >= columns)) {
-        return std::nullopt;
+      } else if (view.spec.shape[d] > 1) {
+        reach += stride * (view.spec.shape[d] - 1);
+        if (stride < 0 || reach >= columns) return std::nullopt;
       }
     }
     return view;

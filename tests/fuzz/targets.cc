@@ -159,9 +159,7 @@ const std::vector<Target>& Targets() {
          return std::vector{ContentsOf(file)};
        }},
       {"tables", [](std::string_view bytes) { Use(LoadTensor(FileOf(bytes, ".csv"))); },
-       [] {
-         return std::vector<std::string>{",a,b\r\n0,1.5,\"2\"\r\n", "1,5;2\n3;true\n"};
-       }},
+       [] { return std::vector<std::string>{",a,b\r\n0,1.5,\"2\"\r\n", "1,5;2\n3;true\n"}; }},
       {"nets", UseNet, NetSeeds},
       {"operators", UseOperators, OperatorSeeds},
       {"onnx", UseOnnx, OnnxSeeds}};

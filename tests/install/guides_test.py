@@ -5,7 +5,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-SOURCES = {"cpp": (".cc", ".cu"), "cmake": (".txt",), "prototxt": (".pbtxt",)}
+SOURCES = {"c": (".c",), "cpp": (".cc", ".cu"), "cmake": (".txt",), "prototxt": (".pbtxt",)}
 
 
 def squeezed(code):
@@ -15,7 +15,7 @@ def squeezed(code):
 class GuidesTest(unittest.TestCase):
     def test_each_snippet_stands_in_an_example(self):
         files = [path for path in (ROOT / "examples").glob("*/*") if path.is_file()]
-        for guide in ("custom-operators.md", "embedding.md", "functions.md", "install.md"):
+        for guide in ("c.md", "custom-operators.md", "embedding.md", "functions.md", "install.md"):
             text = (ROOT / "docs" / guide).read_text()
             snippets = re.findall(rf"^```({'|'.join(SOURCES)})\n(.*?)^```", text, re.M | re.S)
             self.assertTrue(snippets, guide)

@@ -52,7 +52,9 @@ class InstallTest(unittest.TestCase):
         marked = set(re.findall(r"\w+", " ".join(declarations)))
         symbols = self.exports(self.library)
         self.assertIn("doppio::Runner::Wait()", symbols)
-        for symbol in symbols:
+        in_c = set(re.findall(r"(doppio_\w+)\(", (ROOT / "runtime/c_api.h").read_text()))
+        self.assertLessEqual(in_c, set(symbols))
+        for symbol in set(symbols) - in_c:
             ours = re.match(r"([a-z ]+ for )?doppio::([\w:]+)", symbol)
             self.assertTrue(ours and marked.intersection(ours[2].split("::")), symbol)
             self.assertNotRegex(symbol, "google::|hwy::")
@@ -97,6 +99,13 @@ class InstallTest(unittest.TestCase):
 
     def test_the_embedding_example(self):
         self.build_and_test("embedding")
+
+    def test_the_c_interface(self):
+        source = self.build_and_test("c_interface").parent
+        printed = self.command(
+            "/usr/bin/python3", source / "total.py", self.library, source / "total.pbtxt"
+        )
+        self.assertEqual(printed, "{'dtype': 'float32', 'name': 'x', 'shape': [2]}\n[3. 1.]\n")
 
     def test_the_custom_operator_example(self):
         plugin = self.build_and_test("custom_operator") / "libmy_operators.so"

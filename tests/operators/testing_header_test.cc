@@ -69,9 +69,7 @@ TEST(CheckOperator, PassesTheGradientsOfIndexedLoadsAndShapes) {
       {x, Tensor::From<int32_t>({2, 2}, {2, 2, 0, 1})}, Make({2, 2}, {9, 9, 16, 25}));
   CheckExpression(
       "TurnAndRegroup",
-      [](const Expr& a, const Expr& b) {
-        return Reshape(Transpose(a, {1, 0}), {2, 3}) * b;
-      },
+      [](const Expr& a, const Expr& b) { return Reshape(Transpose(a, {1, 0}), {2, 3}) * b; },
       {x, x}, Make({2, 3}, {1, 8, 6, 20, 15, 36}));
   CheckExpression(
       "RootOfPositives",

@@ -33,6 +33,7 @@ class UnsignedTest : public OperatorTest {
     EXPECT_EQ(Apply("Cast", {row}, {{"to", "float32"}}).template ToVector<float>(),
               Floats(edges.begin(), edges.end()));
     EXPECT_EQ(Apply("ReduceMax", {row}).template ToVector<T>(), std::vector{kMost});
+    // NOLINTNEXTLINE(bugprone-integer-division)
     const Tensor high = Tensor::From<double>({1}, {static_cast<double>(kMost / 4 + 1) * 3});
     EXPECT_EQ(
         Apply("Cast", {high}, {{"to", std::string(Name(DTypeOf<T>()))}}).template ToVector<T>(),

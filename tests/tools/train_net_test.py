@@ -1,5 +1,6 @@
 """train_net, and the classifier of examples/models."""
 
+import os
 import unittest
 from pathlib import Path
 
@@ -102,6 +103,11 @@ class TrainNetTest(NetRunnerTest):
         last = max(Path("saved").iterdir())
         load = f'op {{ type: "Load" output: "line.w" arg {{ name: "db" s: "{last}" }} }}'
         self.assertTrue(np.isfinite(self.arrays(self.net(load))["line.w"]).all())
+
+    def test_copies_without_ranks_run_nets_and_do_not_train(self):
+        srun = os.environ | {"SLURM_STEP_NUM_TASKS": "2"}
+        self.assertIn("--mpi=pmix", self.error(*self.line([1, 2]), SAVED, program=TRAIN, env=srun))
+        self.output(CLASSIFIER, "--feed=data=[[1, 2, 3, 4]]", "--output=class", env=srun)
 
     def test_a_plan_names_net_files(self):
         Path("nets").mkdir()

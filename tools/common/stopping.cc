@@ -30,7 +30,7 @@ void OnSignal(int /*signal*/) {
 }  // namespace
 
 void StopOnSignals() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = OnSignal;
   action.sa_flags = SA_RESTART;
   // mpirun passes on SIGUSR1 as it is; after the others it soon kills its ranks.

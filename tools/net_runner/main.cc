@@ -6,11 +6,11 @@
 #include "doppio/runtime/files.h"
 #include "doppio/runtime/runner.h"
 #include "doppio/tools/common/command_line.h"
+#include "doppio/tools/common/ranks.h"
 #include "doppio/tools/net_runner/feeds.h"
 #include "doppio/tools/net_runner/flags.h"
 #include "doppio/tools/net_runner/outputs.h"
 #include "doppio/tools/net_runner/plans.h"
-#include "doppio/tools/net_runner/ranks.h"
 #include "doppio/tools/net_runner/reports.h"
 #include "doppio/tools/net_runner/timing.h"
 

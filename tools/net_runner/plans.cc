@@ -7,10 +7,10 @@
 #include "doppio/core/base/text.h"
 #include "doppio/runtime/plan_runner.h"
 #include "doppio/tools/common/progress_line.h"
+#include "doppio/tools/common/ranks.h"
 #include "doppio/tools/common/stopping.h"
 #include "doppio/tools/net_runner/feeds.h"
 #include "doppio/tools/net_runner/outputs.h"
-#include "doppio/tools/net_runner/ranks.h"
 
 namespace doppio::tools {
 namespace {

@@ -17,6 +17,8 @@
 #include "doppio/tools/common/progress_line.h"
 #include "doppio/tools/common/stopping.h"
 
+#include "doppio/tools/common/ranks.h"
+
 // kHelp describes them.
 DEFINE_string(net, "", "");
 DEFINE_string(init_net, "", "");
@@ -86,9 +88,8 @@ void CheckFlags() {
   for (const double number :
        {FLAGS_learning_rate, FLAGS_momentum, FLAGS_weight_decay, FLAGS_clip_norm})
     Require(number == 0 || static_cast<float>(number) != 0, "float32 cannot hold ", number);
-  io::At(FLAGS_output_weights, [] {
-    io::RefuseOtherExtensions(FLAGS_output_weights, {".safetensors", ".npz"});
-  });
+  io::At(FLAGS_output_weights,
+         [] { io::RefuseOtherExtensions(FLAGS_output_weights, {".safetensors", ".npz"}); });
   Strings inputs = {FLAGS_net, FLAGS_init_net, FLAGS_weights, FLAGS_rows};
   CheckDestinations({FLAGS_output_weights}, inputs);
   inputs.push_back(FLAGS_output_weights);
@@ -135,11 +136,6 @@ Workspace FirstWeights(const Model& model, const Options& options) {
   return weights;
 }
 
-// ExportModel's, for a file that holds no weights.
-Net ForInference(const Net& net, const Workspace& weights) {
-  return ExportModel(net, weights, Items(FLAGS_input), ListOf("output")).net;
-}
-
 void PrintClasses(const TrainingLoop& loop) {
   if (!io::IsTable(loop.rows)) return;
   const io::Table table(loop.rows);
@@ -156,7 +152,7 @@ void Train(ExecutionPlan plan, Workspace& workspace, const Options& options) {
   PlanRunner runner(std::move(plan), options,
                     {.progress =
                          [&](const PlanProgress& progress) {
-                           if (!progress.blobs.empty()) line.Show(progress);
+                           if (IsRankZero() && !progress.blobs.empty()) line.Show(progress);
                          },
                      .progress_interval = line.interval(),
                      .watch = watched,
@@ -166,7 +162,7 @@ void Train(ExecutionPlan plan, Workspace& workspace, const Options& options) {
   if (!FLAGS_checkpoints.empty()) std::filesystem::create_directories(FLAGS_checkpoints);
   const PlanResult result = runner.Run(workspace);
   line.End();
-  AnnounceResumption(FLAGS_resume, result);
+  if (IsRankZero()) AnnounceResumption(FLAGS_resume, result);
   RequireFinished(result);
 }
 
@@ -181,11 +177,16 @@ void Serve() {
   Workspace workspace = FirstWeights(model, options);
   for (const std::string& input : loop.inputs) workspace.Remove(input);
   options.outputs = workspace.Names();
-  const Net exported = FLAGS_output_net.empty() ? Net() : ForInference(model.net, workspace);
+  const Net exported =
+      FLAGS_output_net.empty()
+          ? Net()
+          : ExportModel(model.net, workspace, Items(FLAGS_input), ListOf("output")).net;
 
   ExecutionPlan plan = TrainingPlan(model.net, workspace, loop);
+  ShareTraining(plan);
   PrintClasses(loop);
   Train(std::move(plan), workspace, options);
+  if (!IsRankZero()) return;
 
   NamedTensors trained;
   for (const std::string& name : options.outputs) trained[name] = workspace.Fetch(name);
@@ -198,5 +199,5 @@ void Serve() {
 
 int main(int argc, char** argv) {
   return doppio::tools::RunTool({argv, argv + argc}, __FILE__, doppio::tools::kHelp,
-                                doppio::tools::Serve);
+                                [] { doppio::tools::AsRank(doppio::tools::Serve); });
 }

@@ -23,9 +23,9 @@ std::vector<bool> FindModel(const BlobVersions& flow, const Roles& roles) {
     const int op = flow.versions[v].writer;
     in_model[v] = op < 0 ? roles.IsTrained(v)
                          : IsLayer(flow.net.operators[op]) ||
-                               std::ranges::any_of(flow.reads[op], [&](int read) {
-                                 return static_cast<bool>(in_model[read]);
-                               });
+                               std::ranges::any_of(
+                                   flow.reads[op],
+                                   [&](int read) { return static_cast<bool>(in_model[read]); });
   }
   return in_model;
 }

@@ -9,7 +9,7 @@ namespace {
 
 using Role = Roles::Role;
 
-bool Has(const Operator& op, bool SchemaInfo::*property) {
+bool Has(const Operator& op, bool SchemaInfo::* property) {
   const SchemaInfo* schema = FindSchema(op);
   return schema != nullptr && schema->*property;
 }

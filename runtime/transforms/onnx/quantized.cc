@@ -212,19 +212,14 @@ void QLinearConv(Node& node) { EmitConv(node, InputsAt(node, {0, 1, 2, 3, 4, 5, 
 
 Translators QuantizedTranslators() {
   return {
-      {"ConvInteger", 10,
-       [](Node& node) {
-         EmitConv(node, InputsAt(node, {0, -1, 2, 1, -1, 3}));
-       }},
+      {"ConvInteger", 10, [](Node& node) { EmitConv(node, InputsAt(node, {0, -1, 2, 1, -1, 3})); }},
       {"DequantizeLinear", 10, DequantizeLinear},
       {"DynamicQuantizeLinear", 11,
        [](Node& node) {
          node.Add(node.type(), node.inputs(), {node.output(0), node.output(1), node.output(2)}, {});
        }},
       {"MatMulInteger", 10,
-       [](Node& node) {
-         node.Emit("QuantizedMatMul", InputsAt(node, {0, -1, 2, 1, -1, 3}));
-       }},
+       [](Node& node) { node.Emit("QuantizedMatMul", InputsAt(node, {0, -1, 2, 1, -1, 3})); }},
       {"QLinearConv", 10, QLinearConv},
       {"QLinearMatMul", 10,
        [](Node& node) {

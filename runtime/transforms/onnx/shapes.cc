@@ -168,9 +168,7 @@ Translators ShapeTranslators() {
       {"CenterCropPad", 18,
        [](Node& node) { node.Emit("CenterCropPad", node.inputs(), node.Pass({"axes"}, kInts)); }},
       {"Concat", 4,
-       [](Node& node) {
-         node.Emit("Concat", node.inputs(), {{"axis", node.Int("axis")}});
-       }},
+       [](Node& node) { node.Emit("Concat", node.inputs(), {{"axis", node.Int("axis")}}); }},
       {"Constant", 1, [](Node& node) { node.BindConstant(ConstantValue(node)); }},
       {"ConstantOfShape", 9, ConstantOfShape},
       {"DepthToSpace", 1, RearrangeBlocks},

@@ -49,16 +49,10 @@ void HammingWindow(Node& node) {
 }  // namespace
 
 Translators SignalTranslators() {
-  return {{"BlackmanWindow", 17,
-           [](Node& node) {
-             EmitCosineWindow(node, {0.42, -0.5, 0.08});
-           }},
+  return {{"BlackmanWindow", 17, [](Node& node) { EmitCosineWindow(node, {0.42, -0.5, 0.08}); }},
           {"DFT", 17, Dft},
           {"HammingWindow", 17, HammingWindow},
-          {"HannWindow", 17,
-           [](Node& node) {
-             EmitCosineWindow(node, {0.5, -0.5});
-           }},
+          {"HannWindow", 17, [](Node& node) { EmitCosineWindow(node, {0.5, -0.5}); }},
           {"STFT", 17, Stft}};
 }
 

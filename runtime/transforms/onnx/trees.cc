@@ -34,6 +34,7 @@ std::vector<size_t> InWalkingOrder(const Trees& trees) {
   std::vector<size_t> order;
   std::vector<bool> is_seen(trees.nodes.size());
   std::vector<std::pair<size_t, bool>> visits;
+  visits.reserve(trees.roots.size());
   for (const size_t root : trees.roots) visits.emplace_back(root, false);
   while (!visits.empty()) {
     const auto [id, is_over] = visits.back();
@@ -230,7 +231,8 @@ void TreeEnsemble(Node& node) {
     if (trees.nodes[i].test != Test::kMember) continue;
     trees.nodes[i].threshold = NAN;
     for (; member != members.end() && !std::isnan(*member); ++member) {
-      trees.nodes.push_back(Decision(trees.nodes[i]));
+      const Decision copy = trees.nodes[i];
+      trees.nodes.push_back(copy);
       trees.nodes[i].threshold = *member;
       trees.nodes[i].if_false = trees.nodes.size() - 1;
     }

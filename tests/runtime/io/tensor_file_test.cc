@@ -168,9 +168,7 @@ TEST(TensorFile, RefusesToLoseQuantization) {
   const TemporaryFolder folder;
   const Tensor q = Pattern({DType::kQUInt8, {2}, {{0.5}, {1}}});
   EXPECT_THAT(ErrorOf([&] { SaveTensor(q, folder / "q.npy"); }), HasSubstr("lose the scale"));
-  EXPECT_THAT(ErrorOf([&] {
-                SaveTensors({{"q", q}, {"q.scale", q}}, folder / "q.npz");
-              }),
+  EXPECT_THAT(ErrorOf([&] { SaveTensors({{"q", q}, {"q.scale", q}}, folder / "q.npz"); }),
               HasSubstr("'q.scale' belongs to a parameter"));
   EXPECT_EQ(folder.CountFiles(), 0);
 }
@@ -189,10 +187,9 @@ TEST(TensorFile, IgnoresTheProgramsLocale) {
 TEST(TensorFile, RefusesANameThatAnNpzWouldChange) {
   const TemporaryFolder folder;
   for (const char* name : {"caf\xE9", "é\1"}) {
-    EXPECT_THAT(ErrorOf([&] {
-                  SaveTensors({{name, Pattern({DType::kInt8, {1}})}}, folder / "a.npz");
-                }),
-                HasSubstr("must be UTF-8"));
+    EXPECT_THAT(
+        ErrorOf([&] { SaveTensors({{name, Pattern({DType::kInt8, {1}})}}, folder / "a.npz"); }),
+        HasSubstr("must be UTF-8"));
   }
   EXPECT_EQ(folder.CountFiles(), 0);
 }

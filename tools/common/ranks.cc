@@ -1,9 +1,11 @@
-#include "doppio/tools/net_runner/ranks.h"
+#include "doppio/tools/common/ranks.h"
 
 #include <iostream>
 #include <streambuf>
 
 #include "doppio/core/base/text.h"
+
+#include "doppio/core/world/world.h"
 
 namespace doppio::tools {
 namespace {
@@ -11,6 +13,8 @@ namespace {
 class Sink final : public std::streambuf {
   int overflow(int character) override { return traits_type::not_eof(character); }
 };
+
+bool HasCompany() { return IsCopyWithoutRank() || JoinWorld().count > 1; }
 
 void AnnounceSharing(const DataParallelReport& report) {
   if (!IsRankZero()) return;
@@ -21,7 +25,10 @@ void AnnounceSharing(const DataParallelReport& report) {
 
 }  // namespace
 
+bool IsRankZero() { return IsCopyWithoutRank() || JoinWorld().index == 0; }
+
 void AsRank(const std::function<void()>& work) {
+  if (IsCopyWithoutRank()) return work();
   const Rank rank = JoinWorld();
   if (rank.count == 1) return work();
   if (rank.index != 0) {
@@ -37,11 +44,12 @@ void AsRank(const std::function<void()>& work) {
 }
 
 void ShareTraining(ExecutionPlan& plan) {
-  if (JoinWorld().count > 1 && TrainsAlone(plan)) AnnounceSharing(MakeDataParallel(plan));
+  if (HasCompany() && TrainsAlone(plan) && JoinWorld().count > 1)
+    AnnounceSharing(MakeDataParallel(plan));
 }
 
 Net ShareTraining(Net& net) {
-  if (JoinWorld().count == 1 || !TrainsAlone(net)) return {};
+  if (!HasCompany() || !TrainsAlone(net) || JoinWorld().count == 1) return {};
   Net no_init_net;
   const DataParallelReport report = MakeDataParallel(no_init_net, net);
   AnnounceSharing(report);

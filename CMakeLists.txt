@@ -19,7 +19,7 @@ include(cmake/units.cmake)
 add_library(doppio_objects OBJECT)
 target_link_libraries(doppio_objects
   PUBLIC doppio_settings
-  PRIVATE PkgConfig::glog OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+  PRIVATE ${DOPPIO_GLOG} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 add_library(doppio SHARED)
 add_library(doppio::doppio ALIAS doppio)

@@ -2,7 +2,12 @@
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
-find_package(Protobuf QUIET)
+# From version 22 on, only protobuf's own package knows of Abseil.
+set(protobuf_MODULE_COMPATIBLE ON)
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf QUIET)
+endif()
 find_package(gflags QUIET)
 find_package(nlohmann_json QUIET)
 
@@ -18,6 +23,13 @@ if(PkgConfig_FOUND)
   pkg_check_modules(exif IMPORTED_TARGET libexif)
 endif()
 find_library(DOPPIO_CSV_LIBRARY csv)
+
+# glog 0.7 has no file for pkg-config.
+set(DOPPIO_GLOG PkgConfig::glog)
+if(NOT glog_FOUND)
+  find_package(glog CONFIG QUIET)
+  set(DOPPIO_GLOG glog::glog)
+endif()
 
 # Takes pairs of a variable and the package that sets it, and names all that are missing at once.
 function(doppio_require_packages)

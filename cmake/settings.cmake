@@ -41,7 +41,7 @@ target_include_directories(doppio_settings INTERFACE ${DOPPIO_INCLUDE_DIR})
 # A contracted multiply and add would make results depend on the target and on fusion.
 target_compile_options(doppio_settings INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -ffp-contract=off $<$<BOOL:${DOPPIO_WERROR}>:-Werror>>
-  $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr>)
+  $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr -Xcompiler=-fvisibility-inlines-hidden>)
 # GCC takes the files of a unit for headers, and spends a fifth of its time collecting garbage.
 target_compile_options(doppio_settings INTERFACE
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage --param=ggc-min-heapsize=600000>)

@@ -115,7 +115,7 @@ Schema SchemaOf(const NetFunction& function) {
   for (const std::string& name : function.outputs) schema.Output(name);
   for (const auto& [name, value] : function.defaults) {
     value.kind() == kEmptyList
-        ? schema.RequiredArg(name, {kInt, kFloat, kString, kInts, kFloats, kStrings, kTensor}, "")
+        ? schema.RequiredArg(name, {kInt, kFloat, kString, kInts, kFloats, kStrings}, "")
         : schema.Arg(name, value, "");
   }
   schema.Validate(

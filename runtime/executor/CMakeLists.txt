@@ -1,7 +1,6 @@
 doppio_sources(doppio_objects
   blob_store.cc
   blob_table.cc
-  c_api.cc
   carrier.cc
   declared_inputs.cc
   derived_weights.cc
@@ -22,3 +21,6 @@ doppio_sources(doppio_objects
   weight_names.cc
   workspace.cc
 )
+
+# Alone, since it opens namespaces.
+doppio_sources(doppio_objects c_api.cc)

@@ -184,9 +184,12 @@ std::string JsonOf(const ModelDescription& description) {
 }
 
 }  // namespace
+}  // namespace doppio::c_api
+
+using namespace doppio;
+using namespace doppio::c_api;
 
 // NOLINTBEGIN(readability-identifier-naming)
-extern "C" {
 
 int32_t doppio_c_version() { return DOPPIO_C_VERSION; }
 
@@ -276,7 +279,4 @@ doppio_error* doppio_results_get(const doppio_results* results, const char* name
 
 void doppio_results_free(doppio_results* results) { delete results; }
 
-}  // extern "C"
 // NOLINTEND(readability-identifier-naming)
-
-}  // namespace doppio::c_api

@@ -210,7 +210,9 @@ RegisterFunction OpenPlugin(const std::filesystem::path& library) {
 }  // namespace
 
 void LoadPlugin(const std::filesystem::path& file) {
-  if (std::ranges::count(io::kNetExtensions, io::ExtensionOf(file)) > 0) return LoadFunctions(file);
+  const std::string extension = io::ExtensionOf(file);
+  if (extension == ".pbtxt" || extension == ".prototxt" || extension == ".pb")
+    return LoadFunctions(file);
   try {
     RegisterOperators(OpenPlugin(file));
   } catch (const std::exception& error) {

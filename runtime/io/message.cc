@@ -88,8 +88,12 @@ class GuardedInput : public pb::io::CopyingInputStream {
 
 class FirstError : public pb::io::ErrorCollector {
  public:
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int line, pb::io::ColumnNumber column, absl::string_view message) override {
+#else
   void AddError(int line, pb::io::ColumnNumber column, const std::string& message) override {
-    if (!error) error = {line, column, message};
+#endif
+    if (!error) error = {line, column, std::string(message)};
   }
 
   std::optional<SyntaxError> error;

@@ -64,7 +64,7 @@ class Parser {
   }
 
   Messages Run() {
-    Messages messages = {pb::Arena::CreateMessage<onnx_file::Model>(&arena_)};
+    Messages messages = {onnx_file::Model::default_instance().New(&arena_)};
     ParseExcept(*messages.model, onnx_file::Model::kGraphFieldNumber, [&] {
       onnx_file::Graph& graph = *messages.model->mutable_graph();
       ParseExcept(graph, onnx_file::Graph::kInitializerFieldNumber, [&] {

@@ -10,7 +10,7 @@ add_custom_command(
 add_library(host_proto STATIC ${generated}.cc ${generated}.h)
 target_include_directories(host_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(host_proto PUBLIC doppio_test_settings protobuf::libprotobuf)
-doppio_test(host_test SOURCES host_test.cc LIBRARIES host_proto PkgConfig::glog gflags)
+doppio_test(host_test SOURCES host_test.cc LIBRARIES host_proto ${DOPPIO_GLOG} gflags)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME guides_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/guides_test.py)

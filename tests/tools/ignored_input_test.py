@@ -65,7 +65,7 @@ class IgnoredInputTest(NetRunnerTest):
         self.assert_arrays(self.arrays(init, net, self.feeds(x=2.0, spare=1)), {"y": 2.0})
 
     def test_no_file_is_written_under_the_name_of_another_format(self):
-        for flag in ("--output_file=y.csv", "--dot=net.png", "--report=r.csv"):
+        for flag in ("--output_file=y.xlsx", "--dot=net.png", "--report=r.csv"):
             self.assert_refused(flag.partition("=")[2], ADD_RELU, *RANDOM_AB, flag)
         self.assertEqual(list(Path().iterdir()), [])
 

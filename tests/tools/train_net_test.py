@@ -107,7 +107,7 @@ class TrainNetTest(NetRunnerTest):
     def test_copies_without_ranks_run_nets_and_do_not_train(self):
         srun = os.environ | {"SLURM_STEP_NUM_TASKS": "2"}
         self.assertIn("--mpi=pmix", self.error(*self.line([1, 2]), SAVED, program=TRAIN, env=srun))
-        self.output(CLASSIFIER, "--feed=data=[[1, 2, 3, 4]]", "--output=class", env=srun)
+        self.output(CLASSIFIER, "--feed=data=[[1, 2, 3, 4]]", "--feed=label=[0]", env=srun)
 
     def test_a_plan_names_net_files(self):
         Path("nets").mkdir()

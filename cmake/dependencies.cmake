@@ -13,7 +13,7 @@ find_package(nlohmann_json QUIET)
 
 find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
-  pkg_check_modules(glog IMPORTED_TARGET libglog)
+  pkg_check_modules(libglog IMPORTED_TARGET libglog)
   pkg_check_modules(highway IMPORTED_TARGET libhwy)
   pkg_check_modules(sleef IMPORTED_TARGET sleef)
   pkg_check_modules(libzip IMPORTED_TARGET libzip)
@@ -25,9 +25,10 @@ endif()
 find_library(DOPPIO_CSV_LIBRARY csv)
 
 # glog 0.7 has no file for pkg-config.
-set(DOPPIO_GLOG PkgConfig::glog)
-if(NOT glog_FOUND)
+set(DOPPIO_GLOG PkgConfig::libglog)
+if(NOT libglog_FOUND)
   find_package(glog CONFIG QUIET)
+  set(libglog_FOUND ${glog_FOUND})
   set(DOPPIO_GLOG glog::glog)
 endif()
 
@@ -51,7 +52,7 @@ doppio_require_packages(
   gflags_FOUND libgflags-dev
   nlohmann_json_FOUND nlohmann-json3-dev
   PkgConfig_FOUND pkgconf
-  glog_FOUND libgoogle-glog-dev
+  libglog_FOUND libgoogle-glog-dev
   highway_FOUND libhwy-dev
   sleef_FOUND libsleef-dev
   libzip_FOUND libzip-dev

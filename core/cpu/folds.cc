@@ -169,7 +169,7 @@ class Folder {
         return hn::IfThenElse(hn::FirstN(d, count), hn::LoadU(d, from), nothing);
       T lanes[kWhole];
       hn::StoreU(nothing, d, lanes);
-      std::copy_n(from, count, lanes);
+      std::copy_n(from, std::min<size_t>(count, kWhole), lanes);
       return hn::LoadU(d, lanes);
     } else {
       constexpr int64_t kHalf = kGroup / 2 * kWhole;

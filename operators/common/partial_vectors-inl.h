@@ -26,7 +26,7 @@ HWY_INLINE hn::Vec<D> LoadFirst(D d, const T* from, int64_t count) {
     return hn::MaskedLoad(hn::FirstN(d, count), d, from);
   } else {
     std::array<T, hn::MaxLanes(D())> lanes{};
-    std::copy_n(from, std::min(count, std::ssize(lanes)), lanes.data());
+    std::copy_n(from, std::min<size_t>(count, lanes.size()), lanes.data());
     return hn::LoadU(d, lanes.data());
   }
 }
@@ -38,7 +38,7 @@ HWY_INLINE void StoreFirst(hn::Vec<D> v, D d, T* to, int64_t count) {
   } else {
     std::array<T, hn::MaxLanes(D())> lanes{};
     hn::StoreU(v, d, lanes.data());
-    std::copy_n(lanes.data(), std::min(count, std::ssize(lanes)), to);
+    std::copy_n(lanes.data(), std::min<size_t>(count, lanes.size()), to);
   }
 }
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "doppio/core/error.h"
@@ -154,7 +155,7 @@ std::optional<SyntaxError> ParseText(std::string_view text, const std::string& f
   parser.SetRecursionLimit(kMaxMessageDepth);
   GuardedInput input(text, message);
   pb::io::CopyingInputStreamAdaptor stream(&input, kPieceBytes);
-  parser.Parse(&stream, &message);
+  std::ignore = parser.Parse(&stream, &message);
   At(file, [&] { RequireListsWithinLimit(message); });
   return errors.error ? errors.error : FindLostNumber(text);
 }
@@ -227,7 +228,7 @@ std::string ToText(const pb::Message& message) {
       DeviceOption::descriptor()->FindFieldByNumber(DeviceOption::kDeviceTypeFieldNumber),
       new EnumAsNumber);
   std::string text;
-  printer.PrintToString(message, &text);
+  std::ignore = printer.PrintToString(message, &text);
   RequireWithinLimit(text.size());
   return text;
 }

@@ -7,6 +7,7 @@
 #include <exception>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "doppio/runtime/io/message.h"
@@ -60,7 +61,7 @@ class Parser {
  public:
   Parser(ReadFunction read, int size, pb::Arena& arena)
       : input_(std::move(read)), coded_(input_.stream()), arena_(arena) {
-    coded_.PushLimit(size);
+    std::ignore = coded_.PushLimit(size);
   }
 
   Messages Run() {

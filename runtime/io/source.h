@@ -24,8 +24,12 @@ struct Source {
   Source Of(int field_number, int index) const {
     if (locations == nullptr) return *this;
     const auto* field = Message::descriptor()->FindFieldByNumber(field_number);
+// Debian's protobuf lacks what replaces GetLocation.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
     return {file, locations->GetTreeForNested(field, index),
             locations->GetLocation(field, index).line + 1};
+#pragma GCC diagnostic pop
   }
 
   std::string place() const {

@@ -42,7 +42,7 @@ std::string ExplainUnknownField(const std::string& type_name, const std::string&
   std::vector<std::string> fields;
   for (int i = 0; i < type->field_count(); ++i) {
     if (type->field(i)->number() >= kOlderFieldOffset) continue;
-    fields.push_back(type->field(i)->name());
+    fields.emplace_back(type->field(i)->name());
   }
   const std::string suggestion = DidYouMean(field, fields);
   return suggestion.empty() ? StrCat(cause, "; its fields are ", Join(fields, ", "))

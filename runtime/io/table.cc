@@ -101,6 +101,9 @@ void Table::Square() {
   std::erase_if(rows_, [&](const Row& row) { return used(row) == 0; });
   Require(!rows_.empty(), "it is empty");
   const size_t cells = rows_[0].cells.size();
+  Require(used(rows_[0]) > 1 || used(rows_.back()) == 1,
+          "the first row has one cell, and the last more; delete any title above the header, and "
+          "write no decimal comma between commas");
   for (const Row& row : rows_) {
     Require(used(row) <= cells && row.cells.size() >= used(rows_[0]), "row ", row.number, " has ",
             Counted(std::ssize(row.cells), "cell"), ", and row ", rows_[0].number, " has ", cells,
@@ -110,6 +113,11 @@ void Table::Square() {
     width_ = std::max(width_, used(row));
   }
   for (Row& row : rows_) row.cells.resize(width_);
+  for (size_t c = width_; c-- > 0;) {
+    if (std::ranges::any_of(rows_, [&](const Row& row) { return !row.cells[c].empty(); })) continue;
+    for (Row& row : rows_) row.cells.erase(row.cells.begin() + static_cast<int64_t>(c));
+    --width_;
+  }
 }
 
 void Table::SettleDecimals() {

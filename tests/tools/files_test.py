@@ -108,6 +108,7 @@ class FilesTest(NetRunnerTest):
     def test_tables_as_spreadsheets_save_them(self):
         for file, text in (
             ("a.csv", "1.5,-2\n3,0.25"),
+            ("a.csv", ",1.5,,-2\n,3,,0.25"),
             ("a.CSV", '\ufeff"a, b",é\r\n"1.5", -2\r\n\r\n+3,2.5E-1\r\n,\r\n'),
             ("a.csv", "a,b,,\r1.5,-2,,\r3,.25,,\r"),
             ("a.csv", "a;b\n1,5;-2\n3;0,25\n"),
@@ -132,6 +133,7 @@ class FilesTest(NetRunnerTest):
             ('a\n"1\n', "never closed"),
             ("a\n1e60\n", "float32 cannot hold"),
             ("a,b\n", "no rows"),
+            ("Report,\na,b\n1,2\n", "title"),
             ("", "empty"),
         ):
             Path("a.csv").write_text(text)

@@ -133,7 +133,9 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in) {
 
 bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
-const std::vector<std::string>& ValuesOf(const std::string& flag) { return given_values[flag]; }
+const std::vector<std::string>& ValuesOf(std::string_view flag) {
+  return given_values[std::string(flag)];
+}
 
 std::vector<std::string> ListOf(const std::string& flag) {
   const bool names_files =

@@ -23,7 +23,7 @@ void SetFlags(std::span<char* const> arguments, std::string_view defined_in);
 bool IsGiven(const char* flag);
 
 // What a flag was set to each time.
-const std::vector<std::string>& ValuesOf(const std::string& flag);
+const std::vector<std::string>& ValuesOf(std::string_view flag);
 // The items of all of those, with commas between them. In a kFileList, a file whose path has a
 // comma stays whole.
 std::vector<std::string> ListOf(const std::string& flag);

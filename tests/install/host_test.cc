@@ -3,6 +3,7 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 #include <gmock/gmock.h>
+#include <google/protobuf/text_format.h>
 
 #include <algorithm>
 #include <array>
@@ -35,6 +36,12 @@ caffe2::NetDef ReluNet() {
   return net;
 }
 
+std::string ReluText() {
+  std::string text;
+  EXPECT_TRUE(google::protobuf::TextFormat::PrintToString(ReluNet(), &text));
+  return text;
+}
+
 std::vector<float> Predict(const Net& net, Device device = kCpu) {
   const Predictor predictor(Net{}, net, {.device = device});
   return predictor.Run({{"x", Tensor::From<float>({2}, {-1, 2})}}).at("y").ToVector<float>();
@@ -42,12 +49,12 @@ std::vector<float> Predict(const Net& net, Device device = kCpu) {
 
 TEST(Host, RunsTheHostsOwnMessages) {
   EXPECT_THAT(Predict(ParseNet(ReluNet().SerializeAsString())), ElementsAre(0, 2));
-  EXPECT_THAT(Predict(ParseNet(ReluNet().DebugString())), ElementsAre(0, 2));
+  EXPECT_THAT(Predict(ParseNet(ReluText())), ElementsAre(0, 2));
   EXPECT_EQ(ReluNet().GetTypeName(), "caffe2.NetDef");
 }
 
 TEST(Host, KeepsItsFlags) {
-  EXPECT_THAT(Predict(ParseNet(ReluNet().DebugString())), ElementsAre(0, 2));
+  EXPECT_THAT(Predict(ParseNet(ReluText())), ElementsAre(0, 2));
   std::vector<gflags::CommandLineFlagInfo> flags;
   gflags::GetAllFlags(&flags);
   for (const gflags::CommandLineFlagInfo& flag : flags) {
@@ -99,7 +106,7 @@ void NoteHandlers(int, char**, char**) {
                                                                     char**) = NoteHandlers;
 
 TEST(Host, KeepsItsSignalHandlers) {
-  const Net net = ParseNet(ReluNet().DebugString());
+  const Net net = ParseNet(ReluText());
   Predict(net);
   if (WhyUnavailable(kCuda).empty()) Predict(net, kCuda);
   EXPECT_THROW(ParseNet("op {"), Error);

@@ -186,12 +186,15 @@ TEST(TensorFile, IgnoresTheProgramsLocale) {
 
 TEST(TensorFile, RefusesANameThatAnNpzWouldChange) {
   const TemporaryFolder folder;
-  for (const char* name : {"caf\xE9", "é\1"}) {
-    EXPECT_THAT(
-        ErrorOf([&] { SaveTensors({{name, Pattern({DType::kInt8, {1}})}}, folder / "a.npz"); }),
-        HasSubstr("must be UTF-8"));
-  }
+  const auto save = [&](const char* name) {
+    return ErrorOf([&] { SaveTensors({{name, Pattern({DType::kInt8, {1}})}}, folder / "a.npz"); });
+  };
+  EXPECT_THAT(save("caf\xE9"), HasSubstr("must be UTF-8"));
   EXPECT_EQ(folder.CountFiles(), 0);
+  // Only newer releases of libzip keep this one.
+  if (save("é\1").find("must be UTF-8") == std::string::npos) {
+    EXPECT_TRUE(LoadTensors(folder / "a.npz").contains("é\1"));
+  }
 }
 
 TEST(TensorFile, ARecordThatLacksAFieldIsRefusedWithoutALog) {

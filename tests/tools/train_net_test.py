@@ -109,6 +109,20 @@ class TrainNetTest(NetRunnerTest):
         self.assertIn("--mpi=pmix", self.error(*self.line([1, 2]), SAVED, program=TRAIN, env=srun))
         self.output(CLASSIFIER, "--feed=data=[[1, 2, 3, 4]]", "--feed=label=[0]", env=srun)
 
+    def test_add_gradients_takes_the_nets_own_init(self):
+        files = ("--output_net=train.pb", "--output_init_net=init.pb")
+        self.output(
+            CLASSIFIER, "--optimizer=adamw", *files, program=NET_RUNNER.with_name("add_gradients")
+        )
+        flags = (
+            "--net=train.pb",
+            "--init_net=init.pb",
+            "--feed=data=[[1, 2, 3, 4]]",
+            "--feed=label=[0]",
+            "--output=loss",
+        )
+        self.assertLess(self.arrays(*flags, "--repeat=20")["loss"], self.arrays(*flags)["loss"])
+
     def test_a_plan_names_net_files(self):
         Path("nets").mkdir()
         Path("nets/square.pbtxt").write_text('op { type: "Sqr" input: "x" output: "x" }')

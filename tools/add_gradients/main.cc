@@ -9,6 +9,8 @@
 #include "doppio/runtime/runner.h"
 #include "doppio/tools/common/command_line.h"
 
+#include "doppio/runtime/io/net_file.h"
+
 // kHelp describes them.
 DEFINE_string(net, "", "");
 DEFINE_string(loss, "loss", "");
@@ -64,11 +66,19 @@ void CheckFlags() {
     }
   } else {
     Require(!FLAGS_output_init_net.empty(), "an optimizer has state; give --output_init_net=FILE");
-    Require(!FLAGS_init_net.empty() || !FLAGS_weights.empty() || !FLAGS_parameters.empty(),
-            "say what to update, with --init_net or --parameters");
+
     outputs.push_back(FLAGS_output_init_net);
   }
   tools::CheckNetDestinations(outputs, {FLAGS_net, FLAGS_init_net, FLAGS_weights});
+}
+
+// The net's own `init` moves there, so that the optimizer's state can follow it.
+Net TakeInitNet(Net& net) {
+  if (!FLAGS_init_net.empty()) return tools::LoadFilledNet(FLAGS_init_net);
+  if (!net.arguments.contains(io::kOwnInitNet)) return {};
+  Net init_net = *net.arguments.at(io::kOwnInitNet).as<ArgumentValue::NetPointer>();
+  if (!FLAGS_optimizer.empty()) net.arguments.erase(io::kOwnInitNet);
+  return init_net;
 }
 
 // The float tensors that the init net makes, or that the file holds.
@@ -93,12 +103,14 @@ void Serve() {
   CheckFlags();
   for (const std::string& plugin : ListOf("plugins")) LoadPlugin(plugin);
   Net net = tools::LoadFilledNet(FLAGS_net);
-  Net init_net = FLAGS_init_net.empty() ? Net() : tools::LoadFilledNet(FLAGS_init_net);
+  Net init_net = TakeInitNet(net);
+  const bool has_weights = !(FLAGS_init_net + FLAGS_weights).empty() || !init_net.operators.empty();
+  Require(FLAGS_optimizer.empty() || has_weights || !FLAGS_parameters.empty(),
+          "say what to update, with --init_net or --parameters");
   GradientOptions options = {ListOf("parameters")};
   const bool names_all =
       !options.parameters.empty() && Join(options.parameters, "").find('*') == std::string::npos;
-  if (!names_all && !(FLAGS_init_net + FLAGS_weights).empty())
-    options.candidates = Weights(init_net);
+  if (!names_all && has_weights) options.candidates = Weights(init_net);
   const Gradients gradients = AddGradients(net, FLAGS_loss, options);
   if (!FLAGS_optimizer.empty()) {
     net.Add("EnforceFinite", {FLAGS_loss}, {});

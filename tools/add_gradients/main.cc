@@ -56,8 +56,9 @@ To update the parameters too:
 void CheckFlags() {
   Require(!FLAGS_net.empty(), "no net is given; use --net=FILE, or see --help");
   Require(!FLAGS_output_net.empty(), "say where the new net goes, with --output_net=FILE");
-  for (const double number : {FLAGS_learning_rate, FLAGS_momentum, FLAGS_weight_decay})
-    Require(number == 0 || static_cast<float>(number) != 0, "float32 cannot hold ", number);
+  for (const double number :
+       {FLAGS_learning_rate, FLAGS_momentum, FLAGS_weight_decay, FLAGS_clip_norm})
+    tools::RequireNoUnderflow(number);
   Strings outputs = {FLAGS_output_net};
   if (FLAGS_optimizer.empty()) {
     for (const char* flag :

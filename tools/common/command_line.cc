@@ -150,6 +150,10 @@ std::vector<std::string> ListOf(const std::string& flag) {
   return items;
 }
 
+void RequireNoUnderflow(double number) {
+  Require(number == 0 || static_cast<float>(number) != 0, "float32 cannot hold ", number);
+}
+
 Net LoadFilledNet(const std::string& file) {
   Net net = LoadNet(file);
   Require(!net.operators.empty() || !net.name.empty(), file,

@@ -33,6 +33,9 @@ std::vector<std::string> Split(std::string_view text, char separator);
 // The items of a list with commas between them.
 std::vector<std::string> Items(std::string_view list);
 
+// Fails if a flag's number would become 0 as a float32.
+void RequireNoUnderflow(double number);
+
 // Unlike LoadNet, it refuses a file that holds nothing.
 Net LoadFilledNet(const std::string& file);
 

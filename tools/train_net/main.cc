@@ -87,7 +87,7 @@ void CheckFlags() {
     Require(!IsGiven(flag) || !FLAGS_checkpoints.empty(), "--", flag, " needs --checkpoints");
   for (const double number :
        {FLAGS_learning_rate, FLAGS_momentum, FLAGS_weight_decay, FLAGS_clip_norm})
-    Require(number == 0 || static_cast<float>(number) != 0, "float32 cannot hold ", number);
+    RequireNoUnderflow(number);
   io::At(FLAGS_output_weights,
          [] { io::RefuseOtherExtensions(FLAGS_output_weights, {".safetensors", ".npz"}); });
   Strings inputs = {FLAGS_net, FLAGS_init_net, FLAGS_weights, FLAGS_rows};

@@ -48,6 +48,9 @@ class DOPPIO_API Composer : public OpContext {
   // What `build` adds prepares a filter, a bias or a scale. So far as it depends on weights alone,
   // it runs only when one of them has changed. It must not depend on the other inputs' shapes.
   virtual Part Derive(const std::function<Part()>& build) = 0;
+  // On the host, if it is a small constant or follows from shapes; else undefined. Unlike
+  // input_values, asking makes nothing wait for the run.
+  virtual Tensor KnownElements(const Part& part) = 0;
 
   Part Add(const std::string& type, const Parts& inputs, Arguments arguments = {}) {
     return Add(type, inputs, std::move(arguments), 1)[0];

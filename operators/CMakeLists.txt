@@ -88,8 +88,6 @@ set(cuda_kernel_files
   index/ranking.cu
   index/row_updates.cu
   index/segments.cu
-  nn/attention.cu
-  nn/narrow.cu
   quantized/integer_layers.cu
   pointwise/remainder.cu
 )

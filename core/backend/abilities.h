@@ -13,8 +13,13 @@ struct Abilities {
   bool is_queued = false;
   // Steps that share no memory run side by side.
   bool overlaps_steps = false;
-  // Its layers run any pointwise program on their results, while those are in the cache.
-  bool runs_epilogues = false;
+  // A product of at most so many rows and elements can compute those itself.
+  int64_t most_prologue_rows = 0;
+  int64_t most_prologue_elements = 0;
+  // So many small loops can share a launch.
+  size_t most_bundled = 1;
+  // Its layers are faster on halves than on float32.
+  bool multiplies_halves = false;
   // How many simple instructions it does in the shadow of an element's loads.
   double free_instructions = 0;
   // The most taps among which its pooling can note where the maxima were.
@@ -25,9 +30,13 @@ struct Abilities {
 };
 
 inline const Abilities& AbilitiesOf(Device device) {
-  static constexpr Abilities kOfCpu = {.runs_epilogues = true};
+  static constexpr Abilities kOfCpu = {};
   static constexpr Abilities kOfCuda = {.is_queued = true,
                                         .overlaps_steps = true,
+                                        .most_prologue_rows = 16,
+                                        .most_prologue_elements = 8192,
+                                        .most_bundled = 8,
+                                        .multiplies_halves = true,
                                         .free_instructions = 12,
                                         .most_pooling_marks = 16,
                                         .skips_zero_bias = true,

@@ -107,7 +107,7 @@ void CopyBetweenDevices(void* to, Device to_device, const void* from, Device fro
 Kernel PrepareLoop(const LoopNest& nest, KernelResources& resources) {
   const Device device = resources.device();
   return device.is_cpu() ? cpu::PrepareLoop(nest, resources)
-                         : GetGpu(device.index).PrepareLoop(nest, resources);
+                         : GetGpu(device.index).PrepareLoops({&nest, 1}, resources);
 }
 
 }  // namespace doppio

@@ -73,8 +73,9 @@ class Gpu {
   virtual void PushRange(const char* name) noexcept = 0;
   virtual void PopRange() noexcept = 0;
 
-  // Generates and compiles the loop's kernel, or finds it in the cache.
-  virtual Kernel PrepareLoop(const LoopNest& nest, KernelResources& resources) = 0;
+  // Generates and compiles a kernel, or finds it in the cache. Several loops share its launch; they
+  // do not reduce, and their operands follow one another.
+  virtual Kernel PrepareLoops(std::span<const LoopNest> nests, KernelResources& resources) = 0;
 };
 
 // The entry point of the CUDA module, libdoppio_cuda.so. It fails with the reason if there is no
@@ -107,7 +108,7 @@ class DeviceScope {
 };
 
 // The number of threads that Options::threads stands for.
-int ResolveThreads(int threads);
+DOPPIO_API int ResolveThreads(int threads);
 // What 0 stands for from now on: a rank's share of its machine's cores.
 void SetDefaultThreads(int threads);
 

@@ -1,15 +1,23 @@
+# doppio_embed(file...)
+# Makes a string literal, NAME.inc in the build folder, of each file that NVRTC compiles.
+function(doppio_embed)
+  foreach(file IN LISTS ARGN)
+    cmake_path(GET file STEM name)
+    file(READ ${file} text)
+    string(REPLACE "#pragma once\n" "" text "${text}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"cuda(@text@)cuda\"" @ONLY)
+  endforeach()
+endfunction()
+
 # The part that needs no GPU: from a loop nest to a cubin.
-foreach(name prelude folds)
-  file(READ codegen/${name}.cuh text)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS codegen/${name}.cuh)
-  file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"cuda(@text@)cuda\"" @ONLY)
-endforeach()
+doppio_embed(codegen/prelude.cuh codegen/folds.cuh)
 
 add_library(doppio_cuda_compiler STATIC)
 doppio_sources(doppio_cuda_compiler
   codegen/chunks.cc
   codegen/flat_kernel.cc
-  codegen/generate.cc
+  codegen/generate.cc codegen/kernel_writer.cc
   codegen/loop_writer.cc
   codegen/needs.cc
   codegen/primitives.cc

@@ -57,14 +57,15 @@ std::string RunNvrtc(const std::string& source, const std::vector<const char*>& 
 
 }  // namespace
 
-std::string Compile(const std::string& source, int architecture, const DiskCache& cache) {
+std::string Compile(const std::string& source, int architecture, const DiskCache& cache,
+                    bool as_ptx) {
   const int known = KnownArchitecture(architecture);
-  const bool as_ptx = known != architecture;
+  as_ptx |= known != architecture;
   const std::string target = StrCat("--gpu-architecture=", as_ptx ? "compute_" : "sm_", known);
   const std::vector<const char*> options = {
       target.c_str(), "--std=c++17",     "--device-as-default-execution-space",
       "--fmad=false", "--prec-div=true", "--prec-sqrt=true",
-      "--ftz=false",  "--minimal"};
+      "--ftz=false",  "--minimal",       "--disable-warnings"};
   int major = 0;
   int minor = 0;
   CheckNvrtc(nvrtcVersion(&major, &minor));

@@ -47,23 +47,9 @@ class CudaEvent final : public Event {
   OwnedEvent event_;
 };
 
-int Attribute(cudaDeviceAttr attribute, int index) {
-  int value = 0;
-  Check(cudaDeviceGetAttribute(&value, attribute, index), "query the GPU");
-  return value;
-}
-
-int Architecture(int index) {
-  return 10 * Attribute(cudaDevAttrComputeCapabilityMajor, index) +
-         Attribute(cudaDevAttrComputeCapabilityMinor, index);
-}
-
 class CudaGpu final : public Gpu {
  public:
-  explicit CudaGpu(int index)
-      : index_(index),
-        staging_(index),
-        loops_(Architecture(index), Attribute(cudaDevAttrMultiProcessorCount, index)) {}
+  explicit CudaGpu(int index) : index_(index), staging_(index) {}
 
   int MakeCurrent() override { return SwitchToGpu(index_); }
   void RestoreCurrent(int previous) noexcept override { SwitchBack(previous); }
@@ -127,9 +113,9 @@ class CudaGpu final : public Gpu {
   void PushRange(const char* name) noexcept override { nvtxRangePushA(name); }
   void PopRange() noexcept override { nvtxRangePop(); }
 
-  Kernel PrepareLoop(const LoopNest& nest, KernelResources& resources) override {
+  Kernel PrepareLoops(std::span<const LoopNest> nests, KernelResources& resources) override {
     const OnGpu on(index_);
-    return loops_.Prepare(nest, resources);
+    return cuda::PrepareLoops(nests, resources);
   }
 
  private:
@@ -144,7 +130,6 @@ class CudaGpu final : public Gpu {
 
   int index_;
   Staging staging_;
-  LoopEngine loops_;
 };
 
 int CountGpus() {
@@ -163,6 +148,15 @@ int CountGpus() {
   return count;
 }
 
+void RequireRecentCard(int index) {
+  constexpr int kOldest = 75;
+  const OnGpu on(index);
+  const int architecture = CurrentCard().architecture;
+  Require(architecture >= kOldest, "cuda:", index, " has compute capability ", architecture / 10,
+          ".", architecture % 10,
+          ", and Doppio needs 7.5 or later, as from a T4 or an RTX 2060 on");
+}
+
 }  // namespace
 }  // namespace doppio::cuda
 
@@ -172,5 +166,6 @@ extern "C" DOPPIO_API doppio::Gpu* doppio_open_gpu(int index) {
   const int count = doppio::cuda::CountGpus();
   doppio::Require(index >= 0 && index < count, "there is no GPU number ", index,
                   ": this machine has ", count, ", numbered from 0");
+  doppio::cuda::RequireRecentCard(index);
   return new doppio::cuda::CudaGpu(index);
 }

@@ -1,48 +1,88 @@
 #include "doppio/core/cuda/loop_engine.h"
 
 #include <array>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
 #include <utility>
 
 #include "doppio/core/cuda/codegen/generate.h"
 #include "doppio/core/cuda/compiler.h"
 #include "doppio/core/cuda/runtime.h"
+#include "doppio/core/error.h"
 #include "doppio/core/loop/stages.h"
 
 namespace doppio::cuda {
+namespace {
 
-cudaKernel_t LoopEngine::Load(const std::string& source) {
-  std::unique_lock table_lock(mutex_);
-  Entry& entry = loaded_[source];
-  table_lock.unlock();
+constexpr std::string_view kLoad = "load a generated GPU kernel";
+// From this one on, a GPU has clusters, and can start a kernel while the last one ends.
+constexpr int kHopper = 90;
 
-  const std::lock_guard lock(entry.mutex);
-  if (entry.kernel != nullptr) return entry.kernel;
-  const std::string cubin =
-      Compile(StrCat(Prelude(), source), architecture_, DiskCache::FromEnvironment());
-  constexpr std::string_view kLoad = "load a generated GPU kernel";
-  cudaLibrary_t library = nullptr;
-  Check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-        kLoad);
+struct Loaded {
+  std::mutex mutex;
+  Owned<cudaLibrary_t, cudaLibraryUnload> library;
   cudaKernel_t kernel = nullptr;
-  Check(cudaLibraryGetKernel(&kernel, library, kKernelName), kLoad);
-  // CUDA loads lazily. Asking about the kernel makes that happen now, and not in the first run.
-  cudaFuncAttributes attributes{};
-  Check(cudaFuncGetAttributes(&attributes, kernel), kLoad);
-  return entry.kernel = kernel;
-}
+  std::atomic<size_t> bytes = 0;
+};
 
-Kernel LoopEngine::Prepare(const LoopNest& nest, KernelResources& resources) {
-  std::optional<GeneratedKernel> whole = GenerateKernel(nest, target_);
-  if (!whole)
-    return ChainStages(SplitIntoStages(nest, nest.sizes, Cuts::kBetweenPhases), resources,
-                       std::bind_front(&LoopEngine::Prepare, this));
-  GeneratedKernel& generated = *whole;
+class LoadedKernels {
+ public:
+  std::shared_ptr<const Loaded> Get(const std::string& source) {
+    const std::shared_ptr<Loaded> entry = EntryOf(source);
+    const std::lock_guard lock(entry->mutex);
+    if (entry->kernel != nullptr) return entry;
+    const Card& card = CurrentCard();
+    const std::string code = Compile(StrCat(Prelude(), source), card.architecture,
+                                     DiskCache::FromEnvironment(), card.is_lowered);
+    cudaLibrary_t library = nullptr;
+    Check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+          kLoad);
+    entry->library = Own<cudaLibraryUnload>(library);
+    cudaKernel_t kernel = nullptr;
+    Check(cudaLibraryGetKernel(&kernel, library, kKernelName), kLoad);
+    // CUDA loads lazily. Asking about the kernel makes that happen now, and not in the first run.
+    cudaFuncAttributes attributes{};
+    Check(cudaFuncGetAttributes(&attributes, kernel), kLoad);
+    entry->kernel = kernel;
+    entry->bytes = source.size() + code.size();
+    bytes_since_sweep_ += entry->bytes;
+    return entry;
+  }
+
+ private:
+  // Each time that so much has been loaded, the kernels that no executable holds go.
+  static constexpr size_t kBudget = 32 << 20;
+
+  std::shared_ptr<Loaded> EntryOf(const std::string& source) {
+    const std::lock_guard lock(mutex_);
+    auto& entries = by_gpu_[CurrentGpu()];
+    if (bytes_since_sweep_ > kBudget) {
+      bytes_since_sweep_ = 0;
+      NewPinnedMemory(1).reset();  // It waits for the launches that are still queued.
+      std::erase_if(entries, [](const auto& entry) { return entry.second.use_count() == 1; });
+    }
+    std::shared_ptr<Loaded>& entry = entries[source];
+    if (entry == nullptr) entry = std::make_shared<Loaded>();
+    return entry;
+  }
+
+  std::mutex mutex_;
+  std::map<int, std::unordered_map<std::string, std::shared_ptr<Loaded>>> by_gpu_;
+  std::atomic<size_t> bytes_since_sweep_ = 0;
+};
+
+}  // namespace
+
+Kernel LoadKernel(GeneratedKernel generated, KernelResources& resources) {
+  static auto* const kernels = new LoadedKernels;
   if (generated.scratch_bytes > 0) resources.ReserveScratch(generated.scratch_bytes);
   if (generated.counters > 0) resources.ReserveCounters(generated.counters);
-  return [kernel = Load(generated.source), parameters = std::move(generated.parameters),
-          blocks = generated.blocks, threads = generated.threads, cluster = generated.cluster,
-          starts_early = architecture_ >= 90,
-          has_inputs = !nest.inputs.empty()](const KernelCall& call) {
+  return [loaded = kernels->Get(generated.source), parameters = std::move(generated.parameters),
+          launch = static_cast<const Launch&>(generated), has_inputs = generated.has_inputs,
+          starts_early = CurrentCard().architecture >= kHopper](const KernelCall& call) {
     const void* const no_input = nullptr;
     std::array<const void*, 6> arguments = {has_inputs ? call.inputs : &no_input,
                                             call.outputs,
@@ -50,20 +90,31 @@ Kernel LoopEngine::Prepare(const LoopNest& nest, KernelResources& resources) {
                                             &call.scratch,
                                             &call.counters,
                                             &call.status};
-    // A GPU that has clusters also has the first of these.
     std::array<cudaLaunchAttribute, 2> attributes = {
         {{.id = cudaLaunchAttributeProgrammaticStreamSerialization,
           .pad = {},
           .val = {.programmaticStreamSerializationAllowed = 1}},
          {.id = cudaLaunchAttributeClusterDimension,
           .pad = {},
-          .val = {.clusterDim = {cluster, 1, 1}}}}};
-    const cudaLaunchConfig_t launch = {
-        dim3(blocks), dim3(threads),     0,
-        call.stream,  attributes.data(), cluster > 1 ? 2U : starts_early ? 1U : 0U};
-    Check(cudaLaunchKernelExC(&launch, kernel, const_cast<void**>(arguments.data())),
+          .val = {.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1}}}}};
+    const cudaLaunchConfig_t config = {
+        dim3(launch.blocks), dim3(launch.threads),
+        launch.shared_bytes, call.stream,
+        attributes.data(),   launch.cluster > 1 ? 2U : starts_early ? 1U : 0U};
+    Check(cudaLaunchKernelExC(&config, loaded->kernel, const_cast<void**>(arguments.data())),
           "launch a GPU kernel");
   };
+}
+
+Kernel PrepareLoops(std::span<const LoopNest> nests, KernelResources& resources) {
+  if (nests.size() > 1) return LoadKernel(GenerateBundle(nests), resources);
+  const Card& card = CurrentCard();
+  const Target target = {card.multiprocessors, card.architecture >= kHopper ? 8 : 1};
+  if (std::optional<GeneratedKernel> whole = GenerateKernel(nests[0], target))
+    return LoadKernel(*std::move(whole), resources);
+  return ChainStages(
+      SplitIntoStages(nests[0], nests[0].sizes, Cuts::kBetweenPhases), resources,
+      [](const LoopNest& stage, KernelResources& own) { return PrepareLoops({&stage, 1}, own); });
 }
 
 }  // namespace doppio::cuda

@@ -3,6 +3,9 @@
 #include <cudaTypedefs.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <mutex>
 
 #include "doppio/core/error.h"
 
@@ -22,6 +25,26 @@ bool ThreadHasContext() {
   return get_context(&context) == CUDA_SUCCESS && context != nullptr;
 }
 
+Card CardOf(int index) {
+  const auto ask = [&](cudaDeviceAttr attribute) {
+    int value = 0;
+    Check(cudaDeviceGetAttribute(&value, attribute, index), "query the GPU");
+    return value;
+  };
+  Card card = {.architecture = 10 * ask(cudaDevAttrComputeCapabilityMajor) +
+                               ask(cudaDevAttrComputeCapabilityMinor),
+               .multiprocessors = ask(cudaDevAttrMultiProcessorCount),
+               .shared_bytes = static_cast<size_t>(ask(cudaDevAttrMaxSharedMemoryPerBlockOptin))};
+  const char* const text = std::getenv("DOPPIO_CUDA_ARCH");
+  const auto older = static_cast<int>(text != nullptr ? std::strtol(text, nullptr, 10) : 0);
+  if (older > 0 && older < card.architecture) {
+    card.architecture = older;
+    card.is_lowered = true;
+    card.shared_bytes = std::min<size_t>(card.shared_bytes, (older < 80 ? 64 : 99) << 10);
+  }
+  return card;
+}
+
 }  // namespace
 
 void Check(cudaError_t status, std::string_view action) {
@@ -38,6 +61,15 @@ int CurrentGpu() {
   int index = 0;
   Check(cudaGetDevice(&index), "find the current GPU");
   return index;
+}
+
+const Card& CurrentCard() {
+  static std::mutex mutex;
+  static std::map<int, Card> cards;
+  const int index = CurrentGpu();
+  const std::lock_guard lock(mutex);
+  if (!cards.contains(index)) cards.emplace(index, CardOf(index));
+  return cards[index];
 }
 
 OwnedEvent NewEvent(bool timed) {

@@ -17,6 +17,15 @@ void Ignore(cudaError_t status) noexcept;
 
 int CurrentGpu();
 
+// What kernels may count on. DOPPIO_CUDA_ARCH in the environment lowers it to an older card's.
+struct Card {
+  int architecture = 0;  // 90 for compute capability 9.0.
+  bool is_lowered = false;
+  int multiprocessors = 0;
+  size_t shared_bytes = 0;  // The most for a block.
+};
+const Card& CurrentCard();
+
 // Returns the GPU that was current, or -1 if the thread had none.
 int SwitchToGpu(int index);
 void SwitchBack(int previous) noexcept;

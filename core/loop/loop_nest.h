@@ -76,6 +76,6 @@ inline constexpr size_t kMaxFusedOperands = 32;
 inline constexpr size_t kMaxReductions = 8;
 
 // Drops, orders and merges the dimensions of a nest that has one for each axis of its domain.
-LoopNest Collapse(LoopNest nest);
+DOPPIO_API LoopNest Collapse(LoopNest nest);
 
 }  // namespace doppio

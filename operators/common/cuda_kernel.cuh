@@ -36,6 +36,44 @@ __device__ inline int64_t ItemsPerGrid() { return int64_t{gridDim.x} * blockDim.
 
 inline void CheckLaunch() { Check(cudaGetLastError(), "launch a kernel"); }
 
+// Launches a kernel that may start while the one before it ends, and so calls WaitForEarlierKernels
+// before it touches memory.
+template <class... Arguments>
+class EarlyLauncher {
+ public:
+  explicit EarlyLauncher(void (*kernel)(Arguments...), size_t shared_bytes = 0)
+      : kernel_(kernel), shared_bytes_(shared_bytes) {
+    cudaFuncAttributes attributes{};
+    Check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+    // Code for an older card runs on a newer one too, and does not wait.
+    starts_early_ = attributes.ptxVersion >= 90;
+    if (shared_bytes <= static_cast<size_t>(attributes.maxDynamicSharedSizeBytes)) return;
+    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+          "reserve shared memory");
+  }
+
+  void operator()(int64_t blocks, int threads, cudaStream_t stream,
+                  const Arguments&... arguments) const {
+    Require(blocks <= INT32_MAX, "the work is too large for one kernel");
+    cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes_,
+                                       stream,       &early,        starts_early_};
+    Check(cudaLaunchKernelEx(&config, kernel_, arguments...), "launch a kernel");
+  }
+
+ private:
+  void (*kernel_)(Arguments...);
+  size_t shared_bytes_;
+  bool starts_early_;
+};
+
+__device__ inline void WaitForEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // Combines a value from each thread that shares threadIdx.y, and gives all of them the result.
 // blockDim.x is a power of two; above a warp, blockDim.y is 1. The whole block must call it.
 template <class T, class Combine>

@@ -22,6 +22,16 @@ Parts Gather(Composer& op) {
     outer = axis;
   }
 
+  if (const Tensor known =
+          op.input(1).size() == 1 && outer == 0 ? op.KnownElements(op.input_part(1)) : Tensor();
+      known.defined()) {
+    int64_t index = known.Cast(DType::kInt64).ToVector<int64_t>()[0];
+    if (index < 0 && WrapsIndices(op)) index += size;
+    Shape shape = data;
+    shape.insert(shape.erase(shape.begin() + axis), indices.begin(), indices.end());
+    if (index >= 0 && index < size)
+      return {op.Reshape(op.Slice(op.input_part(0), axis, index, 1), shape)};
+  }
   // Both are lined up with the result. A single index has a dimension of its own until then.
   const bool is_single = std::ssize(indices) == outer;
   if (is_single) indices.push_back(1);

@@ -12,6 +12,8 @@
 #include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/nn/layers.h"
 
+#include "doppio/core/base/integers.h"
+
 namespace doppio {
 namespace {
 
@@ -44,14 +46,17 @@ Shape ScoresShape(const OpContext& op) {
   Shape scores = Joined(heads, q.shape.end()[-2], k.shape.end()[-2]);
   for (int i = kFirstMask; i < op.num_inputs(); ++i) {
     const TensorSpec& mask = op.input(i);
-    Require(mask.dtype == DType::kBool || mask.dtype == q.dtype, "a mask is bool or ", q.dtype,
-            ", not ", mask.dtype, "; Cast a mask of ones and zeros to bool");
+    Require(mask.dtype == DType::kBool || mask.dtype == q.dtype || mask.dtype == Widened(q.dtype),
+            "a mask is bool or ", q.dtype, ", not ", mask.dtype,
+            "; Cast a mask of ones and zeros to bool");
     const auto stretches = [](int64_t size, int64_t whole) { return size == 1 || size == whole; };
     Require(mask.rank() <= std::ssize(scores) &&
                 std::equal(mask.shape.rbegin(), mask.shape.rend(), scores.rbegin(), stretches),
             "the mask ", mask.shape, " does not broadcast to the scores, ", scores,
             "; give a padding mask a dimension of size 1 for the heads and one for the queries");
   }
+  Require(!op.has_arg("band") || op.arg<Ints>("band").size() == 2,
+          "`band` is two numbers: the first and the last place that a query sees");
   return scores;
 }
 
@@ -61,26 +66,54 @@ double Scale(const OpContext& op) {
   return 1 / std::sqrt(static_cast<double>(depth));
 }
 
-Part InSteps(Composer& op, const Shape& shape) {
-  const auto wide = [&](int i) {
-    return CastPart(op, op.input_part(i), Widened(op.input(i).dtype));
+// For `count` of the queries, from `first` on.
+Part InSteps(Composer& op, const Shape& shape, int64_t first, int64_t count) {
+  const auto rows = [&](int i) {
+    const Part part = op.input_part(i);
+    const bool is_whole = part.rank() < 2 || part.shape().end()[-2] <= count;
+    return is_whole ? part : op.Slice(part, part.rank() - 2, first, count);
   };
-  Parts terms = {op.Add("BatchMatMul", {wide(kQueries), wide(kKeys)}, {{"trans_b", 1}})};
-  for (int i = kFirstMask; i < op.num_inputs(); ++i) terms.push_back(op.input_part(i));
+  const auto wide = [&](const Part& part) { return CastPart(op, part, Widened(part.dtype())); };
+  Parts terms = {
+      op.Add("BatchMatMul", {wide(rows(kQueries)), wide(op.input_part(kKeys))}, {{"trans_b", 1}})};
+  for (int i = kFirstMask; i < op.num_inputs(); ++i) terms.push_back(rows(i));
   const Part scores = op.Compute(terms, [&](const Exprs& in) {
+    const float masked = op.arg<float>("masked_score");
     Expr score = in[0] * Scale(op);
-    for (const Expr& mask : std::span(in).subspan(1)) {
-      score = mask.dtype() == DType::kBool ? Where(mask, score, op.arg<float>("masked_score"))
-                                           : score + Widen(mask);
-    }
-    if (!op.arg<bool>("causal")) return score;
+    for (const Expr& mask : std::span(in).subspan(1))
+      score = mask.dtype() == DType::kBool ? Where(mask, score, masked) : score + Widen(mask);
+    const int64_t keys = shape.back();
     const int64_t queries = shape.end()[-2];
-    return Where(LowerTriangle(queries, shape.back(), shape.back() - queries), score,
-                 kMinusInfinity);
+    const auto diagonal = [&](int64_t place) {
+      return keys - queries + first + std::clamp(place, -keys, queries);
+    };
+    if (op.has_arg("band")) {
+      const Ints& band = op.arg<Ints>("band");
+      score = Where(UpperTriangle(count, keys, diagonal(band[0])) &
+                        LowerTriangle(count, keys, diagonal(band[1])),
+                    score, masked);
+    }
+    return op.arg<bool>("causal")
+               ? Where(LowerTriangle(count, keys, diagonal(0)), score, kMinusInfinity)
+               : score;
   });
   Part weights = op.Add("Softmax", {scores}, {{"axis", -1}});
   if (op.arg<bool>("nan_to_zero")) weights = op.Add("ReplaceNaN", {weights});
-  return op.Add("BatchMatMul", {weights, wide(kValues)});
+  return op.Add("BatchMatMul", {weights, wide(op.input_part(kValues))});
+}
+
+// Where there is no kernel, the scores of only a few queries exist at a time.
+Part InBlocks(Composer& op, const Shape& scores) {
+  constexpr int64_t kScoresAtOnce = 1 << 21;
+  constexpr int64_t kFewestQueries = 64;
+  const int64_t queries = scores.end()[-2];
+  const int64_t rounds = DivideUp(NumElements(scores), kScoresAtOnce);
+  const int64_t each = rounds > 1 ? std::max(DivideUp(queries, rounds), kFewestQueries) : queries;
+  if (each >= queries) return InSteps(op, scores, 0, queries);
+  Parts blocks;
+  for (int64_t first = 0; first < queries; first += each)
+    blocks.push_back(InSteps(op, scores, first, std::min(each, queries - first)));
+  return op.Concat(blocks, -2);
 }
 
 // What a mask only repeats is cut away first, so that a cast or a copy of it stays small.
@@ -88,8 +121,23 @@ Part MaskForKernel(Composer& op, Part mask, int64_t keys) {
   for (int d = 0; d < mask.rank(); ++d) {
     if (mask.strides[d] == 0) mask = op.Slice(mask, d, 0, 1);
   }
-  return op.Expand(CastPart(op, mask, Widened(mask.dtype())),
+  return op.Expand(CastPart(op, mask, KernelDType(op, mask.dtype())),
                    BroadcastShapes(mask.shape(), {keys}));
+}
+
+// The one query of each head that shares its keys is as good as several queries of one head.
+void GatherLoneQueries(Composer& op, Parts& inputs) {
+  const int heads = inputs[kQueries].rank() - 3;
+  if (heads < 0 || inputs[kQueries].shape()[heads + 1] > 1 || op.has_arg("band") ||
+      inputs[kKeys].strides[heads] != 0 || inputs[kValues].strides[heads] != 0)
+    return;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (i == kKeys || i == kValues) {
+      inputs[i] = op.Slice(inputs[i], heads, 0, 1);
+    } else if (inputs[i].rank() >= 3) {
+      inputs[i] = Moved(op, inputs[i], -3, -2);
+    }
+  }
 }
 
 Part InOneKernel(Composer& op, const Shape& scores) {
@@ -102,17 +150,22 @@ Part InOneKernel(Composer& op, const Shape& scores) {
   for (int i = kFirstMask; i < op.num_inputs(); ++i)
     inputs.push_back(MaskForKernel(op, op.input_part(i), scores.back()));
   Arguments arguments = {{"scale", static_cast<float>(Scale(op))}};
-  for (const char* name : {"causal", "masked_score", "nan_to_zero"})
-    arguments[name] = op.argument(name);
-  return op.Add("_Attention", inputs, std::move(arguments));
+  for (const char* name : {"causal", "band", "masked_score", "nan_to_zero"}) {
+    if (op.has_arg(name)) arguments[name] = op.argument(name);
+  }
+  if (scores.end()[-2] == 1) arguments.erase("causal");  // The last query sees all keys.
+  GatherLoneQueries(op, inputs);
+  return op.Reshape(op.Add("_Attention", inputs, std::move(arguments)),
+                    Joined(Leading(scores), scores.end()[-2], op.input(kValues).shape.back()));
 }
 
 Parts Attention(Composer& op) {
   const Shape scores = ScoresShape(op);
   const TensorSpec& q = op.input(kQueries);
-  const bool has_kernel = HasAttentionKernel(op.device(), q.dtype, scores, q.shape.back(),
-                                             op.input(kValues).shape.back());
-  return {CastPart(op, has_kernel ? InOneKernel(op, scores) : InSteps(op, scores), q.dtype)};
+  const bool has_kernel = q.dtype != DType::kFloat64 && NumElements(scores) > 0 &&
+                          q.shape.back() > 0 && op.input(kValues).shape.back() > 0 &&
+                          std::ssize(scores) <= AttentionProblem::kMostLeadingDimensions + 2;
+  return {CastPart(op, has_kernel ? InOneKernel(op, scores) : InBlocks(op, scores), q.dtype)};
 }
 
 bool IsKernelLayout(const LayoutQuery& query) {
@@ -142,29 +195,17 @@ Schema AttentionSchema(std::string type, std::string doc) {
       .OptionalArg("scale", {ArgumentKind::kFloat}, "The default is 1 / sqrt(depth).")
       .Arg("causal", false,
            "Hide from each query the keys after its own. The last query sees all keys.")
-      .Arg("masked_score", kMinusInfinity, "The score where a bool mask is false.")
+      .OptionalArg(
+          "band", {ArgumentKind::kInts},
+          "A query sees only the keys from the first to the second of these places, "
+          "counted from its own: [-255, 0] is a sliding window. It applies after the masks.")
+      .Arg("masked_score", kMinusInfinity,
+           "The score where a bool mask is false, or outside the band.")
       .Arg("nan_to_zero", false,
            "Give zeros, not NaN, to a query whose softmax is NaN, such as one that sees no key.");
 }
 
-// A block of the GPU's kernel walks all the keys for 64 queries, so a few blocks leave it idle.
-// With wide heads, cuBLASLt's faster products outweigh the passes over the scores.
-bool SuitsGpu(const Shape& scores, int64_t depth, int64_t width) {
-  constexpr int64_t kFewestQueries = int64_t{384} * 64;
-  constexpr int64_t kFewKeys = 128;
-  const int64_t keys = scores.back();
-  return std::max(depth, width) <= AttentionProblem::kWidestHeadOnGpu &&
-         (keys <= kFewKeys || NumElements(scores) / keys >= kFewestQueries);
-}
-
 }  // namespace
-
-bool HasAttentionKernel(Device device, DType dtype, const Shape& scores, int64_t depth,
-                        int64_t width) {
-  return dtype != DType::kFloat64 && NumElements(scores) > 0 && depth > 0 && width > 0 &&
-         std::ssize(scores) <= AttentionProblem::kMostLeadingDimensions + 2 &&
-         (device.is_cpu() || SuitsGpu(scores, depth, width));
-}
 
 DOPPIO_OPERATORS(attention, registry) {
   registry.Add(AttentionSchema("Attention",
@@ -173,7 +214,7 @@ DOPPIO_OPERATORS(attention, registry) {
                    .Composite(Attention)
                    .Gradient(Differentiate));
   registry.Add(AttentionSchema("_AttentionInSteps", "Attention as two products and a softmax.")
-                   .Composite([](Composer& op) { return Parts{InSteps(op, ScoresShape(op))}; }));
+                   .Composite([](Composer& op) { return Parts{InBlocks(op, ScoresShape(op))}; }));
   registry.Add(AttentionSchema("_Attention", "Attention that never stores all the scores.")
                    .Layouts(IsKernelLayout)
                    .Shapes(KernelShapes)

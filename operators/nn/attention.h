@@ -3,11 +3,12 @@
 // _Attention(Q [..., queries, depth], K [..., keys, depth], V [..., keys, width], masks...)
 //     -> Y [..., queries, width]
 // is the kernel of Attention, and takes the same arguments. Q, K and V have equal leading
-// dimensions and any strides, and none is empty. A mask is float32 or bool, broadcasts to the
-// scores and is dense along the keys. Y is dense along the width.
+// dimensions and any strides, and none is empty. A mask is bool, float32 or of their dtype,
+// broadcasts to the scores and is dense along the keys. Y is dense along the width.
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "doppio/core/kernel.h"
@@ -18,7 +19,8 @@ namespace doppio {
 struct AttentionProblem {
   static constexpr int kMostMasks = 3;
   static constexpr int kMostLeadingDimensions = 3;
-  static constexpr int kWidestHeadOnGpu = 64;
+  // A score that is this much below another has no weight beside it.
+  static constexpr float kNegligible = 104;
 
   using Leading = std::array<int64_t, kMostLeadingDimensions>;
 
@@ -28,6 +30,7 @@ struct AttentionProblem {
     int64_t row = 0;
     int64_t column = 0;
     bool is_bool = false;
+    bool is_float32 = false;
   };
 
   explicit AttentionProblem(const KernelSetup& setup)
@@ -47,13 +50,18 @@ struct AttentionProblem {
     const Shape& shape = setup.input(0).shape;
     std::copy_backward(shape.begin(), shape.end() - 2, sizes.end());
     for (int i = 0; i < num_masks; ++i) masks.at(i) = InputOf(setup, 3 + i);
+    if (!setup.has_arg("band")) return;
+    const Ints& band = setup.arg<Ints>("band");
+    band_first = std::clamp(band[0], band_first, band_last);
+    band_last = std::clamp(band[1], -keys, band_last);
   }
 
   constexpr int64_t heads() const { return sizes[0] * sizes[1] * sizes[2]; }
 
   // The steps to a head's matrix are these coordinates times Operand::leading.
   constexpr Leading CoordinatesOf(int64_t head) const {
-    return {head / sizes[2] / sizes[1], head / sizes[2] % sizes[1], head % sizes[2]};
+    const int64_t outer = head / sizes[2];
+    return {outer / sizes[1], outer % sizes[1], head % sizes[2]};
   }
   static constexpr int64_t Offset(const Operand& operand, const Leading& head, int64_t row) {
     return head[0] * operand.leading[0] + head[1] * operand.leading[1] +
@@ -63,6 +71,22 @@ struct AttentionProblem {
   // How many of the keys a query sees, from the first on.
   constexpr int64_t KeysSeenBy(int64_t query) const {
     return is_causal ? std::max<int64_t>(keys - queries + query + 1, 0) : keys;
+  }
+
+  struct Keys {
+    int64_t begin;
+    int64_t end;
+  };
+  // Those that are in the band of any of these queries.
+  constexpr Keys BandOf(int64_t first_query, int64_t last_query) const {
+    const int64_t past = keys - queries;
+    return {std::clamp<int64_t>(past + first_query + band_first, 0, keys),
+            std::clamp<int64_t>(past + last_query + band_last + 1, 0, keys)};
+  }
+  // Whether the keys outside a query's band have any weight, if its highest score in it is this.
+  constexpr bool NeedsAllKeys(float highest) const {
+    return (band_first > -keys || band_last < queries) && masked_score > -INFINITY &&
+           !(highest - masked_score > kNegligible);
   }
 
   Leading sizes = {1, 1, 1};
@@ -80,6 +104,8 @@ struct AttentionProblem {
   float masked_score;
   bool is_causal;
   bool nan_to_zero;
+  int64_t band_first = -keys;
+  int64_t band_last = queries;
 
  private:
   static Operand OperandOf(const TensorSpec& spec, const Strides& strides) {
@@ -87,16 +113,16 @@ struct AttentionProblem {
       const int d = spec.rank() - from_end;
       return d >= 0 && spec.shape[d] > 1 ? strides[d] : 0;
     };
-    return {{step(5), step(4), step(3)}, step(2), step(1), spec.dtype == DType::kBool};
+    return {{step(5), step(4), step(3)},
+            step(2),
+            step(1),
+            spec.dtype == DType::kBool,
+            spec.dtype == DType::kFloat32};
   }
   static Operand InputOf(const KernelSetup& setup, int index) {
     return OperandOf(setup.input(index), setup.input_strides(index));
   }
 };
-
-// Whether Attention runs as _Attention, for scores of this shape. Otherwise it is separate steps.
-bool HasAttentionKernel(Device device, DType dtype, const Shape& scores, int64_t depth,
-                        int64_t width);
 
 namespace cpu {
 Kernel PrepareAttention(KernelSetup& setup);

@@ -9,6 +9,11 @@ Schema WithEpilogue(Schema schema) {
       .OptionalArg(kEpilogue, {ArgumentKind::kInts}, "Set by the runtime: see epilogue.h.");
 }
 
+Schema WithPrologue(Schema schema) {
+  return schema.OptionalArg(kPrologue, {ArgumentKind::kInts},
+                            "Set by the runtime: see epilogue.h.");
+}
+
 // The number of results, the results, and then each field of each instruction.
 Ints EncodeProgram(const Program& program) {
   Ints numbers = {std::ssize(program.results)};

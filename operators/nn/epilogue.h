@@ -16,6 +16,11 @@ namespace doppio {
 inline constexpr const char* kEpilogue = "epilogue";
 inline constexpr size_t kFirstEpilogueInput = 4;
 
+// A prologue is a program that gives a product its X, as [rows, depth], and may reduce along the
+// depth. X then only has the spec. Its loads name the product's inputs by their own numbers, and
+// those come after the epilogue's.
+inline constexpr const char* kPrologue = "prologue";
+
 // With an epilogue, the place of the residual holds an empty tensor if there is none.
 inline bool HasResidual(const OpContext& layer) {
   return layer.num_inputs() > 3 && layer.input(3).size() > 0;
@@ -23,8 +28,9 @@ inline bool HasResidual(const OpContext& layer) {
 
 // Declares the argument, the inputs and the outputs, after the layer's own.
 Schema WithEpilogue(Schema schema);
+Schema WithPrologue(Schema schema);
 
 Ints EncodeProgram(const Program& program);
-Program DecodeProgram(const Ints& numbers);
+DOPPIO_API Program DecodeProgram(const Ints& numbers);
 
 }  // namespace doppio

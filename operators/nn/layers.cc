@@ -139,7 +139,8 @@ DOPPIO_OPERATORS(layers, registry) {
   registry.Add(WithResidualAndClamp(WithGroupedWindow(LayerSchema("_Conv", "A convolution.")))
                    .Shapes(ConvShapes));
   registry.Add(
-      WithResidualAndClamp(LayerSchema("_FC", "A product with a weight matrix.")).Shapes(FCShapes));
+      WithPrologue(WithResidualAndClamp(LayerSchema("_FC", "A product with a weight matrix.")))
+          .Shapes(FCShapes));
   registry.Add(WithGroupedWindow(LayerSchema("_ConvTranspose", "A transposed convolution."))
                    .RequiredArg("adjs", {ArgumentKind::kInts}, "As in ConvTranspose.")
                    .Arg("scatter", 0, "On the CPU: W is packed from [taps * O, C].")

@@ -11,7 +11,7 @@
 //     `relu` and `ceiling`. W is [O, K].
 //   Both compute X times W, + B, + R if it is given; R has Y's spec, and may be Y's memory. If
 //   `relu` is set they then clamp to [0, `ceiling`] and pass NaN on. `ceiling` defaults to
-//   infinity. On the CPU the runtime may add an epilogue, as epilogue.h says.
+//   infinity. The runtime may add an epilogue or a prologue, as epilogue.h says.
 //
 // _ConvTranspose(X [N, spatial..., C], W, B [O]) -> Y [N, sizes..., O]
 //     The window, `group` and `adjs`. W is [C, kernels..., O / group]. A size is

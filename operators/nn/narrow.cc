@@ -69,7 +69,7 @@ Part WidenedWeights(Composer& op, const NarrowWeights& w, int64_t depth, DType d
 bool HasNarrowKernel(const Composer& op, const Part& x, const NarrowWeights& w) {
   if (x.dtype() == DType::kFloat64 || x.spec.size() == 0 || w.codes.spec.size() == 0) return false;
   const int64_t depth = x.shape().back();
-  return op.device().is_cpu() || (x.spec.size() / depth <= kMostNarrowRows &&
+  return op.device().is_cpu() || (x.spec.size() / depth <= MostFewRows(x.dtype()) &&
                                   depth % kNarrowPiece == 0 && w.block_size % kNarrowPiece == 0);
 }
 
@@ -228,7 +228,7 @@ DOPPIO_OPERATORS(narrow, registry) {
       .Output("Y");
   for (const char* name : {"bits", "block_size", "zero", "has_offsets"})
     kernel.Arg(name, 0, "See narrow.h.");
-  registry.Add(WithEpilogue(kernel)
+  registry.Add(WithPrologue(WithEpilogue(kernel))
                    // The weights are dense as they come, and the epilogue's operands need not be.
                    .Layouts([](const LayoutQuery& query) {
                      return !query.is_output && query.index >= kNarrowOffsets;

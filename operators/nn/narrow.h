@@ -8,8 +8,8 @@
 //       code * scale + offset, or without offsets (code - zero) * scale.
 //     On a GPU, W has a row for each output, and the scales and offsets are [O, blocks]; X has few
 //     rows. On the CPU each of them is cut into panels, [O / 16, its columns, 16], and X, the
-//     scales and the offsets are float32. B has the dtype of X. The runtime may add an epilogue
-//     there.
+//     scales and the offsets are float32. B has the dtype of X. The runtime may add an epilogue or
+//     a prologue.
 
 #include <optional>
 
@@ -21,9 +21,11 @@ enum NarrowInput : uint8_t { kNarrowX, kNarrowWeights, kNarrowBias, kNarrowScale
 
 inline constexpr int64_t kNarrowPanel = 16;
 
-// A thread of a GPU reads so many weights at once, for at most so many rows.
+// A thread of a GPU reads at least so many codes at once.
 inline constexpr int kNarrowPiece = 16;
-inline constexpr int kMostNarrowRows = 8;
+
+// The most rows of this dtype that a GPU multiplies at the speed at which it reads the weights.
+inline int MostFewRows(DType dtype) { return kHalfTypes.contains(dtype) ? 16 : 8; }
 
 struct NarrowWeights {
   int bits;

@@ -68,14 +68,8 @@ class MultiHead {
     } else {
       Parts inputs = {Grouped(q_), Grouped(k_), Grouped(v_)};
       for (const Part& mask : masks_) inputs.push_back(Grouped(mask));
-      // One query of each head in a group is as good as several of one head.
-      for (size_t i = 0; scores_[2] == 1 && i < inputs.size(); ++i) {
-        Shape shape = inputs[i].shape();
-        shape.erase(shape.begin() + (i == kK || i == kV ? 2 : 3));
-        inputs[i] = op_.Reshape(inputs[i], shape);
-      }
-      Arguments arguments = {{"causal", is_causal_ && scores_[2] > 1},
-                             {"nan_to_zero", !masks_.empty()}};
+      Arguments arguments = {{"causal", is_causal_}, {"nan_to_zero", !masks_.empty()}};
+      if (!band_.empty()) arguments["band"] = band_;
       if (op_.has_arg("scale")) arguments["scale"] = op_.argument("scale");
       y = op_.Add("Attention", inputs, arguments);
     }
@@ -143,10 +137,12 @@ class MultiHead {
     const int64_t right = op_.arg<bool>("causal") ? 0 : op_.arg<int>("right_window");
     if (left < 0 && right < 0) return;
     const int64_t past = IsGiven(op_, kPastKey) ? op_.input(kPastKey).shape[2] : 0;
-    is_causal_ = left < 0 && right == 0 && !IsGiven(op_, kOffsets) &&
-                 past + scores_[2] == scores_[3] && op_.num_outputs() <= 3 &&
-                 op_.arg<float>("softcap") == 0;
-    if (is_causal_) return;
+    if (!IsGiven(op_, kOffsets) && past + scores_[2] == scores_[3] && op_.num_outputs() <= 3 &&
+        op_.arg<float>("softcap") == 0) {
+      is_causal_ = left < 0 && right == 0;
+      if (!is_causal_) band_ = {left < 0 ? INT64_MIN : -left, right < 0 ? INT64_MAX : right};
+      return;
+    }
     masks_.push_back(
         op_.Compute(IsGiven(op_, kOffsets) ? Parts{BySequence(op_, kOffsets, scores_[0])} : Parts{},
                     [&](const Exprs& in) {
@@ -193,6 +189,7 @@ class MultiHead {
   Shape scores_;
   Parts masks_;  // Of rank 4.
   bool is_causal_ = false;
+  Ints band_;
 };
 
 // Each feature meets the other of its pair through a view that runs backwards.

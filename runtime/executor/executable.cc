@@ -11,6 +11,8 @@
 #include "doppio/runtime/graph/fingerprint.h"
 #include "doppio/runtime/graph/prepare.h"
 
+#include "doppio/operators/nn/epilogue.h"
+
 namespace doppio {
 namespace {
 
@@ -27,16 +29,22 @@ std::string StepName(const CheckedNet& net, const Graph& graph, const Node& node
 
 // A plug-in's kernel may have state, and a fault names its operator.
 bool MayShareItsKernel(const Node& node) {
-  return node.is<Loop>() || (node.is<KernelWork>() && !node.left_alone && !node.may_fail());
+  return !node.loops().empty() || (node.is<KernelWork>() && !node.left_alone && !node.may_fail());
 }
 
-// NVRTC takes long, so a GPU's loops are compiled side by side.
+bool IsGenerated(const Node& node) {
+  const auto has = [&](const char* name) { return node.kernel()->def->arguments.contains(name); };
+  return !node.device.is_cpu() &&
+         (node.is<KernelWork>() ? has(kEpilogue) || has(kPrologue) : !node.loops().empty());
+}
+
+// NVRTC takes long, so a GPU's generated kernels are compiled side by side.
 void PrepareSteps(const CheckedNet& net, Executable& executable, const Executable* earlier) {
   constexpr size_t kStepsAPoll = 256;
   const Graph& graph = executable.graph;
   std::vector<Executable::Step>& steps = executable.steps;
   std::vector<std::exception_ptr> failures(graph.nodes.size());
-  std::vector<size_t> gpu_loops;
+  std::vector<size_t> generated;
   std::vector<const Executable::Step*> firsts;  // For each step, the first that is like it.
   std::unordered_map<uint64_t, const Executable::Step*> by_digest;
   if (earlier != nullptr) {
@@ -64,15 +72,15 @@ void PrepareSteps(const CheckedNet& net, Executable& executable, const Executabl
     }
     if (firsts[n] != &steps[n]) continue;
     if (!node.device.is_cpu() || n % kStepsAPoll == kStepsAPoll - 1) net.Poll();
-    if (node.is<Loop>() && !node.device.is_cpu()) {
-      gpu_loops.push_back(n);
+    if (IsGenerated(node)) {
+      generated.push_back(n);
     } else if (!node.is<Transfer>()) {
       prepare(n);
     }
   }
-  cpu::Balance(ResolveThreads(net.options().threads), std::ssize(gpu_loops),
+  cpu::Balance(ResolveThreads(net.options().threads), std::ssize(generated),
                [&](int, cpu::Queues::Taker& loops) {
-                 while (const std::optional<int64_t> loop = loops.Next()) prepare(gpu_loops[*loop]);
+                 while (const std::optional<int64_t> loop = loops.Next()) prepare(generated[*loop]);
                });
 
   for (size_t n = 0; n < failures.size(); ++n) {
@@ -129,6 +137,12 @@ void FormBatches(const CheckedNet& net, Executable& executable) {
   }
 }
 
+bool HasValues(BlobReader& blobs, const Graph::Assumption& assumed) {
+  return !assumed.values.defined() ||
+         std::memcmp(blobs.ReadValues(assumed.blob).raw_data(), assumed.values.raw_data(),
+                     assumed.values.bytes()) == 0;
+}
+
 Tensor SharedConstant(const Value& root, ValueId id, const Executable* earlier) {
   if (earlier != nullptr && earlier->constants.contains(id)) {
     const Value& old = earlier->graph.values[id];
@@ -180,11 +194,7 @@ bool Executable::Fits(BlobReader& blobs) const {
         blobs.SteadinessOf(assumed.blob) != assumed.steadiness ||
         blobs.RoomOf(assumed.blob) != assumed.room)
       return false;
-    if (assumed.values.defined() &&
-        std::memcmp(blobs.ReadValues(assumed.blob).raw_data(), assumed.values.raw_data(),
-                    assumed.values.bytes()) != 0) {
-      return false;
-    }
+    if (!HasValues(blobs, assumed)) return false;
   }
   const auto lies_as_assumed = [&](ValueId id) {
     const Value& feed = graph.values[id];
@@ -197,6 +207,14 @@ bool Executable::Fits(BlobReader& blobs) const {
          std::ranges::all_of(graph.derivations, [&](const Graph::Derivation& derivation) {
            return std::ranges::all_of(derivation.blobs, lies_as_assumed);
          });
+}
+
+bool Executable::HasGuessedWrong(BlobReader& blobs) const {
+  return std::ranges::any_of(graph.assumptions, [&](const Graph::Assumption& assumed) {
+    const Blob& blob = blobs.Read(assumed.blob);
+    return assumed.is_guess && blob.is_tensor() && blob.tensor().spec() == assumed.spec &&
+           !HasValues(blobs, assumed);
+  });
 }
 
 std::vector<std::vector<int>> Executable::DependenciesOf(const Batch& batch) const {

@@ -14,6 +14,7 @@ std::shared_ptr<const Executable> ExecutableCache::Get(int begin, const KeptBlob
   const std::shared_ptr<const Executable> earlier = latest != nullptr ? *latest : nullptr;
   lock.unlock();
 
+  if (earlier != nullptr && earlier->HasGuessedWrong(blobs)) stretch->has_guessed_wrong = true;
   const std::shared_ptr<Executable> executable = Compile(
       net_, GraphOf(begin, *stretch, earlier != nullptr, blobs), output_alignment_, earlier.get());
   executable->folding = folding;
@@ -38,13 +39,15 @@ std::shared_ptr<ExecutableCache::Stretch> ExecutableCache::StretchAt(int begin,
 
 Graph ExecutableCache::GraphOf(int begin, Stretch& stretch, bool have_shapes_changed,
                                BlobReader& blobs) {
+  const Scalars scalars =
+      net_.options().optimize && !stretch.has_guessed_wrong ? Scalars::kStay : Scalars::kChange;
   std::optional<Structures::Outline> outline;
   if (have_shapes_changed && net_.options().optimize) {
-    outline.emplace(BuildOutline(net_, begin, blobs));
+    outline.emplace(BuildOutline(net_, begin, blobs, scalars));
     if (std::optional<Graph> graph = stretch.structures.Resize(net_, *outline))
       return std::move(*graph);
   }
-  Graph graph = BuildGraph(net_, begin, *stretch.kept, blobs);
+  Graph graph = BuildGraph(net_, begin, *stretch.kept, blobs, scalars);
   RunPasses(net_, graph, stretch.folding);
   if (outline) stretch.structures.Learn(*outline, graph, BudgetOf(graph));
   return graph;

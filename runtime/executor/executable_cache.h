@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -37,6 +38,7 @@ class ExecutableCache {
     std::mutex mutex{};
     RecentlyUsed<std::shared_ptr<const Executable>> executables{};
     Structures structures{};
+    std::atomic<bool> has_guessed_wrong = false;
   };
 
   std::shared_ptr<Stretch> StretchAt(int begin, const KeptBlobs& kept, Folding folding);

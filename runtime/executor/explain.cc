@@ -81,6 +81,8 @@ void ExplainNotes(std::ostream& out, const CheckedNet& net, const Graph& graph) 
     if (topic == Graph::Note::Topic::kNotFused) {
       out << "not fused: " << Named(net, op) << " with " << Named(net, other) << ": " << text
           << '\n';
+    } else if (topic == Graph::Note::Topic::kLeftAlone) {
+      out << "left alone: " << Named(net, op) << ": " << text << '\n';
     } else if (topic == Graph::Note::Topic::kRewritten) {
       running.insert(op);
       out << "rewritten: " << Named(net, op) << ": " << text

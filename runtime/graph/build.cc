@@ -24,8 +24,9 @@ class Builder final : GraphSources {
     graph_.begin = graph_.end = begin;
   }
 
-  Graph Build(const std::vector<bool>& kept) && {
+  Graph Build(const std::vector<bool>& kept, Scalars scalars) && {
     AddOperators(&Builder::TryToAdd);
+    if (scalars == Scalars::kStay) GuessScalars();
     for (int index = graph_.begin; index < graph_.end; ++index) {
       const CheckedOperator& op = net_.operators()[index];
       for (size_t i = 0; i < op.outputs.size(); ++i) {
@@ -41,8 +42,9 @@ class Builder final : GraphSources {
     return std::move(graph_);
   }
 
-  Graph Outline() && {
+  Graph Outline(Scalars scalars) && {
     AddOperators(&Builder::TryToOutline);
+    if (scalars == Scalars::kStay && GuessScalars()) EvaluatePending();
     return std::move(graph_);
   }
 
@@ -74,6 +76,24 @@ class Builder final : GraphSources {
       if ((++graph_.end - graph_.begin) % kOperatorsAPoll == 0) net_.Poll();
     }
     graph_.specs.resize(graph_.end - graph_.begin);
+  }
+
+  bool GuessScalars() {
+    const auto finds_maximum = [](const Node& node) {
+      return std::ranges::count(node.code(), Primitive::kRowMax, &Instruction::primitive) > 0;
+    };
+    const auto softmax = std::ranges::find_if(graph_.nodes, finds_maximum);
+    if (std::none_of(softmax, graph_.nodes.end(), std::mem_fn(&Node::is<KernelWork>))) return false;
+    bool has_guessed = false;
+    for (Value& root : graph_.values) {
+      if (root.source != Value::Source::kBlob || root.steadiness == Steadiness::kChanges ||
+          root.spec.size() != 1 || !kFloatTypes.contains(root.spec.dtype))
+        continue;
+      root.known = ReadValues(root.blob);
+      has_guessed = Assume(root.blob).is_guess = true;
+      evaluated_ = 0;
+    }
+    return has_guessed;
   }
 
   bool TryToOutline(const CheckedOperator& op) {
@@ -216,10 +236,14 @@ class Builder final : GraphSources {
                                              value.strides == root.strides && value.offset == 0) {
       return ReadValues(root.blob).View(value.spec, {});
     }
-    EvaluatePending();
-    Tensor known = graph_.Known(id);
+    Tensor known = KnownValuesOf(id);
     if (!known.defined()) throw ValuesNotKnownYet();
     return known;
+  }
+
+  Tensor KnownValuesOf(ValueId id) override {
+    EvaluatePending();
+    return graph_.Known(id);
   }
 
   // Works out the arithmetic on shapes and other small constants that has been added so far.
@@ -230,7 +254,8 @@ class Builder final : GraphSources {
     };
     for (; evaluated_ < graph_.nodes.size(); ++evaluated_) {
       const Node& node = graph_.nodes[evaluated_];
-      if (node.left_alone || !std::ranges::all_of(node.inputs, is_known) ||
+      if (node.left_alone || std::ranges::any_of(node.outputs, is_known) ||
+          !std::ranges::all_of(node.inputs, is_known) ||
           !std::ranges::all_of(node.inputs, is_small) ||
           !std::ranges::all_of(node.outputs, is_small) ||
           (node.is<Loop>() && NumElements(node.loop().domain) > kMaxKnownElements)) {
@@ -298,13 +323,13 @@ class Builder final : GraphSources {
 
 }  // namespace
 
-Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept,
-                 BlobReader& blobs) {
-  return Builder(net, begin, blobs).Build(kept);
+Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept, BlobReader& blobs,
+                 Scalars scalars) {
+  return Builder(net, begin, blobs).Build(kept, scalars);
 }
 
-Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs) {
-  return Builder(net, begin, blobs).Outline();
+Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs, Scalars scalars) {
+  return Builder(net, begin, blobs).Outline(scalars);
 }
 
 }  // namespace doppio

@@ -31,13 +31,17 @@ inline size_t FeedAlignment(const Tensor& tensor, Device device) {
                                    : kFeedAlignment;
 }
 
+// Whether the numbers around a softmax, such as attention's scale, are taken for constants if they
+// are weights. An init net may hold them.
+enum class Scalars : uint8_t { kChange, kStay };
+
 // Checks the operators from `begin` on against the blobs, and inserts the copies between devices.
 // `kept` says which blobs outlive the run. The operator at `begin` is not dynamic.
-Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept,
-                 BlobReader& blobs);
+Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept, BlobReader& blobs,
+                 Scalars scalars);
 
 // The same checks, for a fraction of the work: an operator is left out if an earlier one, its twin,
 // does the same to inputs that look the same. It cannot run, but has every size that the graph has.
-Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs);
+Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs, Scalars scalars);
 
 }  // namespace doppio

@@ -127,6 +127,8 @@ class Expansion final : public OperatorContext<Composer> {
     return part;
   }
 
+  Tensor KnownElements(const Part& part) override { return sources_.KnownValuesOf(part.id); }
+
  private:
   Tensor KnownInput(int index) const override { return known_[index] = inputs_.Values(index); }
 

@@ -25,6 +25,8 @@ class GraphSources {
   virtual void DropNodesFrom(size_t first) = 0;
   // Throws to end the graph before the current operator, if only a run can tell.
   virtual Tensor ValuesOf(ValueId value) = 0;
+  // Undefined in that case.
+  virtual Tensor KnownValuesOf(ValueId value) = 0;
 };
 
 // Adds the nodes and views that an operator stands for, and returns its outputs.

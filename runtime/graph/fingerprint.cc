@@ -19,7 +19,7 @@ uint64_t DigestOfWork(const KernelWork& work) {
   return digest.Add(DigestOf(*work.op)).value();
 }
 
-// These three show `to` every number of a part of a graph, always in one order.
+// These four show `to` every number of a part of a graph, always in one order.
 template <class ValueType, class Visitor>
 void VisitLayout(ValueType& value, Visitor& to) {
   const Quantization& quantization = value.spec.quantization;
@@ -32,6 +32,26 @@ void VisitLayout(ValueType& value, Visitor& to) {
   to.Size(value.offset);
 }
 
+template <class LoopType, class Visitor>
+void VisitLoop(LoopType& loop, Visitor& to) {
+  to.Structure(loop.row, loop.domain.size(), loop.program.code.size());
+  for (auto& size : loop.domain) to.Size(size);
+  for (auto& instruction : loop.program.code) {
+    const auto [a, b, c] = instruction.args;
+    to.Structure(instruction.primitive, instruction.dtype, a, b, c);
+    instruction.primitive == Primitive::kConstant ? to.Constant(instruction.immediate)
+                                                  : to.Structure(instruction.immediate);
+  }
+  for (const int32_t result : loop.program.results) to.Structure(result);
+  for (const auto* maps : {&loop.inputs, &loop.outputs}) {
+    for (const AxisMap& map : *maps) to.Structure(Digest().AddAll(map).value());
+  }
+  for (auto& affine : loop.affines) {
+    to.Size(affine.base);
+    for (auto& step : affine.steps) to.Size(step);
+  }
+}
+
 template <class NodeType, class Visitor>
 void VisitWork(NodeType& node, Visitor& to) {
   to.Structure(node.work.index(), node.device.type, node.device.index, node.inputs.size(),
@@ -39,24 +59,10 @@ void VisitWork(NodeType& node, Visitor& to) {
   if (auto* work = std::get_if<KernelWork>(&node.work)) {
     to.Structure(reinterpret_cast<uintptr_t>(work->op->kernel));
     to.Kernel(*work);
-  }
-  auto* loop = std::get_if<Loop>(&node.work);
-  if (loop == nullptr) return;
-  to.Structure(loop->row, loop->domain.size(), loop->program.code.size());
-  for (auto& size : loop->domain) to.Size(size);
-  for (auto& instruction : loop->program.code) {
-    const auto [a, b, c] = instruction.args;
-    to.Structure(instruction.primitive, instruction.dtype, a, b, c);
-    instruction.primitive == Primitive::kConstant ? to.Constant(instruction.immediate)
-                                                  : to.Structure(instruction.immediate);
-  }
-  for (const int32_t result : loop->program.results) to.Structure(result);
-  for (const auto* maps : {&loop->inputs, &loop->outputs}) {
-    for (const AxisMap& map : *maps) to.Structure(Digest().AddAll(map).value());
-  }
-  for (auto& affine : loop->affines) {
-    to.Size(affine.base);
-    for (auto& step : affine.steps) to.Size(step);
+  } else if (auto* bundle = std::get_if<Bundle>(&node.work)) {
+    for (auto& loop : bundle->loops) VisitLoop(loop, to);
+  } else if (auto* loop = std::get_if<Loop>(&node.work)) {
+    VisitLoop(*loop, to);
   }
 }
 

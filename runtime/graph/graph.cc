@@ -8,12 +8,15 @@ namespace doppio {
 
 bool Node::may_fail() const {
   if (is<KernelWork>()) return kernel()->schema->may_fail || IsFromPlugin(*kernel()->kernel);
-  return std::ranges::any_of(code(), [&](const Instruction& instruction) {
-    if (instruction.primitive == Primitive::kCheckIndex) return true;
-    if (!instruction.has_fault_code()) return false;
-    const Instruction& divisor = code()[instruction.args[1]];
-    return divisor.primitive != Primitive::kConstant || divisor.immediate == 0;
-  });
+  for (const Loop& loop : loops()) {
+    for (const Instruction& instruction : loop.program.code) {
+      if (instruction.primitive == Primitive::kCheckIndex) return true;
+      if (!instruction.has_fault_code()) continue;
+      const Instruction& divisor = loop.program.code[instruction.args[1]];
+      if (divisor.primitive != Primitive::kConstant || divisor.immediate == 0) return true;
+    }
+  }
+  return false;
 }
 
 ValueId Graph::AddRoot(Value value) {

@@ -64,6 +64,12 @@ struct KernelWork {
 struct Concatenation {
   int axis = 0;
 };
+// Loops that share a launch. Their inputs follow one another, as do their outputs, and none reads
+// what another writes.
+struct Bundle {
+  std::vector<Loop> loops{};
+};
+
 // Copies its input's memory to the device of its output.
 struct Transfer {};
 
@@ -73,7 +79,7 @@ struct Node {
   std::vector<ValueId> inputs{};
   std::vector<ValueId> outputs{};
   std::vector<int> operators{};  // Of the net, in order: the ones whose work it does.
-  std::variant<Loop, KernelWork, Concatenation, Transfer> work{};
+  std::variant<Loop, KernelWork, Concatenation, Transfer, Bundle> work{};
   bool left_alone = false;  // Random or stateful: not removed, merged or folded.
   bool is_derived = false;  // It prepares a filter, a bias or a scale.
 
@@ -89,6 +95,10 @@ struct Node {
   }
   std::span<const Instruction> code() const {
     return is<Loop>() ? loop().program.code : std::span<const Instruction>();
+  }
+  std::span<const Loop> loops() const {
+    if (is<Bundle>()) return std::get<Bundle>(work).loops;
+    return {std::get_if<Loop>(&work), is<Loop>() ? 1U : 0U};
   }
   bool runs(std::string_view type) const { return is<KernelWork>() && kernel()->def->type == type; }
   bool reduces() const { return is<Loop>() && loop().row != 0; }
@@ -112,7 +122,8 @@ struct Graph {
     TensorSpec spec{};
     Steadiness steadiness = Steadiness::kChanges;
     Room room{};
-    Tensor values{};  // Contiguous, on the host; defined if a shape depends on them.
+    Tensor values{};        // Contiguous, on the host; defined if the graph depends on them.
+    bool is_guess = false;  // That they stay as they are. No shape needs them.
   };
   struct Output {
     BlobId blob = kNoBlob;
@@ -134,7 +145,7 @@ struct Graph {
   };
   // What a pass has to say of an operator, for Runner::Explain.
   struct Note {
-    enum class Topic : uint8_t { kRemoved, kRewritten, kNotFused };
+    enum class Topic : uint8_t { kRemoved, kRewritten, kNotFused, kLeftAlone };
     Topic topic = Topic::kRemoved;
     int op = -1;
     const char* text = "";

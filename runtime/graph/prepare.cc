@@ -8,7 +8,7 @@
 namespace doppio {
 namespace {
 
-std::vector<Placement> Placements(const Graph& graph, const std::vector<ValueId>& ids) {
+std::vector<Placement> Placements(const Graph& graph, std::span<const ValueId> ids) {
   std::vector<Placement> placements;
   placements.reserve(ids.size());
   for (const ValueId id : ids) {
@@ -103,6 +103,18 @@ Kernel PrepareNode(const CheckedNet& net, const Graph& graph, const Node& node,
   const DeviceScope scope(node.device);
   if (node.is<Loop>()) {
     return PrepareLoop(NestOf(graph, node), reservations);
+  }
+  if (node.is<Bundle>()) {
+    std::vector<LoopNest> nests;
+    std::span<const ValueId> inputs = node.inputs;
+    std::span<const ValueId> outputs = node.outputs;
+    for (const Loop& loop : node.loops()) {
+      nests.push_back(Bind(loop, Placements(graph, inputs.first(loop.inputs.size())),
+                           Placements(graph, outputs.first(loop.outputs.size()))));
+      inputs = inputs.subspan(loop.inputs.size());
+      outputs = outputs.subspan(loop.outputs.size());
+    }
+    return GetGpu(node.device.index).PrepareLoops(nests, reservations);
   }
   const CheckedOperator& op = *node.kernel();
   const std::lock_guard lock(op.state_mutex);

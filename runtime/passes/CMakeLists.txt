@@ -1,6 +1,8 @@
 doppio_sources(doppio_objects
   absorb_views.cc
   align_domains.cc
+  attention_masks.cc
+  bundle_loops.cc
   common_subexpressions.cc
   dead_nodes.cc
   dependencies.cc
@@ -15,8 +17,11 @@ doppio_sources(doppio_objects
   inline_input.cc
   join_epilogues.cc
   join_products.cc
+  join_prologues.cc
   linear_layers.cc
+  lower_precision.cc
   mark_maxima.cc
+  masks.cc
   match_attention.cc
   materialize.cc
   memory_layout.cc

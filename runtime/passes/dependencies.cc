@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bitset>
 #include <unordered_map>
 
 #include "doppio/runtime/passes/memory_layout.h"
@@ -58,6 +59,22 @@ class History {
   std::map<ValueId, std::vector<int>> before_parts_;
 };
 
+// Drops what follows from the other dependencies. A GPU replays a plain chain fastest.
+void DropImplied(std::vector<std::vector<int>>& dependencies) {
+  constexpr int kWindow = 1024;
+  // Bit i of a step is set if the one that is i steps earlier has ended by then.
+  std::vector<std::bitset<kWindow>> ended(dependencies.size());
+  for (int step = 0; step < std::ssize(dependencies); ++step) {
+    for (const int earlier : dependencies[step]) ended[step] |= ended[earlier] << (step - earlier);
+    std::erase_if(dependencies[step], [&](int earlier) {
+      return step - earlier < kWindow && ended[step][step - earlier];
+    });
+    for (const int earlier : dependencies[step]) {
+      if (step - earlier < kWindow) ended[step].set(step - earlier);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryLayout& memory,
@@ -103,6 +120,7 @@ std::vector<std::vector<int>> Dependencies(const Graph& graph, const MemoryLayou
     after.erase(std::unique(after.begin(), after.end()), after.end());
     std::erase(after, step);
   }
+  DropImplied(dependencies);
   return dependencies;
 }
 

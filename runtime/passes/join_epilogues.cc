@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "doppio/core/backend/abilities.h"
 #include "doppio/operators/nn/epilogue.h"
 #include "doppio/runtime/graph/expand.h"
 #include "doppio/runtime/graph/operator_table.h"
@@ -44,8 +43,7 @@ class EpilogueJoiner {
   int LayerOf(ValueId root) const {
     const int n = root < known_values_ && uses_.count(root) == 1 ? uses_.producer(root) : -1;
     const CheckedOperator* op = n >= 0 ? graph_.nodes[n].kernel() : nullptr;
-    return op != nullptr && AbilitiesOf(op->device).runs_epilogues &&
-                   op->schema->FindArg(kEpilogue) != nullptr &&
+    return op != nullptr && op->schema->FindArg(kEpilogue) != nullptr &&
                    !op->def->arguments.contains(kEpilogue) && !IsFromPlugin(*op->kernel)
                ? n
                : -1;

@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "doppio/core/schema/views.h"
-#include "doppio/operators/nn/attention.h"
 #include "doppio/runtime/passes/patterns.h"
+
+#include "doppio/runtime/passes/attention_masks.h"
+
+#include "doppio/operators/common/dtypes.h"
 
 namespace doppio {
 namespace {
@@ -15,11 +18,16 @@ using enum Primitive;
 
 // What has been met on the way.
 struct Findings {
-  std::vector<Pattern::Input> masks{};  // The last one to be applied comes first.
-  std::optional<float> masked_score{};
+  std::vector<WrittenMask> masks{};  // In the order in which they apply.
   double scale = 1;
+  std::vector<std::pair<Value, Primitive>> factors{};  // Single elements that multiply or divide.
   const Node* product = nullptr;
 };
+
+bool IsOneElement(const Term& term) {
+  return term.is_stored() &&
+         std::ranges::count(term.stored().strides, 0) == term.stored().spec.rank();
+}
 
 // Steps past a copy, or a product with a number. Returns nothing if the term is neither.
 Term Unscaled(const Term& term, double& scale) {
@@ -37,33 +45,43 @@ Term Unscaled(const Term& term, double& scale) {
   return {};
 }
 
-std::optional<Findings> WithMask(Findings found, const Term& mask, bool is_negated) {
-  if (!mask.is_stored() || found.masks.size() == AttentionProblem::kMostMasks) return {};
-  Value view = mask.stored();
-  for (int d = 0; d < view.spec.rank(); ++d) {
-    if (view.strides[d] == 0) view.spec.shape[d] = 1;
+// The same for a product with an element that only the run can tell.
+Term Unscaled(const Term& term, Findings& found) {
+  if (const Term rest = Unscaled(term, found.scale); rest.defined()) return rest;
+  std::vector<std::pair<Term, Term>> ways = term.EitherWay(kMul);
+  if (term.Is(kDiv)) ways = {{term[0], term[1]}};
+  for (const auto& [rest, factor] : ways) {
+    if (!IsOneElement(factor)) continue;
+    found.factors.emplace_back(factor.stored(), term.code()->primitive);
+    return rest;
   }
-  found.masks.push_back({std::move(view), is_negated});
-  return found;
+  return {};
 }
 
-std::optional<Findings> ReadScores(const Term& scores, Findings found, int depth = 0) {
-  constexpr int kDeepest = 8;
+std::optional<Findings> ReadScores(const Term& scores, int depth = 0) {
+  constexpr int kDeepest = 10;
   if (depth++ == kDeepest) return {};
-  if (scores.Is(kLoad)) return ReadScores(scores[0], std::move(found), depth);
+  if (scores.Is(kLoad)) return ReadScores(scores[0], depth);
   for (const auto& [rest, mask] : scores.EitherWay(kAdd)) {
-    const std::optional<Findings> more = mask.Number() == 0 ? found : WithMask(found, mask, false);
-    if (auto whole = more ? ReadScores(rest, *more, depth) : std::nullopt) return whole;
+    const bool is_zero = mask.Number() == 0;
+    std::optional<Findings> found =
+        is_zero || mask.is_stored() ? ReadScores(rest, depth) : std::nullopt;
+    if (found && !is_zero) found->masks.push_back({.view = mask.stored()});
+    if (found) return found;
   }
-  if (scores.Is(kSelect)) {
-    const bool is_negated = scores[1].Number().has_value();
-    const std::optional<double> score = scores[is_negated ? 1 : 2].Number();
-    if (!score || found.masked_score.value_or(*score) != *score) return {};
-    found.masked_score = *score;
-    const std::optional<Findings> more = WithMask(std::move(found), scores[0], is_negated);
-    return more ? ReadScores(scores[is_negated ? 2 : 1], *more, depth) : std::nullopt;
+  for (const int side : {2, 1}) {
+    if (!scores.Is(kSelect) || !scores[0].is_stored()) break;
+    const Term score = scores[side];
+    std::optional<Findings> found =
+        score.Number() || IsOneElement(score) ? ReadScores(scores[3 - side], depth) : std::nullopt;
+    if (!found) continue;
+    found->masks.push_back(
+        {side == 2 ? WrittenMask::Kind::kSeenWhereTrue : WrittenMask::Kind::kSeenWhereFalse,
+         scores[0].stored(), score.Number(), score.stored()});
+    return found;
   }
-  for (Term term = scores; term.defined(); term = Unscaled(term, found.scale)) {
+  Findings found;
+  for (Term term = scores; term.defined(); term = Unscaled(term, found)) {
     found.product = term.Kernel("_MatMul");
     if (found.product != nullptr) return found;
   }
@@ -96,12 +114,15 @@ Term InputOfSoftmax(const Term& weights) {
 
 class AttentionMatcher {
  public:
-  AttentionMatcher(const Uses& uses, const Node& last) : uses_(uses), last_(last) {}
+  AttentionMatcher(const Uses& uses, const Node& last, const char*& obstacle)
+      : uses_(uses), last_(last), obstacle_(obstacle) {}
 
   std::optional<Pattern> Match() {
     const Value& weights = input(last_, 0);
     const Term x = Softmax(Term(uses_, weights.spec.shape, weights));
     if (!x.is_stored()) return {};
+    obstacle_ =
+        "it is no Attention, since its softmax is not of a product with only scales and then masks";
     // Where the batch and the heads are one dimension, a mask may have been added with them apart.
     const Value& scores = x.stored();
     for (const Shape* frame :
@@ -109,6 +130,9 @@ class AttentionMatcher {
       if (frame->size() < 2 || NumElements(*frame) != weights.spec.size() ||
           !std::equal(frame->end() - 2, frame->end(), weights.spec.shape.end() - 2)) {
         continue;
+      }
+      if (const std::optional<Shape> grouped = Grouped(*frame)) {
+        if (std::optional<Pattern> pattern = InFrame(*grouped, scores)) return pattern;
       }
       if (std::optional<Pattern> pattern = InFrame(*frame, scores)) return pattern;
     }
@@ -146,15 +170,32 @@ class AttentionMatcher {
     for (Term term(uses_, shape, *view);;) {
       double factor = 1;
       const Term source = uses_.count(term.stored().root) == 1 ? Unscaled(term, factor) : Term();
-      if (!source.is_stored() || (scale == nullptr && factor != 1)) return term.stored();
+      if (!source.is_stored() || (scale == nullptr && factor != 1) ||
+          SizeOf(source.stored().spec.dtype) > SizeOf(term.stored().spec.dtype))
+        return term.stored();
       if (scale != nullptr) *scale *= factor;
       term = source;
     }
   }
 
+  // The frame with its heads as [groups, members], if the members' values are copies of one.
+  std::optional<Shape> Grouped(const Shape& frame) const {
+    if (frame.size() != 3 && frame.size() != 4) return {};
+    const int64_t heads = frame.end()[-3];
+    for (int64_t groups = 2; groups * 2 <= heads; ++groups) {
+      if (heads % groups != 0) continue;
+      Shape grouped = frame;
+      grouped.end()[-3] = heads / groups;
+      grouped.insert(grouped.end() - 3, groups);
+      const std::optional<Value> v = Operand(input(last_, 1), grouped, nullptr);
+      if (v && v->strides.end()[-3] == 0) return grouped;
+    }
+    return {};
+  }
+
   std::optional<Pattern> InFrame(const Shape& frame, const Value& rows) const {
     const std::optional<Value> scores = WithShape(rows, frame);
-    std::optional<Findings> found = scores ? ReadScores({uses_, frame, *scores}, {}) : std::nullopt;
+    std::optional<Findings> found = scores ? ReadScores({uses_, frame, *scores}) : std::nullopt;
     if (!found) return {};
     const Shape& product = uses_.graph().values[found->product->outputs[0]].spec.shape;
     if (!std::equal(frame.end() - 2, frame.end(), product.end() - 2)) return {};
@@ -162,32 +203,59 @@ class AttentionMatcher {
     std::optional<Value> k = Operand(input(*found->product, 1), frame, &found->scale);
     const std::optional<Value> v = Operand(input(last_, 1), frame, nullptr);
     const auto scale = static_cast<float>(found->scale);
-    if (!q || !k || !v || !std::isnormal(scale) ||
-        !HasAttentionKernel(last_.device, DType::kFloat32, frame, q->spec.shape.back(),
-                            v->spec.shape.back())) {
-      return {};
-    }
+    if (!q || !k || !v || !std::isnormal(scale)) return {};
     std::swap(k->spec.shape.end()[-2], k->spec.shape.back());
     std::swap(k->strides.end()[-2], k->strides.back());
-    Pattern pattern = {"Attention",
-                       {{*q}, {*k}, {*v}},
-                       {{"scale", scale}, {"nan_to_zero", nan_to_zero_}},
-                       "part of an Attention, with other rounding"};
-    pattern.inputs.insert(pattern.inputs.end(), found->masks.rbegin(), found->masks.rend());
-    if (found->masked_score) pattern.arguments["masked_score"] = *found->masked_score;
-    return pattern;
+
+    DType dtype = input(last_, 1).spec.dtype;
+    for (const DType other : {q->spec.dtype, k->spec.dtype, v->spec.dtype}) {
+      if (other != dtype) dtype = other == DType::kFloat64 ? other : Widened(dtype);
+    }
+    const bool takes_scale = dtype != DType::kFloat64;  // The argument is a float32.
+    Pattern pattern = {
+        .type = "Attention",
+        .inputs = {As(dtype, *q, found->factors, takes_scale ? 1 : found->scale),
+                   As(dtype, OnceForAGroup(*k)), As(dtype, OnceForAGroup(*v))},
+        .arguments = {{"scale", takes_scale ? scale : 1.0F}, {"nan_to_zero", nan_to_zero_}},
+        .note = "part of an Attention, with other rounding"};
+    if (AddMasks(uses_, found->masks, dtype, pattern)) return pattern;
+    obstacle_ = "it is no Attention, which takes three masks and one masked score";
+    return {};
+  }
+
+  static Value OnceForAGroup(Value matrices) {
+    for (int d = 0; d + 2 < matrices.spec.rank(); ++d) {
+      if (matrices.strides[d] == 0) matrices.spec.shape[d] = 1;
+    }
+    return matrices;
+  }
+
+  static PatternInput As(DType dtype, const Value& view,
+                         const std::vector<std::pair<Value, Primitive>>& factors = {},
+                         double scale = 1) {
+    if (view.spec.dtype == dtype && factors.empty() && scale == 1) return {{view}};
+    PatternInput input;
+    Expr x = Cast(input.Read(view), Widened(dtype));
+    if (scale != 1) x = x * scale;
+    for (const auto& [element, primitive] : factors) {
+      const Expr factor = Cast(input.Read(element), x.dtype());
+      x = primitive == kMul ? x * factor : x / factor;
+    }
+    input.formula = BroadcastTo(Cast(x, dtype), view.spec.shape);
+    return input;
   }
 
   const Uses& uses_;
   const Node& last_;
+  const char*& obstacle_;
   bool nan_to_zero_ = false;
 };
 
 }  // namespace
 
-std::optional<Pattern> MatchAttention(const Uses& uses, const Node& last) {
+std::optional<Pattern> MatchAttention(const Uses& uses, const Node& last, const char*& obstacle) {
   if (!last.runs("_MatMul")) return {};
-  return AttentionMatcher(uses, last).Match();
+  return AttentionMatcher(uses, last, obstacle).Match();
 }
 
 }  // namespace doppio

@@ -19,7 +19,8 @@ constexpr size_t kSmallStateBytes = 64 << 10;
 bool MayOverwrite(const Graph& graph, const Node& node, size_t index, ValueId victim) {
   const Value& output = graph.values[node.outputs[index]];
   const bool reduces = node.reduces() && output.spec.size() != NumElements(node.loop().domain);
-  if (node.is<Transfer>() || reduces || output.root != node.outputs[index]) return false;
+  if (node.is<Transfer>() || node.is<Bundle>() || reduces || output.root != node.outputs[index])
+    return false;
   if (node.reduces() && Phases(node.loop().program)[node.loop().program.results[index]] <
                             LastPhase(NestOf(graph, node)))
     return false;

@@ -38,6 +38,7 @@ void RunPasses(const CheckedNet& net, Graph& graph, Folding folding) {
   run("RemoveDeadNodes", optimize, RemoveDeadNodes);
   run("WriteThroughTransposes", optimize, WriteThroughTransposes);
   run("JoinProducts", optimize, JoinProducts);
+  run("LowerPrecision", optimize, with_net(LowerPrecision));
   run("Materialize", true, with_net(Materialize));
   run("HoistDerivations", true, HoistDerivations);
   run("InlineConcats", optimize, InlineConcats);
@@ -48,6 +49,7 @@ void RunPasses(const CheckedNet& net, Graph& graph, Folding folding) {
   run("Recompute", optimize, Recompute);
   run("FuseRows", optimize, FuseRows);
   run("JoinEpilogues", optimize, with_net(JoinEpilogues));
+  run("JoinPrologues", optimize && !net.gpus().empty(), with_net(JoinPrologues));
   run("MarkMaxima", optimize, with_net(MarkMaxima));
   run("AdvanceUpdates", optimize, AdvanceUpdates);
   run("HoistHostWork", optimize && !net.gpus().empty(), HoistHostWork);
@@ -59,6 +61,7 @@ void RunLastPasses(const CheckedNet& net, Graph& graph) {
   run("PlaceConcats", true, [&](Graph&) { PlaceConcats(graph, net.options().optimize); });
   run("RemoveEmptyNodes", true, RemoveEmptyNodes);
   run("DelayUpdatesPastChecks", true, DelayUpdatesPastChecks);
+  run("BundleLoops", net.options().optimize && !net.gpus().empty(), BundleLoops);
 }
 
 }  // namespace doppio

@@ -5,7 +5,8 @@
 
 #include "doppio/runtime/graph/graph.h"
 
-// Each pass serves both devices. Only FuseLinearLayers and RecognizeAttention change rounding.
+// Each pass serves both devices. Only FuseLinearLayers, RecognizeAttention and LowerPrecision
+// change rounding.
 
 namespace doppio {
 
@@ -65,6 +66,15 @@ void FuseRows(Graph& graph);
 
 // Has a layer's kernel run the pointwise loop that follows it.
 void JoinEpilogues(const CheckedNet& net, Graph& graph);
+
+// Has a product of few rows compute them itself.
+void JoinPrologues(const CheckedNet& net, Graph& graph);
+
+// Under Precision::kFp16 and kBf16, gives the layers halves to work on.
+void LowerPrecision(const CheckedNet& net, Graph& graph);
+
+// Makes one node of small loops that follow one another, and do not depend on one another.
+void BundleLoops(Graph& graph);
 
 // Has a loop repeat a little arithmetic of an earlier one, where that saves a pass over memory.
 void Recompute(Graph& graph);

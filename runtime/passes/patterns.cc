@@ -8,6 +8,10 @@
 #include "doppio/runtime/graph/expand.h"
 #include "doppio/runtime/passes/passes.h"
 
+#include "doppio/core/expr/node.h"
+
+#include "doppio/runtime/graph/expressions.h"
+
 namespace doppio {
 namespace {
 
@@ -28,6 +32,19 @@ class LateOperator final : GraphSources, OperatorInputs {
     return Expand(net_, graph_, *this, op, specs, *this)[0];
   }
 
+  ValueId Compute(const PatternInput& input) {
+    std::vector<ValueId> ids;
+    for (const Value& view : input.views) {
+      ids.push_back(graph_.AddView(view.root, view.spec, view.strides, view.offset));
+      graph_.values[ids.back()].blob = graph_.values[view.root].blob;
+    }
+    if (!input.formula) return ids[0];
+    const auto count = static_cast<int>(ids.size());
+    return AddLoops(
+        graph_, graph_.nodes, {.device = like_.device, .operators = like_.operators},
+        Lower({*input.formula}, count, nullptr), count, [&](int i) { return ids[i]; }, false)[0];
+  }
+
  private:
   static constexpr const char* kTooLate = "a pattern's operator asked for more than its inputs";
 
@@ -36,6 +53,7 @@ class LateOperator final : GraphSources, OperatorInputs {
   void DropNodesFrom(size_t first) override { graph_.nodes.resize(first); }
   Tensor Values(int /*index*/) override { Fail(kTooLate); }
   Tensor ValuesOf(ValueId /*value*/) override { Fail(kTooLate); }
+  Tensor KnownValuesOf(ValueId value) override { return graph_.Known(value); }
   ValueId RunNumber(Device /*device*/) override { Fail(kTooLate); }
 
   const CheckedNet& net_;
@@ -49,15 +67,18 @@ class LateOperator final : GraphSources, OperatorInputs {
 std::set<int> ReplacedNodes(const Uses& uses, const Pattern& pattern, int last) {
   const Graph& graph = uses.graph();
   std::set<int> nodes = {last};
+  std::set<ValueId> ends(pattern.unneeded.begin(), pattern.unneeded.end());
+  for (const PatternInput& input : pattern.inputs) {
+    for (const Value& view : input.views) ends.insert(view.root);
+  }
   std::map<ValueId, int> reads;
   for (std::vector<int> open = {last}; !open.empty();) {
     const Node& node = graph.nodes[open.back()];
     open.pop_back();
     for (const ValueId input : node.inputs) {
       const Value& root = graph.root(input);
-      const auto is_root = [&](const Pattern::Input& in) { return in.view.root == root.root; };
       const int producer = uses.producer(root.root);
-      if (producer < 0 || std::ranges::any_of(pattern.inputs, is_root)) continue;
+      if (producer < 0 || ends.contains(root.root)) continue;
       if (root.known.defined() && root.spec.size() == 1) continue;  // It became an argument.
       ++reads[root.root];
       if (nodes.insert(producer).second) open.push_back(producer);
@@ -73,7 +94,7 @@ struct Match {
 };
 
 // By their last nodes.
-std::map<int, Match> FindMatches(const Graph& graph) {
+std::map<int, Match> FindMatches(Graph& graph) {
   const Uses uses(graph);
   std::map<int, Match> matches;
   std::vector<bool> is_replaced(graph.nodes.size());
@@ -82,11 +103,19 @@ std::map<int, Match> FindMatches(const Graph& graph) {
     if (is_replaced[n] || last.outputs.size() != 1 || last.operators.empty() || last.is_derived)
       continue;
     const TensorSpec& result = graph.values[last.outputs[0]].spec;
-    if (result.dtype != DType::kFloat32 || result.size() == 0) continue;
-    std::optional<Pattern> pattern = MatchAttention(uses, last);
-    if (!pattern) continue;
-    Match match = {std::move(*pattern)};
-    for (const int node : ReplacedNodes(uses, match.pattern, n)) {
+    if (result.size() == 0) continue;
+    const char* obstacle = nullptr;
+    std::optional<Pattern> pattern = MatchAttention(uses, last, obstacle);
+    const std::set<int> nodes = pattern ? ReplacedNodes(uses, *pattern, n) : std::set<int>();
+    if (pattern && nodes.empty())
+      obstacle = "it is no Attention, since more reads its scores or weights";
+    if (nodes.empty()) {
+      if (obstacle != nullptr)
+        graph.notes.push_back({Graph::Note::Topic::kLeftAlone, last.operators[0], obstacle});
+      continue;
+    }
+    Match match = {*std::move(pattern)};
+    for (const int node : nodes) {
       is_replaced[node] = true;
       match.operators.insert(graph.nodes[node].operators.begin(),
                              graph.nodes[node].operators.end());
@@ -100,13 +129,16 @@ std::map<int, Match> FindMatches(const Graph& graph) {
 void Replace(const CheckedNet& net, Graph& graph, const Node& last, const Match& match) {
   LateOperator op(net, graph, last);
   std::vector<ValueId> inputs;
-  for (const auto& [view, is_negated] : match.pattern.inputs) {
-    const ValueId id = graph.AddView(view.root, view.spec, view.strides, view.offset);
-    graph.values[id].blob = graph.values[view.root].blob;
-    inputs.push_back(is_negated ? op.Add("Not", {id}) : id);
-  }
+  inputs.reserve(match.pattern.inputs.size());
+  for (const PatternInput& input : match.pattern.inputs) inputs.push_back(op.Compute(input));
   ValueId result = op.Add(match.pattern.type, std::move(inputs), match.pattern.arguments);
   graph.nodes.back().operators.assign(match.operators.begin(), match.operators.end());
+  if (const DType dtype = graph.values[last.outputs[0]].spec.dtype;
+      graph.values[result].spec.dtype != dtype) {
+    PatternInput cast;
+    cast.formula = Cast(cast.Read(graph.values[result]), dtype);
+    result = op.Compute(cast);
+  }
   if (!graph.values[result].is_contiguous()) result = graph.AddCopy(result, graph.nodes);
   graph.values[graph.root_id(result)].blob = graph.values[last.outputs[0]].blob;
   graph.Alias(last.outputs[0], result);
@@ -115,6 +147,14 @@ void Replace(const CheckedNet& net, Graph& graph, const Node& last, const Match&
 }
 
 }  // namespace
+
+Expr PatternInput::Read(Value view) {
+  for (int d = 0; d < view.spec.rank(); ++d) {
+    if (view.strides[d] == 0) view.spec.shape[d] = 1;
+  }
+  views.push_back(std::move(view));
+  return InputExpr(static_cast<int>(views.size()) - 1, views.back().spec);
+}
 
 void RecognizeAttention(const CheckedNet& net, Graph& graph) {
   if (std::ranges::none_of(graph.nodes, &Node::is<KernelWork>)) return;
@@ -130,6 +170,7 @@ void RecognizeAttention(const CheckedNet& net, Graph& graph) {
   }
   graph.ResolveAll();
   RemoveDeadNodes(graph);
+  MergeCommonSubexpressions(graph);  // Layers share their masks.
 }
 
 }  // namespace doppio

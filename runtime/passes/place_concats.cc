@@ -3,6 +3,8 @@
 
 #include "doppio/runtime/passes/passes.h"
 
+#include "doppio/runtime/passes/terms.h"
+
 namespace doppio {
 namespace {
 
@@ -70,21 +72,24 @@ class Placer {
       MoveWhole(root.root, target);
       return true;
     }
-    const auto map = MapOfRoot(graph_.values[part], IdentityMap(target.spec.shape), root);
-    if (!map) return false;
-    Strides root_strides(root.spec.rank());
-    for (size_t d = 0; d < map->size(); ++d)
-      root_strides[d] = (*map)[d] == kNoAxis ? 0 : target.strides[(*map)[d]];
+    const auto walk_of = [&](const Value& view) -> std::optional<Walk> {
+      const Walk walk = {view.spec.shape, view.strides};
+      const bool is_whole = view.offset == 0 && SizeOf(view.spec.dtype) == SizeOf(root.spec.dtype);
+      return is_whole && walk.Covers(root) ? std::optional(walk) : std::nullopt;
+    };
+    const std::optional<Walk> joined = walk_of(graph_.values[part]);
+    if (!joined) return false;
 
     std::vector<std::pair<ValueId, Strides>> moves;
     for (const Operand& operand : operands_[root.root]) {
       const Value& view = graph_.values[operand.value()];
-      const auto view_map = MapOfRoot(view, IdentityMap(view.spec.shape), root);
-      if (!view_map) return false;
-      Strides strides = StepsInDomain(root_strides, *view_map, view.spec.rank());
-      if (!AcceptsLayout(*operand.node, operand.is_output, operand.index, view.spec, strides))
+      const std::optional<Walk> walk = walk_of(view);
+      std::optional<Strides> strides =
+          walk ? Translate(target.strides, *joined, *walk) : std::nullopt;
+      if (!strides ||
+          !AcceptsLayout(*operand.node, operand.is_output, operand.index, view.spec, *strides))
         return false;
-      moves.emplace_back(operand.value(), std::move(strides));
+      moves.emplace_back(operand.value(), *std::move(strides));
     }
     for (auto& [id, strides] : moves) {
       graph_.values[id].strides = std::move(strides);

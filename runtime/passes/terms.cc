@@ -50,9 +50,10 @@ std::optional<Strides> Translate(const Strides& steps, const Walk& from, const W
   return translated;
 }
 
-Term::Term(const Uses& uses, const Shape& frame, const Value& view)
+Term::Term(const Uses& uses, const Shape& frame, const Value& view, Casts casts)
     : uses_(&uses),
       frame_(&frame),
+      casts_(casts),
       stored_{{view.spec.dtype, frame}, view.device, view.strides, view.root, view.offset} {
   for (size_t d = 0; d < frame.size(); ++d) {
     if (frame[d] == 1) stored_.strides[d] = 0;
@@ -71,12 +72,22 @@ void Term::Enter(bool reduces) {
     return;
   }
   node_ = &node;
-  instruction_ = node.loop().program.results[0];
+  instruction_ = PastCasts(node.loop().program.results[0]);
   in_domain_ = StepsInDomain(root.strides, node.loop().outputs[0], node.loop().domain.size());
   in_frame_ = stored_.strides;
 }
 
+int32_t Term::PastCasts(int32_t index) const {
+  const std::span<const Instruction> code = node_->code();
+  const auto is_float = [&](int32_t i) { return kFloatTypes.contains(code[i].dtype); };
+  while (casts_ == Casts::kHidden && code[index].primitive == Primitive::kCast && is_float(index) &&
+         is_float(code[index].args[0]))
+    index = code[index].args[0];
+  return index;
+}
+
 Term Term::OfInstruction(int32_t index) const {
+  index = PastCasts(index);
   const Loop& loop = node_->loop();
   const Instruction& code = loop.program.code[index];
   if (code.primitive != Primitive::kLoad) {
@@ -91,7 +102,7 @@ Term Term::OfInstruction(int32_t index) const {
                 {loop.domain, in_domain_}, {*frame_, in_frame_});
   if (!strides || view.spec.dtype != code.dtype) return {};
   view.strides = *strides;
-  return {*uses_, *frame_, view};
+  return {*uses_, *frame_, view, casts_};
 }
 
 bool Term::Is(Primitive primitive) const {
@@ -111,16 +122,47 @@ std::vector<std::pair<Term, Term>> Term::EitherWay(Primitive primitive) const {
   return {{a, b}, {b, a}};
 }
 
-std::optional<double> Term::Number() const {
-  if (Is(Primitive::kConstant) && instruction().dtype == DType::kFloat32)
-    return std::bit_cast<float>(static_cast<uint32_t>(instruction().immediate));
-  if (!is_stored() || stored_.spec.dtype != DType::kFloat32 ||
-      std::ranges::any_of(stored_.strides, [](int64_t step) { return step != 0; })) {
-    return {};
+std::optional<Affine> Term::Coordinates() const {
+  if (node_ != nullptr && instruction().reads_affine()) {
+    const Loop& loop = node_->loop();
+    const auto& [base, steps] = loop.affines[instruction().immediate];
+    std::optional<Strides> along =
+        Translate(steps, {loop.domain, in_domain_}, {*frame_, in_frame_});
+    return along ? std::optional(Affine{base, *std::move(along)}) : std::nullopt;
   }
+  if (!is_stored() || !kIntegerTypes.contains(stored_.spec.dtype)) return {};
   const Tensor& known = graph().values[stored_.root].known;
   if (!known.defined()) return {};
-  return known.View({DType::kFloat32}, {}, stored_.offset).ToVector<float>()[0];
+  TensorSpec spec = stored_.spec;
+  for (int d = 0; d < spec.rank(); ++d) spec.shape[d] = stored_.strides[d] == 0 ? 1 : spec.shape[d];
+  const Ints numbers =
+      known.View(spec, stored_.strides, stored_.offset).Cast(DType::kInt64).ToVector<int64_t>();
+  if (std::ranges::any_of(numbers, [](int64_t n) { return n < INT32_MIN || n > INT32_MAX; }))
+    return {};
+  const Strides places = ContiguousStrides(spec.shape);
+  Affine affine = {numbers[0], Strides(spec.rank())};
+  for (int d = 0; d < spec.rank(); ++d) {
+    if (spec.shape[d] > 1) affine.steps[d] = numbers[places[d]] - numbers[0];
+  }
+  for (int64_t i = 0; i < std::ssize(numbers); ++i) {
+    int64_t expected = affine.base;
+    for (int d = 0; d < spec.rank(); ++d)
+      expected += i / places[d] % spec.shape[d] * affine.steps[d];
+    if (numbers[i] != expected) return {};
+  }
+  return affine;
+}
+
+std::optional<double> Term::Number() const {
+  Tensor number;
+  if (Is(Primitive::kConstant)) {
+    number = Tensor::Borrow(&instruction().immediate, {instruction().dtype});
+  } else if (is_stored() && std::ranges::count(stored_.strides, 0) == stored_.spec.rank() &&
+             graph().values[stored_.root].known.defined()) {
+    number = graph().values[stored_.root].known.View({stored_.spec.dtype}, {}, stored_.offset);
+  }
+  if (!number.defined() || !kPlainTypes.contains(number.dtype())) return {};
+  return number.Cast(DType::kFloat64).ToVector<double>()[0];
 }
 
 Term Term::Reduced(Primitive reduction) const {

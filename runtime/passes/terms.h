@@ -33,15 +33,22 @@ std::optional<Strides> Translate(const Strides& steps, const Walk& from, const W
 class Term {
  public:
   Term() = default;
+  // Whether a term shows the casts among floats, or looks past them.
+  enum class Casts : uint8_t { kHidden, kShown };
+
   // The elements of a view whose shape is the frame.
-  Term(const Uses& uses, const Shape& frame, const Value& view);
+  Term(const Uses& uses, const Shape& frame, const Value& view, Casts casts = Casts::kHidden);
 
   bool Is(Primitive primitive) const;
   // An operand of the instruction. That of a plain copy is what it loads.
   Term operator[](int index) const;
   // Both orders of the operands, if it is this primitive.
   std::vector<std::pair<Term, Term>> EitherWay(Primitive primitive) const;
-  // A float32 that is the same everywhere, and known while compiling.
+  // Null if it is only stored.
+  const Instruction* code() const { return node_ != nullptr ? &instruction() : nullptr; }
+  // Of a kIndex or a kMask, or of integers that are known and evenly spaced; along the frame.
+  std::optional<Affine> Coordinates() const;
+  // A number that is the same everywhere, and known while compiling.
   std::optional<double> Number() const;
   // If it is this reduction along the axes on which it stands still, the terms.
   Term Reduced(Primitive reduction) const;
@@ -60,10 +67,12 @@ class Term {
   const Instruction& instruction() const { return node_->loop().program.code[instruction_]; }
   // Looks into the loop that wrote the stored elements, if it reduces or not, as is asked.
   void Enter(bool reduces);
+  int32_t PastCasts(int32_t index) const;
   Term OfInstruction(int32_t index) const;
 
   const Uses* uses_ = nullptr;
   const Shape* frame_ = nullptr;
+  Casts casts_ = Casts::kHidden;
   Value stored_;
   const Node* node_ = nullptr;
   int32_t instruction_ = -1;

@@ -21,6 +21,7 @@ doppio_test(operators_test SOURCES
 
 doppio_test(layers_test SOURCES
   attention_test.cc
+  generated_layers_test.cc
   gpu_layers_test.cc
   gradients_test.cc
   int8_test.cc

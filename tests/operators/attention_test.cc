@@ -71,6 +71,11 @@ struct AttentionCase {
         if (mask.dtype() == kBool && terms[i] == 0) scores[i] = Argument("masked_score", -kInf);
       }
     }
+    for (int64_t i = 0; arguments.contains("band") && i < std::ssize(scores); ++i) {
+      const Ints& band = arguments.at("band").as<Ints>();
+      const int64_t place = i % keys - (i / keys % queries + keys - queries);
+      if (place < band[0] || place > band[1]) scores[i] = Argument("masked_score", -kInf);
+    }
     for (int64_t i = 0; arguments.contains("causal") && i < std::ssize(scores); ++i) {
       if (i % keys > i / keys % queries + keys - queries) scores[i] = -kInf;
     }
@@ -130,7 +135,6 @@ TEST_P(Attention, OfAnySize) {
   }
 }
 
-// A GPU's kernel takes long rows only if there are many.
 TEST_P(Attention, OfManyHeads) {
   const AttentionCase c = {{}, 64, 200, 4, 4, {Sees({200})}};
   Tensors inputs = c.Inputs();
@@ -146,6 +150,67 @@ TEST_P(Attention, OfAnyFloat) {
   for (const DType dtype : kFloatTypes.members()) {
     for (const int64_t depth : {24, 63})
       Check({{2}, 21, 70, depth, depth, {Waves({dtype, {70}}, 3), Sees({21, 70})}, {}, dtype});
+  }
+}
+
+TEST_P(Attention, OfWideHeads) {
+  for (const DType dtype : {kFloat32, kFloat16, kBFloat16}) {
+    for (const int64_t queries : {2, 19}) {
+      for (const auto& [depth, width] : {std::pair{96, 80}, {256, 256}, {264, 8}, {16, 300}})
+        Check({{}, queries, 67, depth, width, {Waves({kFloat32, {67}}, 3)}, {}, dtype});
+    }
+  }
+}
+
+TEST_P(Attention, OfAFewQueriesAndALongCache) {
+  for (const DType dtype : {kFloat32, kFloat16}) {
+    Check({{2, 3}, 1, 1300, 16, 16, {Sees({2, 1, 1, 1300})}, {{"causal", true}}, dtype, {2, 1}});
+    Check({{9}, 7, 1100, 8, 8, {}, {{"causal", true}}, dtype});
+    Check({{}, 1, 1300, 7, 9, {}, {{"band", Ints{-600, 0}}}, dtype});
+  }
+}
+
+TEST_P(Attention, SeesOnlyItsBand) {
+  for (const DType dtype : {kFloat32, kFloat16, kFloat64}) {
+    for (const Ints& band : {Ints{-20, 0}, {-70, 9}, {INT64_MIN, 3}, {5, INT64_MAX}, {1, 0}})
+      Check({{}, 150, 230, 8, 8, {}, {{"band", band}}, dtype});
+  }
+}
+
+// As after padding on the left, where all that a query may see is masked.
+TEST_P(Attention, GivesKeysOutsideTheBandTheMaskedScore) {
+  const Tensor padding = Generate({kBool, {200}}, [](int64_t i) { return i >= 70; });
+  for (const float score : {-6e4F, -2.0F}) {
+    for (const int64_t queries : {3, 200})
+      Check({{}, queries, 200, 8, 8, {padding}, {{"band", Ints{-40, 0}}, {"masked_score", score}}});
+  }
+}
+
+// A GPU tries cuDNN on these. The CPU's float32, which the other tests hold, is their reference.
+TEST_P(Attention, OfLargeHalves) {
+  if (device().is_cpu() || !options().optimize) GTEST_SKIP();
+  const Tensor padding =
+      Generate({kFloat16, {2, 1, 1, 1, 1024}}, [](int64_t i) { return i > 900 ? -kInf : i % 3; });
+  for (const AttentionCase& c : std::vector<AttentionCase>{
+           {{2, 8}, 1031, 1031, 64, 64, {}, {{"causal", true}}, kFloat16},
+           {{2, 2, 4}, 700, 1500, 128, 128, {}, {{"band", Ints{-300, 0}}}, kBFloat16, {2, 2, 1}},
+           {{2, 4, 2}, 1024, 1024, 64, 64, {padding}, {{"nan_to_zero", true}}, kFloat16}}) {
+    const Tensors inputs = c.Inputs();
+    EXPECT_TRUE(Same(Apply("Attention", inputs, c.arguments),
+                     RunOperator({.type = "Attention", .arguments = c.arguments}, inputs, 1)[0],
+                     {.absolute = static_cast<double>(2 * Ulp(c.dtype, 1))}));
+  }
+}
+
+TEST_P(Attention, NeverHoldsAllItsScores) {
+  for (const DType dtype : kFloatTypes.members()) {
+    Workspace workspace;
+    workspace.Feed("x", Tensor({dtype, {2, 8192, 8}}));
+    const std::string text =
+        Runner({.operators = {{"Attention", {"x", "x", "x"}, {"y"}}}}, options())
+            .Explain(workspace);
+    const size_t arena = text.find(": ", text.rfind("arena on"));
+    EXPECT_LT(std::stoll(text.substr(arena + 2)), 2 * 8192 * 8192 / 2) << dtype;
   }
 }
 

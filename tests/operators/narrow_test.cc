@@ -144,7 +144,7 @@ TEST_P(NarrowTest, PackedCodesHaveTheirZeroHalfwayAndJoinTheirSiblings) {
     const auto weight = [ws = Values(bytes)](int64_t o, int64_t k) {
       return (static_cast<int>(ws[o * 32 + k / 2]) >> (k % 2 * 4) & 15) - 8;
     };
-    for (const int64_t rows : {1, 12}) {
+    for (const int64_t rows : {1, 12, 20}) {
       const Tensor x = Drawn({dtype, {rows, 64}}, -1, 1);
       EXPECT_TRUE(Same(Result(layers, x), PlainProduct(dtype, Values(x), 64, 32, weight), {}));
     }

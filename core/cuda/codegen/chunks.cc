@@ -13,7 +13,7 @@ namespace {
 int ElementBytes(const Access& access) { return static_cast<int>(SizeOf(access.dtype)); }
 
 std::string DataOf(const LoopNest& nest, size_t input) {
-  return StrCat("((const ", TypeName(nest.inputs[input].dtype), "*)inputs.at[", input, "])");
+  return StrCat("((const ", TypeName(nest.inputs[input].dtype), "*)inputs[", input, "])");
 }
 
 // The value of a mask at element j of chunk u.
@@ -298,7 +298,7 @@ void ChunkWriter::Compute(size_t index) {
 void ChunkWriter::Store(size_t output) {
   const Access& access = nest_.outputs[output];
   const std::string name = StrCat("out", output);
-  const std::string data = StrCat("((", TypeName(access.dtype), "*)outputs.at[", output, "])");
+  const std::string data = StrCat("((", TypeName(access.dtype), "*)outputs[", output, "])");
   out_.Line("FOR(u, kChunks) {");
   if (IsPacked(access)) {
     out_.Line("if (live[u]) ", Pieces(name, access, "Store", data));
@@ -357,7 +357,8 @@ void ChunkWriter::Run(const Work& work) {
   out_.Line("}");
   is_defined_ = defined_outside;
   for (const size_t i : work.outputs) Store(i);
-  out_.Line("if (fault != 0) *status = fault;");
+  if (std::ranges::any_of(code, &Instruction::has_fault_code))
+    out_.Line("if (fault != 0) *status = fault;");
 }
 
 void ChunkWriter::Run() {

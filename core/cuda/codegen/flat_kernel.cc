@@ -8,7 +8,6 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr int kFlatThreads = 256;
 constexpr int kFlatBytesInFlight = 32;
 constexpr int kMostFlatChunks = 8;
 
@@ -16,9 +15,9 @@ bool IsBroadcast(const Access& access) { return std::ranges::count(access.stride
 
 // The widest chunk that the first output can store whole. Where that is narrow, neighbouring
 // threads store neighbouring elements, and each holds more chunks instead.
-Chunking ChooseFlatChunking(const LoopNest& nest) {
+Chunking ChooseFlatChunking(const LoopNest& nest, bool in_chunks) {
   Chunking chunking = {.dimension = static_cast<int>(nest.sizes.size()) - 1, .is_flat = true};
-  if (nest.inputs.size() + nest.outputs.size() > kMaxFusedOperands) return chunking;
+  if (!in_chunks || nest.inputs.size() + nest.outputs.size() > kMaxFusedOperands) return chunking;
   const int full_width = kVectorBytes / WidestElement(nest, chunking.dimension);
   chunking.width = full_width;
   while (PieceWidth(nest, nest.outputs.front(), chunking) < chunking.width) chunking.width /= 2;
@@ -35,7 +34,7 @@ void WriteChunks(LoopWriter& out, const Chunking& chunking, const std::string& f
   out.Line("if (const Index first = ", first, "; first < ", end, ") {");
   ChunkWriter chunks(out, chunking);
   out.Line("FOR(u, kChunks) {");
-  out.Line("const Index position = first + u * ", kFlatThreads, " * kWidth;");
+  out.Line("const Index position = first + u * ", kPointwiseThreads, " * kWidth;");
   chunks.LocateFlat("u == 0 || position < " + end);
   out.Line("}");
   chunks.Run();
@@ -44,25 +43,25 @@ void WriteChunks(LoopWriter& out, const Chunking& chunking, const std::string& f
 
 }  // namespace
 
-GeneratedKernel FlatKernel(const LoopNest& nest) {
-  const Chunking chunking = ChooseFlatChunking(nest);
+Function FlatKernel(const LoopNest& nest, bool in_chunks) {
+  const Chunking chunking = ChooseFlatChunking(nest, in_chunks);
   const int64_t size = NumElements(nest.sizes);
   LoopWriter out(nest);
   const std::string whole = out.Parameter("whole", size - size % chunking.width);
   WriteChunks(out, chunking,
-              StrCat("(Index(blockIdx.x) * ", kFlatThreads * chunking.count, " + threadIdx.x) * ",
+              StrCat("(Index(block) * ", kPointwiseThreads * chunking.count, " + threadIdx.x) * ",
                      chunking.width),
               whole);
 
   // What does not fill a last chunk goes through the same program, an element to a thread.
   const bool rows_are_whole = nest.sizes.size() > 1 && nest.sizes.back() % chunking.width == 0;
   if (chunking.width > 1 && !rows_are_whole) {
-    out.Line("if (blockIdx.x > 0) return;");
+    out.Line("if (block > 0) return;");
     WriteChunks(out, {.dimension = chunking.dimension, .is_flat = true}, whole + " + threadIdx.x",
                 out.Parameter("size", size));
   }
-  const int64_t blocks = DivideUp(size, kFlatThreads * chunking.count * chunking.width);
-  return std::move(out).Finish(blocks, kFlatThreads, {kFlatThreads});
+  const int64_t blocks = DivideUp(size, kPointwiseThreads * chunking.count * chunking.width);
+  return std::move(out).Finish({blocks, kPointwiseThreads});
 }
 
 }  // namespace doppio::cuda

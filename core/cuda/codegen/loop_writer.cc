@@ -10,8 +10,6 @@ namespace doppio::cuda {
 namespace {
 
 constexpr int64_t kInt32Max = std::numeric_limits<int32_t>::max();
-// CUDA's limit on a kernel's arguments, in 8-byte words, less scratch, counters and status.
-constexpr size_t kMostArgumentWords = 32764 / 8 - 3;
 
 bool FitsInt32(const Shape& sizes, const Strides& steps, int64_t base = 0) {
   double reach = std::abs(static_cast<double>(base));
@@ -94,33 +92,14 @@ std::string LoopWriter::Value(const std::string& name, const Affine& function) {
   return sum;
 }
 
-GeneratedKernel LoopWriter::Finish(int64_t blocks, int64_t threads, LaunchBounds bounds) && {
-  const size_t inputs = std::max<size_t>(nest_.inputs.size(), 1);
-  const size_t outputs = nest_.outputs.size();
-  Require(inputs + outputs + values_.size() <= kMostArgumentWords, "a GPU kernel cannot take ",
-          nest_.inputs.size(), " inputs and ", outputs, " outputs: they need ",
-          inputs + outputs + values_.size(), " arguments, and CUDA allows ", kMostArgumentWords,
-          "; split the operator in two");
-  Require(blocks <= kInt32Max, "a loop of shape ", nest_.sizes,
-          " is too large for the GPU, which would run out of memory or of blocks");
-  detail::TextStream source;
-  source << "using Index = u" << index_bits_ << ";\n"
-         << "using Offset = i" << index_bits_ << ";\n"
-         << "struct Inputs { const void* at[" << inputs << "]; };\n"
-         << "struct Outputs { void* at[" << outputs << "]; };\n"
-         << "struct Parameters {\n"
-         << fields_ << "};\n"
-         << "extern \"C\" __global__ void __launch_bounds__(" << bounds.most_threads
-         << (bounds.resident_blocks > 0 ? StrCat(", ", bounds.resident_blocks) : "") << ") "
-         << kKernelName
-         << "(\n    const Inputs inputs, const Outputs outputs, const Parameters p,\n"
-         << "    void* scratch, u32* counters, i32* status) {\n"
-         << "  WaitForEarlierKernels();\n"
-         << body_ << "}\n";
-  return {.source = std::move(source).str(),
-          .parameters = std::move(values_),
-          .blocks = static_cast<unsigned>(blocks),
-          .threads = static_cast<unsigned>(threads)};
+Function LoopWriter::Finish(const Launch& launch, std::string_view more_arguments) && {
+  if (values_.empty()) Parameter("unused", 0);  // An empty struct would take a byte.
+  return {StrCat("using Index = u", index_bits_, ";\nusing Offset = i", index_bits_, ";\n",
+                 "struct Parameters {\n", fields_, "};\n",
+                 "INLINE void Run(const void* const* inputs, void* const* outputs, "
+                 "const Parameters& p,\n    ",
+                 more_arguments, ") {\n", body_, "}\n"),
+          std::move(values_), launch, nest_.row != 0};
 }
 
 }  // namespace doppio::cuda

@@ -22,13 +22,9 @@ struct Coordinate {
 // told, the assembler aims for half as many, and makes loads wait for one another.
 inline constexpr int kResidentThreads = 1024;
 
-struct LaunchBounds {
-  int most_threads;
-  int resident_blocks = 0;  // On a multiprocessor; 0 leaves it to the assembler.
-};
-
-// Writes the text of a kernel, and collects its parameters. In that text `Index` is the unsigned
-// type of all index arithmetic, which wraps, and `Offset` is the signed type of its results.
+// Writes the text of a loop's function, and collects its parameters. In that text `Index` is the
+// unsigned type of all index arithmetic, which wraps, and `Offset` is the signed type of its
+// results.
 class LoopWriter {
  public:
   explicit LoopWriter(const LoopNest& nest);
@@ -53,7 +49,9 @@ class LoopWriter {
   // Its value at the coordinates that are in scope.
   std::string Value(const std::string& name, const Affine& function);
 
-  GeneratedKernel Finish(int64_t blocks, int64_t threads, LaunchBounds bounds) &&;
+  Function Finish(
+      const Launch& launch,
+      std::string_view more_arguments = "u32 block, void* scratch, u32* counters, i32* status") &&;
 
  private:
   void Append(std::string_view line);

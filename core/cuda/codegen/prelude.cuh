@@ -24,10 +24,11 @@ INLINE To Bits(From from) {
 INLINE u32 Quotient(u32 n, u32 magic, u32 shift) { return (__umulhi(n, magic) + n) >> shift; }
 INLINE u64 Quotient(u64 n, u64 magic, u32 shift) { return (__umul64hi(n, magic) + n) >> shift; }
 
-// A kernel may be started before those that it depends on have ended. It calls this first.
+// A kernel may be started before those that it depends on have ended, and calls this before it
+// touches memory. The next may then start in the same way.
 INLINE void WaitForEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

@@ -30,7 +30,7 @@ class RowWriter {
   RowWriter(const LoopNest& nest, RowLayout layout)
       : nest_(nest), layout_(std::move(layout)), phases_(Phases(nest.program)), out_(nest) {}
 
-  GeneratedKernel Write() && {
+  Function Write() && {
     DeclarePlace();
     DeclareFolders();
     LoadFixedInputs();
@@ -39,18 +39,15 @@ class RowWriter {
     if (is_cluster()) out_.Line("SyncCluster();");  // No block may end while another reads it.
 
     const int most = most_threads();
-    GeneratedKernel kernel = std::move(out_).Finish(
-        layout_.tiles * layout_.splits, layout_.threads(), {most, kResidentThreads / most});
-    kernel.source.insert(0,
-#include "folds.inc"
-    );
-    if (is_cluster()) {
-      kernel.cluster = layout_.splits;
-    } else if (layout_.splits > 1) {
-      kernel.scratch_bytes = scratch_bytes_;
-      kernel.counters = layout_.tiles;
-    }
-    return kernel;
+    const bool gathers = !is_cluster() && layout_.splits > 1;
+    return std::move(out_).Finish(
+        {.blocks = layout_.tiles * layout_.splits,
+         .threads = layout_.threads(),
+         .most_threads = most,
+         .resident_blocks = kResidentThreads / most,
+         .cluster = is_cluster() ? layout_.splits : 1,
+         .scratch_bytes = static_cast<size_t>(gathers ? scratch_bytes_ : 0),
+         .counters = static_cast<size_t>(gathers ? layout_.tiles : 0)});
   }
 
  private:
@@ -96,7 +93,7 @@ class RowWriter {
     // The blocks of a cluster are adjacent. Otherwise those that share lines of memory are.
     std::array<Coordinate, 2> grid = {{{"split", layout_.splits}, {"tile", layout_.tiles}}};
     if (layout_.is_resident) std::swap(grid[0], grid[1]);
-    out_.Unflatten("blockIdx.x", grid);
+    out_.Unflatten("block", grid);
     out_.Line("const Place at = {threadIdx.x % kNear, u32(lane), u32(far), ",
               out_.Parameter("kept_lanes", layout_.kept_lanes, "u32"), ", ",
               out_.Parameter("far_lanes", layout_.far_lanes, "u32"), "};");
@@ -145,7 +142,7 @@ class RowWriter {
       out_.Line(type, " fixed", i, "[", layout_.kept.width, "] = {};");
       const std::string first = out_.Value(name, offset);
       out_.Line("if (has_row) { FOR(j, ", layout_.kept.width, ") fixed", i, "[j] = ((const ", type,
-                "*)inputs.at[", i, "])[Offset(", first, " + j * ",
+                "*)inputs[", i, "])[Offset(", first, " + j * ",
                 out_.Step(name, offset, layout_.chunking.dimension), ")]; }");
       fixed_.push_back(i);
     }
@@ -263,10 +260,18 @@ class RowWriter {
 
 }  // namespace
 
-std::optional<GeneratedKernel> RowKernel(const LoopNest& nest, const Target& target) {
+std::optional<Function> RowKernel(const LoopNest& nest, const Target& target) {
   std::optional<RowLayout> layout = ChooseRowLayout(nest, target);
   if (!layout) return std::nullopt;
   return RowWriter(nest, *std::move(layout)).Write();
+}
+
+std::optional<Function> GeneratePrologue(const LoopNest& nest, int threads) {
+  LoopNest rows = nest;
+  rows.row = AxisBit(1);
+  std::optional<RowLayout> layout = LayoutInOneBlock(rows, threads);
+  if (!layout) return std::nullopt;
+  return RowWriter(rows, *std::move(layout)).Write();
 }
 
 }  // namespace doppio::cuda

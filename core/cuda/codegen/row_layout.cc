@@ -187,4 +187,21 @@ std::optional<RowLayout> ChooseRowLayout(const LoopNest& nest, const Target& tar
   return LayoutChooser(nest, target).Choose();
 }
 
+std::optional<RowLayout> LayoutInOneBlock(const LoopNest& nest, int threads) {
+  const int64_t warps = threads / kWarpLanes;
+  const int64_t kept_lanes = PowerOfTwoFrom(nest.sizes[0]);
+  if (kept_lanes > warps) return std::nullopt;
+  const int64_t each = PowerOfTwoFrom(DivideUp(nest.sizes[1], threads / kept_lanes));
+  const int64_t width =
+      std::gcd(nest.sizes[1], std::min<int64_t>(each, kVectorBytes / WidestElement(nest, 1)));
+  if (each > kMostResidentElements || each / width > kMostRowChunks) return std::nullopt;
+  return RowLayout{.chunking = {1, static_cast<int>(width), static_cast<int>(each / width)},
+                   .kept = {{0}, 1, nest.sizes[0]},
+                   .row = {{1}, static_cast<int>(width), nest.sizes[1] / width},
+                   .near_lanes = kWarpLanes,
+                   .kept_lanes = kept_lanes,
+                   .far_lanes = warps / kept_lanes,
+                   .is_resident = true};
+}
+
 }  // namespace doppio::cuda

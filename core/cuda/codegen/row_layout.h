@@ -42,5 +42,7 @@ inline int64_t MostResidentThreads(int64_t near_lanes) { return near_lanes == 1 
 
 // Nothing if the rows would have to stay in registers, and do not fit.
 std::optional<RowLayout> ChooseRowLayout(const LoopNest& nest, const Target& target);
+// The same for a nest of [rows, columns] that one block takes whole, with every thread.
+std::optional<RowLayout> LayoutInOneBlock(const LoopNest& nest, int threads);
 
 }  // namespace doppio::cuda

@@ -12,7 +12,6 @@
 namespace doppio::cuda {
 namespace {
 
-constexpr int kTileThreads = 256;
 constexpr int kMostSharedBytes = 32 << 10;  // Before padding.
 // Below these sizes, the flat kernel's scattered loads share cache lines within a block.
 constexpr int64_t kShortestRow = 16;
@@ -73,7 +72,7 @@ std::string TileCoordinate(const Side& side) { return side.name + "_tile"; }
 // "x[u]" and "y[u]" in the tile, with j added along that side.
 ChunkWriter CoverTile(LoopWriter& out, const Side& along, const Side& across) {
   const LoopNest& nest = out.nest();
-  const int elements = along.length * across.length / kTileThreads;
+  const int elements = along.length * across.length / kPointwiseThreads;
   const int widest =
       std::min({kVectorBytes / WidestElement(nest, along.dimension), along.length, elements});
   const int width = static_cast<int>(std::gcd(nest.sizes[along.dimension], widest));
@@ -81,7 +80,7 @@ ChunkWriter CoverTile(LoopWriter& out, const Side& along, const Side& across) {
                      {.dimension = along.dimension, .width = width, .count = elements / width});
   out.Line("u32 x[kChunks], y[kChunks];");
   out.Line("FOR(u, kChunks) {");
-  out.Line("const u32 element = (u * ", kTileThreads, " + threadIdx.x) * kWidth;");
+  out.Line("const u32 element = (u * ", kPointwiseThreads, " + threadIdx.x) * kWidth;");
   out.Line(along.name, "[u] = element % ", along.length, ";");
   out.Line(across.name, "[u] = element / ", along.length, ";");
   std::string live = "true";
@@ -120,7 +119,7 @@ int64_t LocateBlock(LoopWriter& out, const Tiling& tiling) {
   for (const Side& side : {tiling.column, tiling.row}) {
     grid.push_back({TileCoordinate(side), DivideUp(sizes[side.dimension], side.length)});
   }
-  out.Unflatten("blockIdx.x", grid);
+  out.Unflatten("block", grid);
   int64_t blocks = 1;
   for (const Coordinate& coordinate : grid) blocks *= coordinate.size;
   return blocks;
@@ -128,7 +127,7 @@ int64_t LocateBlock(LoopWriter& out, const Tiling& tiling) {
 
 }  // namespace
 
-std::optional<GeneratedKernel> TileKernel(const LoopNest& nest) {
+std::optional<Function> TileKernel(const LoopNest& nest) {
   if (nest.inputs.size() + nest.outputs.size() > kMaxFusedOperands) return std::nullopt;
   const Tiling tiling = ChooseTiling(nest);
   if (tiling.staged.empty()) return std::nullopt;
@@ -147,8 +146,9 @@ std::optional<GeneratedKernel> TileKernel(const LoopNest& nest) {
   ChunkWriter chunks = CoverTile(out, tiling.row, tiling.column);
   for (const size_t i : tiling.staged) chunks.Provide(i, StrCat("tile", i, "[y[u]][x[u] + j]"));
   chunks.Run();
-  return std::move(out).Finish(blocks, kTileThreads,
-                               {kTileThreads, kResidentThreads / kTileThreads});
+  return std::move(out).Finish({.blocks = blocks,
+                                .threads = kPointwiseThreads,
+                                .resident_blocks = kResidentThreads / kPointwiseThreads});
 }
 
 }  // namespace doppio::cuda

@@ -64,6 +64,8 @@ constexpr int64_t kPanelColumns = kLineBytes / kFloat;
 constexpr int64_t kBlockQueries = 48;
 // The values of so many keys stay in the second-level cache while a block's rows pass over them.
 constexpr int64_t kChunkKeys = 512;
+// Keys before a band are skipped in such runs, which leaves the others in their lanes.
+constexpr int64_t kSkippedKeys = 64;
 
 class AttentionKernel {
  public:
@@ -102,11 +104,24 @@ class AttentionKernel {
         }
         const int64_t first = p_.queries * block / blocks_;
         const int64_t end_query = p_.queries * (block + 1) / blocks_;
-        const Rows rows = {scores, scores, end_query - first,
-                           std::max<int64_t>(p_.KeysSeenBy(end_query - 1), 1), pitch_};
-        Score(Address(call, 0, p_.q, head, first), keys, rows);
-        Weigh(call, head, first, rows);
-        Mix(rows, values, call.output<float>(0) + AttentionProblem::Offset(p_.y, head, first));
+        const int64_t seen = std::max<int64_t>(p_.KeysSeenBy(end_query - 1), 1);
+        const auto [band_begin, band_end] = p_.BandOf(first, end_query - 1);
+        const int64_t end_key = std::clamp<int64_t>(band_end, 1, seen);
+        int64_t key = std::min(band_begin, end_key - 1) / kSkippedKeys * kSkippedKeys;
+        Rows rows = {scores, scores, end_query - first, end_key - key, pitch_};
+        const auto score = [&] {
+          Score(Address(call, 0, p_.q, head, first), keys + key * p_.depth * kFloat, rows);
+          Mask(call, head, first, key, rows);
+        };
+        score();
+        if (rows.columns < seen && NeedsAllKeys(first, key, rows)) {
+          key = 0;
+          rows.columns = seen;
+          score();
+        }
+        Weigh(rows);
+        Mix(rows, values + key * kLineBytes,
+            call.output<float>(0) + AttentionProblem::Offset(p_.y, head, first));
       }
     });
   }
@@ -155,19 +170,38 @@ class AttentionKernel {
               .y = reinterpret_cast<std::byte*>(scores.y)});
   }
 
-  // Turns the scores of the queries from `first` on into weights.
-  void Weigh(const KernelCall& call, const Head& head, int64_t first, const Rows& scores) const {
+  // The scores are those of the queries from `first` on, and of the keys from `key` on.
+  void Mask(const KernelCall& call, const Head& head, int64_t first, int64_t key,
+            const Rows& scores) const {
     if (p_.num_masks == 0) mask_(scores, p_.scale, nullptr, 0, false, 0);
     for (int i = 0; i < p_.num_masks; ++i) {
       const AttentionProblem::Operand& mask = p_.masks[i];
-      mask_(scores, i == 0 ? p_.scale : 1, Address(call, 3 + i, mask, head, first),
+      mask_(scores, i == 0 ? p_.scale : 1,
+            Address(call, 3 + i, mask, head, first) + key * ElementBytes(mask),
             mask.row * ElementBytes(mask), mask.is_bool, p_.masked_score);
     }
-    for (int64_t r = 0; p_.is_causal && r < scores.count; ++r) {
-      float* const row = scores.y + r * pitch_;
-      std::fill(row + p_.KeysSeenBy(first + r), row + scores.columns,
+    for (int64_t r = 0; r < scores.count; ++r) {
+      const auto place = [&](int64_t of) {
+        return scores.y + r * pitch_ + std::clamp<int64_t>(of - key, 0, scores.columns);
+      };
+      const auto [begin, end] = p_.BandOf(first + r, first + r);
+      std::fill(place(0), place(begin), p_.masked_score);
+      std::fill(place(end), place(p_.keys), p_.masked_score);
+      std::fill(place(p_.KeysSeenBy(first + r)), place(p_.keys),
                 -std::numeric_limits<float>::infinity());
     }
+  }
+
+  // The last score of each band stands in for its highest.
+  bool NeedsAllKeys(int64_t first, int64_t key, const Rows& scores) const {
+    for (int64_t r = 0; r < scores.count; ++r) {
+      const int64_t last = std::min(p_.BandOf(first + r, first + r).end, p_.KeysSeenBy(first + r));
+      if (p_.NeedsAllKeys(scores.y[r * pitch_ + std::max<int64_t>(last - 1 - key, 0)])) return true;
+    }
+    return false;
+  }
+
+  void Weigh(const Rows& scores) const {
     softmax_(scores);
     for (int64_t r = 0; p_.nan_to_zero && r < scores.count; ++r) {
       float* const row = scores.y + r * pitch_;

@@ -108,11 +108,6 @@ Families AlternativesFor(const Layer& layer) {
   const bool is_depthwise = layer.groups > 1 && layer.x_per_group() == 1;
   Families families = is_fully_connected ? Families() : CudnnFamilies(layer);
   if (!is_depthwise) std::ranges::move(CublasFamilies(layer), std::back_inserter(families));
-  if (!layer.transposed && is_depthwise && layer.y_per_group() == 1) {
-    families.push_back(OwnKernel(
-        "depthwise", {Bytes(layer.arithmetic.dtype, layer.y_channels * layer.taps()),
-                      [layer](const Operands& operands) { ComputeDepthwise(layer, operands); }}));
-  }
   return families;
 }
 

@@ -1,14 +1,11 @@
 #pragma once
 
-#include "doppio/operators/nn/cuda/cudnn_backend.h"
-#include "doppio/operators/nn/cuda/problem.h"
+#include "doppio/operators/nn/cuda/method.h"
 
 namespace doppio::cuda {
 
-// The operation graph of a layer. Without a bias it is the convolution alone.
-Descriptor DescribeGraph(const Layer& layer);
-Descriptor DescribeGraph(const FilterGradient& gradient);
-// The variant pack that gives either graph its addresses.
-Descriptor DescribeOperands(const Layer& layer, const Operands& operands);
+// Each of these does all of the problem. Without a bias, a layer is the convolution alone.
+Candidates CudnnEngines(const Layer& layer);
+Candidates CudnnEngines(const FilterGradient& gradient);
 
 }  // namespace doppio::cuda

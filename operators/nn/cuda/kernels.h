@@ -19,10 +19,6 @@ int64_t ScratchBytesOf(const FilterGradient& gradient);
 void ComputeDirectly(const FilterGradient& gradient, const Operands& operands);
 void ComputeSamples(const FilterGradient& gradient, const Operands& operands);
 
-// depthwise.cu: a layer whose groups have one channel, in and out. Its scratch memory is as large
-// as the filter.
-void ComputeDepthwise(const Layer& layer, const Operands& operands);
-
 // passes.cu: what goes before and after a library's kernel.
 
 // Y = the epilogue of X, whose rows hold the layer's sums, `sums_pitch` apart. X may be Y.
@@ -33,8 +29,6 @@ void Unfold(const Layer& layer, int64_t first, int64_t rows, const void* x, void
 // For some images of a transposed layer: Y = the epilogue of the sum of the patches that overlap
 // there. X holds them as [rows of the input, groups, taps, output channels of a group].
 void Fold(const Layer& layer, int64_t images, const Operands& operands);
-// Rounds float32 to a half dtype.
-void Narrow(const void* from, int64_t count, DType dtype, void* to, CudaStream stream);
 
 // pool.cu and pool_gradient.cu
 struct Pooling : Sweep {

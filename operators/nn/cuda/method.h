@@ -28,6 +28,7 @@ using Candidates = std::vector<Candidate>;
 struct Family {
   std::string name{};
   std::function<Candidates()> list{};
+  bool needs_check = false;  // Some of them lose a NaN, or cannot overwrite the residual.
 };
 
 using Families = std::vector<Family>;

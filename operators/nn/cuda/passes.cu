@@ -76,28 +76,6 @@ __global__ void FoldPass(Layer layer, Radix packs, Radix groups, Radices sizes, 
   Finish<P>(layer, operands, row, group * per_group + member, sums);
 }
 
-constexpr int kNarrowedAtOnce = 4;
-
-template <class Half>
-__global__ void NarrowPass(const float* from, int64_t count, Half* to) {
-  const int64_t first = ThreadNumber() * kNarrowedAtOnce;
-  if (first + kNarrowedAtOnce > count || reinterpret_cast<uintptr_t>(from) % kWidestAccess != 0) {
-    for (int64_t i = first; i < first + kNarrowedAtOnce && i < count; ++i) to[i] = from[i];
-    return;
-  }
-  const auto wide = Pack<float, kNarrowedAtOnce>::Load(from, first);
-  Pack<Half, kNarrowedAtOnce> narrow;
-#pragma unroll
-  for (int i = 0; i < kNarrowedAtOnce; ++i) narrow.elements[i] = wide.elements[i];
-  narrow.Store(to, first);
-}
-
-template <class Half>
-void NarrowTo(const void* from, int64_t count, void* to, CudaStream stream) {
-  NarrowPass<<<BlocksFor(DivideUp(count, kNarrowedAtOnce)), kBlockThreads, 0, stream>>>(
-      static_cast<const float*>(from), count, static_cast<Half*>(to));
-}
-
 }  // namespace
 
 void ApplyEpilogue(const Layer& layer, int64_t sums_pitch, const Operands& operands) {
@@ -133,10 +111,6 @@ void Fold(const Layer& layer, int64_t images, const Operands& operands) {
         part, per_group / P::kSize, layer.groups, RadicesOf(layer, &WindowAxis::output), per_group,
         operands);
   });
-}
-
-void Narrow(const void* from, int64_t count, DType dtype, void* to, CudaStream stream) {
-  (dtype == DType::kFloat16 ? NarrowTo<__half> : NarrowTo<__nv_bfloat16>)(from, count, to, stream);
 }
 
 }  // namespace doppio::cuda

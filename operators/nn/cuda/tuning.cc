@@ -31,7 +31,7 @@ class Bench {
                  .y = expected_,
                  .stream = stream_.get()};
     // Some engines' relu turns NaN into zero.
-    if (trial.bias > 0) Poison(Advance(operands_.bias, 0), 1);
+    if (trial.is_layer && trial.bias > 0) Poison(Advance(operands_.bias, 0), 1);
     Poison(expected_, trial.y);
     trial.reference(operands_);
     operands_.y = Allocate(trial.y);
@@ -42,7 +42,7 @@ class Bench {
     Reserve(method.scratch_bytes);
     Poison(operands_.y, trial_.y);
     Require(Agrees(method, operands_), "its result differs");
-    if (trial_.residual != trial_.y) return;
+    if (!trial_.is_layer || trial_.residual != trial_.y) return;
     Operands in_place = operands_;
     in_place.residual = in_place.y;
     Check(cudaMemcpyAsync(in_place.y, operands_.residual, Bytes(trial_.dtype, trial_.y),
@@ -142,7 +142,31 @@ struct Outcome {
   std::string record{};  // The winner's name on the first line, then how each candidate fared.
   // No candidate of the winner's family was wrong, so the family may be trusted with other sizes.
   bool is_trusted = false;
+  bool lacked_memory = false;
 };
+
+// Ours and CUDA's, or a library's.
+bool IsOutOfMemory(const Error& error) {
+  const std::string_view text = error.what();
+  return text.find("out of memory") != text.npos || text.find("ALLOC") != text.npos;
+}
+
+// With no memory for a trial: a library's own first choice, among those that need no check.
+Outcome Untried(const Families& families) {
+  for (const Family& family : families) {
+    if (family.needs_check) continue;
+    for (const Candidate& candidate : family.list()) {
+      try {
+        Method method = Build(family, candidate);
+        if (method.scratch_bytes <= 2 * kWorkspaceBytes)
+          return {.method = std::move(method), .lacked_memory = true};
+      } catch (const Error&) {
+        Ignore(cudaGetLastError());
+      }
+    }
+  }
+  return {.lacked_memory = true};
+}
 
 // How much faster a method must be for its scratch memory: by 3% for 32 MiB, and by 10% for each
 // time the operands' size after the first.
@@ -153,7 +177,14 @@ double CostOfScratch(const Trial& trial, int64_t bytes) {
 }
 
 Outcome TryAll(const Trial& trial, const Families& families) {
-  Bench bench(trial);
+  std::unique_ptr<Bench> made;
+  try {
+    made = std::make_unique<Bench>(trial);
+  } catch (const Error& error) {
+    if (!IsOutOfMemory(error)) throw;
+    return Untried(families);
+  }
+  Bench& bench = *made;
   Outcome outcome;
   double best = INFINITY;
   for (const Family& family : families) {
@@ -173,12 +204,14 @@ Outcome TryAll(const Trial& trial, const Families& families) {
         if (cost < best) std::tie(best, outcome.method) = std::tie(cost, method);
       } catch (const Error& error) {
         outcome.record += StrCat("\n", name, ": ", error.what());
+        outcome.lacked_memory |= IsOutOfMemory(error);
         Ignore(cudaGetLastError());
         bench.Wait();  // A fault on the GPU is the end of every candidate.
       }
     }
     if (best < best_before) outcome.is_trusted = unverified == 0;
   }
+  if (outcome.lacked_memory && !outcome.method.run) return Untried(families);
   outcome.record = (outcome.method.run ? outcome.method.name : "") + outcome.record + "\n";
   return outcome;
 }
@@ -287,6 +320,7 @@ Method ChooseMethod(const Trial& trial, const Families& families) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const Outcome outcome = TryAll(trial, families);
+  if (outcome.lacked_memory) return outcome.method;
   record = outcome.record + trial.problem + "\n";
   if (!outcome.is_trusted && trial.kind != trial.problem) {
     cache.Store(key_of(for_this_size()), record);

@@ -21,13 +21,16 @@ struct Trial {
   int64_t bias = 0;
   int64_t residual = 0;
   int64_t y = 0;
+  // Whether NaN must pass from the bias to Y, and Y may be the residual's memory.
+  bool is_layer = true;
   // Computes some of the outputs, the first among them.
   std::function<void(const Operands&)> reference{};
 };
 
 // The fastest candidate on the current GPU that agrees with the reference; if none does, a method
 // whose `run` is empty. The choice is remembered in the process and in the disk cache, and serves
-// each problem of the kind whose scale has as many bits.
+// each problem of the kind whose scale has as many bits. If the trial runs out of memory, nothing
+// is remembered.
 Method ChooseMethod(const Trial& trial, const Families& families);
 
 }  // namespace doppio::cuda

@@ -43,6 +43,8 @@ class Tape final : public Composer {
   Part input_part(int index) override;
   // A packed weight would hide the product that it is part of.
   bool is_weight(const Part& /*part*/) const override { return false; }
+  // What is differentiated stays an expression, whatever its indices.
+  Tensor KnownElements(const Part& /*part*/) override { return {}; }
   Part Derive(const std::function<Part()>& build) override { return build(); }
 
   using Composer::Add;

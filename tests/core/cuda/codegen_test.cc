@@ -13,6 +13,8 @@
 #include "doppio/tests/core/cuda/nest_builder.h"
 #include "doppio/tests/core/cuda/samples.h"
 
+#include "doppio/operators/nn/cuda/generated.h"
+
 namespace doppio::cuda {
 namespace {
 
@@ -41,10 +43,38 @@ TEST(CodegenTest, EverySampleCompiles) {
   }
 }
 
-TEST(CodegenTest, CompilesForOldAndNewGpus) {
-  for (const int architecture : {75, 120}) {
-    ExpectCompiles(Generate(AddNest(kBFloat16, {37, 67}, {0, 1})).source, architecture);
-    ExpectCompiles(Generate(SumNest(kFloat16, {37, 64}, {0, 1})).source, architecture);
+// Each kind of kernel that is not a plain loop's.
+std::vector<GeneratedKernel> OtherKernels() {
+  const auto generate = [](DType dtype, int64_t pixels, int64_t taps,
+                           const std::optional<Weights>& narrow) {
+    Layer layer = {{1, {{{}, {}, {pixels + taps - 1, pixels, taps}}}, 64, 64, 64, 64},
+                   {dtype, Precision::kFp32, 16},
+                   taps > 1 ? 64 : 1,
+                   false,
+                   {.bias = true}};
+    Programs programs = {.epilogue = CopyNest(dtype, {pixels, 64}, {64, 1}), .has_epilogue = true};
+    programs.epilogue.inputs.resize(5, {dtype, {0, 0}});
+    if (pixels == 2) programs.prologue = programs.epilogue;
+    return GenerateLayer(layer, programs, narrow, kMultiprocessors).value();
+  };
+  return {
+      GenerateBundle(std::array{AddNest(kFloat16, {37, 67}, {0, 1}), TriuNest(kBool, {99, 99})}),
+      generate(kBFloat16, 2, 1, std::nullopt),
+      generate(kFloat16, 9, 1, Weights{kUInt8, 4, 32, 8, kFloat16}),
+      generate(kFloat16, 1 << 16, 1, std::nullopt), generate(kFloat32, 99, 3, std::nullopt)};
+}
+
+TEST(CodegenTest, CompilesForEveryCurrentGpu) {
+  for (const int architecture : {75, 80, 86, 89, 90, 100, 120}) {
+    const Target target = {kMultiprocessors, architecture >= 90 ? 8 : 1};
+    std::vector<GeneratedKernel> kernels = OtherKernels();
+    for (const LoopNest& nest :
+         {SumNest(kBFloat16, {37, 64}, {0, 1}), CenteringNest(kFloat32, {64, 30'000}, {1, 0})})
+      kernels.push_back(GenerateKernel(nest, target).value());
+    // An older NVRTC gives PTX for the newest.
+    for (const GeneratedKernel& kernel : kernels)
+      EXPECT_THAT(Compile(StrCat(Prelude(), kernel.source), architecture, DiskCache()),
+                  HasSubstr(kKernelName));
   }
 }
 

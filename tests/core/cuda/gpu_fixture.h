@@ -55,7 +55,7 @@ class GpuTest : public testing::Test {
 class GpuLoop final : private KernelResources {
  public:
   GpuLoop(Gpu& gpu, const LoopNest& nest, CudaStream stream) {
-    kernel_ = gpu.PrepareLoop(nest, *this);
+    kernel_ = gpu.PrepareLoops({&nest, 1}, *this);
     scratch_ = gpu.Allocate(scratch_bytes_);
     counters_ = gpu.Allocate(counter_bytes_);
     gpu.Zero(counters_.get(), counter_bytes_, stream);

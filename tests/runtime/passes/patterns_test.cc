@@ -84,8 +84,10 @@ class Patterns : public NetTest {
                    {kBatch, kLength, kFeatures});
   }
 
+  Net Written(const Strings& outputs) const { return MakeNet(operators_, outputs); }
+
   // Checks the outputs against those of the operators run one by one, and starts a new net.
-  Strings Found(const Strings& outputs) {
+  Strings Found(const Strings& outputs, double tolerance = 1e-5) {
     const Net net = MakeNet(std::exchange(operators_, {}), outputs);
     Runner plain(net, {.optimize = false});
     EXPECT_THAT(plain.Explain(workspace), testing::Not(HasSubstr("part of")));
@@ -94,11 +96,11 @@ class Patterns : public NetTest {
     for (const Name& name : outputs) expected.push_back(workspace.Fetch(name).Clone());
 
     Runner runner(net, options());
-    const std::string explanation = runner.Explain(workspace);
+    explanation = runner.Explain(workspace);
     steps.clear();
     for (const StepTime& step : runner.Profile(workspace)) steps.push_back(step.name);
     for (size_t i = 0; i < outputs.size(); ++i)
-      EXPECT_TRUE(Same(workspace.Fetch(outputs[i]), expected[i], {.absolute = 1e-5}));
+      EXPECT_TRUE(Same(workspace.Fetch(outputs[i]), expected[i], {.absolute = tolerance}));
     return explanation.find("part of an Attention") == std::string::npos ? Strings{}
                                                                          : Strings{"an Attention"};
   }
@@ -113,7 +115,14 @@ class Patterns : public NetTest {
     return steps.size();
   }
 
+  Name Cast(const Name& x, const char* to) { return Op("Cast", {x}, {{"to", to}}); }
+  Name Places(const Ints& shape) {
+    const auto count = [&](int64_t n) { return Op("Constant", {}, {{"value", Count(n)}}); };
+    return Reshape(Op("Range", {count(0), count(kLength), count(1)}), shape);
+  }
+
   Strings steps;
+  std::string explanation;
 
  private:
   std::vector<Operator> operators_;
@@ -141,8 +150,8 @@ TEST_P(Patterns, TheMeansOfColumnsMayBeLinedUpWithTheRows) {
   EXPECT_LE(CountSteps(Div(centered, Op("Sqrt", {Variance(centered)}))), 2);
 }
 
-TEST_P(Patterns, AnyActivationIsAtMostOneMoreStep) {
-  const size_t expected = device() == kCpu ? 1 : 2;
+TEST_P(Patterns, AnyActivationJoinsItsProduct) {
+  const size_t expected = 1;
   EXPECT_EQ(CountSteps(ErfGelu(Add("beta", Product("x", "w")))), expected);
   EXPECT_EQ(CountSteps(ErfGelu(Product("x", "w"), 1.4)), expected);
   const Name x = Product("x", "w");
@@ -182,6 +191,84 @@ TEST_P(Patterns, AttentionWithTheHeadsInTheBatch) {
   const Name masked = Add(Reshape(scores, {kBatch, kHeads, kLength, kLength}), "padding");
   ExpectOneStep(Product(Softmax(Reshape(masked, {-1, kLength, kLength})), flat("v")),
                 "an Attention");
+}
+
+TEST_P(Patterns, AttentionInOtherFloats) {
+  for (const char* dtype : {"float16", "bfloat16", "float64"}) {
+    const Name scale = Cast(Number(0.3), dtype);
+    const Name scores = Mul(Product(Cast(Heads("x"), dtype), Cast(Keys(), dtype)), scale);
+    const Name weights = dtype[0] == 'b'
+                             ? Cast(Softmax(Add(Cast(scores, "float32"), "padding")), dtype)
+                             : Softmax(scores);
+    EXPECT_THAT(Found({Product(weights, Cast(Heads("v"), dtype))}, dtype[5] == '6' ? 1e-14 : 0.02),
+                ElementsAre("an Attention"));
+  }
+}
+
+TEST_P(Patterns, AttentionWithNumbersFromAnInitNet) {
+  Feed("scale", Vector({0.3F}));
+  Feed("hidden", Vector({-50}));
+  const Name scores =
+      Op("Where", {"sees", Div(Product(Mul(Heads("x"), "scale"), Keys()), "scale"), "hidden"});
+  const Name y = Mixed(Softmax(scores));
+  const Net net = Written({y});
+  ExpectOneStep(y, "an Attention");
+
+  // They may yet change.
+  Runner runner(net, options());
+  for (const float number : {-1.0F, 2.0F, 3.0F}) {
+    Feed("hidden", Vector({number}));
+    Runner(net, {.optimize = false}).Run(workspace);
+    const Tensor expected = workspace.Fetch(y).Clone();
+    runner.Run(workspace);
+    EXPECT_TRUE(Same(workspace.Fetch(y), expected, {.absolute = 1e-5}));
+    EXPECT_THAT(runner.Explain(workspace), HasSubstr("part of an Attention"));
+  }
+}
+
+TEST_P(Patterns, AMaskThatTheNetBuildsIsNotStored) {
+  // The second sequence is padded on the left, so its first queries see nothing.
+  Feed("real", Generate({DType::kInt64, {kBatch, 1, 1, kLength}},
+                        [](int64_t i) { return i < kLength || i > kLength + 2; }));
+  const auto causal = [&] { return Op("LE", {Places({1, kLength}), Places({kLength, 1})}); };
+  const auto window = [&] {
+    const Name distance = Op("Sub", {Places({kLength, 1}), Places({kLength})});
+    return Op("And", {causal(), Op("LT", {distance, Cast(Number(3), "int64")})});
+  };
+  const auto square = [&](const Name& x) { return Op("Expand", {x, Op("Shape", {"sees"})}); };
+  const auto added = [&](const Name& sees) {
+    return Op("Where", {sees, Number(0), Number(kLowest)});
+  };
+  const std::vector<std::function<Name()>> masks = {
+      [&] { return added(causal()); },
+      [&] { return added(Op("And", {window(), Cast("real", "bool")})); },
+      [&] { return Op("Triu", {square(Number(kLowest))}, {{"k", 1}}); },
+      [&] {
+        return Mul(Op("Sub", {Number(1), Cast(square("real"), "float32")}), Number(kLowest));
+      }};
+  for (const auto& mask : masks) {
+    EXPECT_THAT(Found({Mixed(Softmax(Add(Scores(), mask())))}), ElementsAre("an Attention"));
+    EXPECT_THAT(explanation, testing::Not(HasSubstr("7,7]")));
+  }
+}
+
+TEST_P(Patterns, GroupedHeadsAreNotCopied) {
+  Feed("q", Random({kBatch, 2 * kHeads, kLength, kDepth}));
+  Feed("twice", Tensor({DType::kBool, {2, 1, 1}}));
+  const auto repeated = [&](const Name& x) {
+    const Name apart = Op("ExpandDims", {Heads(x)}, {{"dims", Ints{2}}});
+    return Reshape(Op("Expand", {apart, Op("Shape", {"twice"})}), {kBatch, -1, kLength, kDepth});
+  };
+  const Name scores = Product("q", Transpose(repeated("k"), {0, 1, 3, 2}));
+  ExpectOneStep(Product(Softmax(Add(scores, "padding")), repeated("v")), "an Attention");
+}
+
+TEST_P(Patterns, ANearMissIsExplained) {
+  Found({Mixed(Softmax(Op("Tanh", {Scores()})))});
+  EXPECT_THAT(explanation, HasSubstr("it is no Attention, since its softmax is not of a product"));
+  const Name weights = Softmax(Scores());
+  Found({Mixed(weights), weights});
+  EXPECT_THAT(explanation, HasSubstr("more reads its scores or weights"));
 }
 
 TEST_P(Patterns, NotAttention) {

@@ -4,6 +4,7 @@
 
 #include <locale>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "doppio/core/base/text.h"
@@ -31,9 +32,27 @@ void detail::Piece::AppendText(std::ostream& out, const void* piece) {
 }
 
 std::string detail::Concatenate(std::initializer_list<Piece> pieces) {
-  TextStream out;
-  for (const Piece& piece : pieces) piece.append(out, piece.value);
-  return out.Take();
+  // Making a stream takes longer than most texts do, so each thread keeps one. A piece may itself
+  // make a text, and so may a destructor after the thread's stream has gone.
+  thread_local bool is_busy = false;
+  thread_local struct Kept {
+    ~Kept() { is_busy = true; }
+    TextStream stream;
+  } kept;
+  std::optional<TextStream> own;
+  TextStream* const out = std::exchange(is_busy, true) ? &own.emplace() : &kept.stream;
+  const std::ios::fmtflags flags = out->flags();
+  const std::streamsize precision = out->precision();
+  for (const Piece& piece : pieces) piece.append(*out, piece.value);
+  std::string text(out->view());
+  out->str("");
+  out->flags(flags);
+  out->precision(precision);
+  out->width(0);
+  out->fill(' ');
+  out->clear();
+  is_busy = own.has_value();
+  return text;
 }
 
 void detail::Throw(std::initializer_list<Piece> pieces) {

@@ -32,8 +32,7 @@ target_link_libraries(doppio_cuda_compiler PUBLIC doppio doppio_settings CUDA::n
 target_link_options(doppio_cuda_compiler INTERFACE LINKER:--as-needed)
 
 add_library(doppio_cuda MODULE)
-doppio_sources(doppio_cuda
-  gpu.cc
+doppio_sources(doppio_cuda block_cache.cc gpu.cc
   loop_engine.cc
   recording.cc
   runtime.cc

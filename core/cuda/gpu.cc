@@ -11,6 +11,8 @@
 #include "doppio/core/cuda/runtime.h"
 #include "doppio/core/cuda/staging.h"
 
+#include "doppio/core/cuda/block_cache.h"
+
 namespace doppio::cuda {
 namespace {
 
@@ -49,18 +51,15 @@ class CudaEvent final : public Event {
 
 class CudaGpu final : public Gpu {
  public:
-  explicit CudaGpu(int index) : index_(index), staging_(index) {}
+  explicit CudaGpu(int index) : index_(index), staging_(index), blocks_(index) {}
 
   int MakeCurrent() override { return SwitchToGpu(index_); }
   void RestoreCurrent(int previous) noexcept override { SwitchBack(previous); }
 
   std::shared_ptr<void> Allocate(size_t bytes) override {
-    const OnGpu on(index_);
-    void* memory = nullptr;
-    const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1));
-    if (status == cudaErrorMemoryAllocation) FailOutOfMemory(bytes);
-    Check(status, "allocate GPU memory");
-    return Own<cudaFree>(memory);
+    std::shared_ptr<void> memory = blocks_.Allocate(bytes);
+    if (memory == nullptr) FailOutOfMemory(bytes);
+    return memory;
   }
 
   std::shared_ptr<void> AllocateMapped(size_t bytes) override {
@@ -120,7 +119,7 @@ class CudaGpu final : public Gpu {
 
  private:
   [[noreturn]] void FailOutOfMemory(size_t bytes) const {
-    Ignore(cudaErrorMemoryAllocation);
+    const OnGpu on(index_);
     size_t free = 0;
     size_t total = 0;
     Ignore(cudaMemGetInfo(&free, &total));
@@ -130,6 +129,7 @@ class CudaGpu final : public Gpu {
 
   int index_;
   Staging staging_;
+  BlockCache blocks_;
 };
 
 int CountGpus() {

@@ -70,7 +70,7 @@ struct AttentionProblem {
 
   // How many of the keys a query sees, from the first on.
   constexpr int64_t KeysSeenBy(int64_t query) const {
-    return is_causal ? std::max<int64_t>(keys - queries + query + 1, 0) : keys;
+    return is_causal ? AmongKeys(keys - queries + query + 1) : keys;
   }
 
   struct Keys {
@@ -80,8 +80,8 @@ struct AttentionProblem {
   // Those that are in the band of any of these queries.
   constexpr Keys BandOf(int64_t first_query, int64_t last_query) const {
     const int64_t past = keys - queries;
-    return {std::clamp<int64_t>(past + first_query + band_first, 0, keys),
-            std::clamp<int64_t>(past + last_query + band_last + 1, 0, keys)};
+    return {AmongKeys(past + first_query + band_first),
+            AmongKeys(past + last_query + band_last + 1)};
   }
   // Whether the keys outside a query's band have any weight, if its highest score in it is this.
   constexpr bool NeedsAllKeys(float highest) const {
@@ -108,6 +108,11 @@ struct AttentionProblem {
   int64_t band_last = queries;
 
  private:
+  // std::clamp takes references, for which a GPU's thread would need a stack.
+  constexpr int64_t AmongKeys(int64_t place) const {
+    return place < 0 ? 0 : place < keys ? place : keys;
+  }
+
   static Operand OperandOf(const TensorSpec& spec, const Strides& strides) {
     const auto step = [&](int from_end) {
       const int d = spec.rank() - from_end;

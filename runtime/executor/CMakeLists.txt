@@ -11,10 +11,12 @@ doppio_sources(doppio_objects
   executable.cc
   executable_cache.cc
   explain.cc
+  foresight.cc
   linked_executable.cc
   predictor.cc
   profiler.cc
   runner.cc
+  series.cc
   session.cc
   streams.cc
   structures.cc

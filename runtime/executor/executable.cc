@@ -78,7 +78,8 @@ void PrepareSteps(const CheckedNet& net, Executable& executable, const Executabl
       prepare(n);
     }
   }
-  cpu::Balance(ResolveThreads(net.options().threads), std::ssize(generated),
+  // A resized graph finds its kernels compiled, in less time than threads take to wake.
+  cpu::Balance(graph.is_resized ? 1 : ResolveThreads(net.options().threads), std::ssize(generated),
                [&](int, cpu::Queues::Taker& loops) {
                  while (const std::optional<int64_t> loop = loops.Next()) prepare(generated[*loop]);
                });
@@ -209,12 +210,13 @@ bool Executable::Fits(BlobReader& blobs) const {
          });
 }
 
-bool Executable::HasGuessedWrong(BlobReader& blobs) const {
-  return std::ranges::any_of(graph.assumptions, [&](const Graph::Assumption& assumed) {
+void Executable::RefuteGuesses(BlobReader& blobs, std::vector<BlobId>& refuted) const {
+  for (const Graph::Assumption& assumed : graph.assumptions) {
+    if (!assumed.is_guess || std::ranges::count(refuted, assumed.blob) > 0) continue;
     const Blob& blob = blobs.Read(assumed.blob);
-    return assumed.is_guess && blob.is_tensor() && blob.tensor().spec() == assumed.spec &&
-           !HasValues(blobs, assumed);
-  });
+    if (!blob.is_tensor() || blob.tensor().spec() != assumed.spec || !HasValues(blobs, assumed))
+      refuted.push_back(assumed.blob);
+  }
 }
 
 std::vector<std::vector<int>> Executable::DependenciesOf(const Batch& batch) const {

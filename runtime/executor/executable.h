@@ -56,8 +56,8 @@ struct Executable {
 
   // Whether the blobs are as the graph assumes.
   bool Fits(BlobReader& blobs) const;
-  // Whether a number that it took for a constant has changed.
-  bool HasGuessedWrong(BlobReader& blobs) const;
+  // Adds the blobs that it took for constants, and that have changed.
+  void RefuteGuesses(BlobReader& blobs, std::vector<BlobId>& refuted) const;
   // For each of its steps, those that it follows.
   std::vector<std::vector<int>> DependenciesOf(const Batch& batch) const;
 };

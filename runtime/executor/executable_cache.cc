@@ -12,14 +12,18 @@ std::shared_ptr<const Executable> ExecutableCache::Get(int begin, const KeptBlob
   if (const auto* found = stretch->executables.Find(fits)) return *found;
   const auto* latest = stretch->executables.latest();
   const std::shared_ptr<const Executable> earlier = latest != nullptr ? *latest : nullptr;
+  if (earlier != nullptr) earlier->RefuteGuesses(blobs, stretch->refuted);
   lock.unlock();
-
-  if (earlier != nullptr && earlier->HasGuessedWrong(blobs)) stretch->has_guessed_wrong = true;
-  const std::shared_ptr<Executable> executable = Compile(
-      net_, GraphOf(begin, *stretch, earlier != nullptr, blobs), output_alignment_, earlier.get());
-  executable->folding = folding;
+  const std::shared_ptr<const Executable> executable = Make(begin, *stretch, earlier.get(), blobs);
   lock.lock();
   return stretch->executables.Add(executable, executable->bytes, BudgetOf(executable->graph));
+}
+
+std::shared_ptr<const Executable> ExecutableCache::Follow(const Executable& earlier,
+                                                          const KeptBlobs& kept,
+                                                          BlobReader& blobs) {
+  const int begin = earlier.graph.begin;
+  return Make(begin, *StretchAt(begin, kept, earlier.folding), &earlier, blobs);
 }
 
 size_t ExecutableCache::BudgetOf(const Graph& graph) const {
@@ -37,20 +41,27 @@ std::shared_ptr<ExecutableCache::Stretch> ExecutableCache::StretchAt(int begin,
   return found != nullptr ? *found : stretches.Add(std::make_shared<Stretch>(kept, folding));
 }
 
-Graph ExecutableCache::GraphOf(int begin, Stretch& stretch, bool have_shapes_changed,
-                               BlobReader& blobs) {
-  const Scalars scalars =
-      net_.options().optimize && !stretch.has_guessed_wrong ? Scalars::kStay : Scalars::kChange;
+std::shared_ptr<const Executable> ExecutableCache::Make(int begin, Stretch& stretch,
+                                                        const Executable* earlier,
+                                                        BlobReader& blobs) {
+  std::unique_lock lock(stretch.mutex);
+  const Guessing guessing = {net_.options().optimize, stretch.refuted};
+  lock.unlock();
   std::optional<Structures::Outline> outline;
-  if (have_shapes_changed && net_.options().optimize) {
-    outline.emplace(BuildOutline(net_, begin, blobs, scalars));
-    if (std::optional<Graph> graph = stretch.structures.Resize(net_, *outline))
-      return std::move(*graph);
+  std::optional<Graph> graph;
+  if (earlier != nullptr && net_.options().optimize) {
+    outline.emplace(BuildOutline(net_, begin, blobs, guessing));
+    graph = stretch.structures.Resize(net_, *outline);
   }
-  Graph graph = BuildGraph(net_, begin, *stretch.kept, blobs, scalars);
-  RunPasses(net_, graph, stretch.folding);
-  if (outline) stretch.structures.Learn(*outline, graph, BudgetOf(graph));
-  return graph;
+  if (!graph) {
+    graph = BuildGraph(net_, begin, *stretch.kept, blobs, guessing);
+    RunPasses(net_, *graph, stretch.folding);
+    if (outline) stretch.structures.Learn(*outline, *graph, BudgetOf(*graph));
+  }
+  const std::shared_ptr<Executable> executable =
+      Compile(net_, *std::move(graph), output_alignment_, earlier);
+  executable->folding = stretch.folding;
+  return executable;
 }
 
 }  // namespace doppio

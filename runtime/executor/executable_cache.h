@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -27,6 +26,10 @@ class ExecutableCache {
   std::shared_ptr<const Executable> Get(int begin, const KeptBlobs& kept, BlobReader& blobs,
                                         Folding folding);
 
+  // One more executable of the same stretch as `earlier`, which the cache does not keep.
+  std::shared_ptr<const Executable> Follow(const Executable& earlier, const KeptBlobs& kept,
+                                           BlobReader& blobs);
+
   // The bytes that a cache of what is made from this graph's stretch may hold.
   size_t BudgetOf(const Graph& graph) const;
 
@@ -38,11 +41,12 @@ class ExecutableCache {
     std::mutex mutex{};
     RecentlyUsed<std::shared_ptr<const Executable>> executables{};
     Structures structures{};
-    std::atomic<bool> has_guessed_wrong = false;
+    std::vector<BlobId> refuted{};
   };
 
   std::shared_ptr<Stretch> StretchAt(int begin, const KeptBlobs& kept, Folding folding);
-  Graph GraphOf(int begin, Stretch& stretch, bool have_shapes_changed, BlobReader& blobs);
+  std::shared_ptr<const Executable> Make(int begin, Stretch& stretch, const Executable* earlier,
+                                         BlobReader& blobs);
 
   const CheckedNet net_;
   const size_t output_alignment_;

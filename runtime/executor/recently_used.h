@@ -25,6 +25,12 @@ class RecentlyUsed {
     std::erase_if(items_, [&](const Item& item) { return predicate(item.first); });
   }
 
+  T TakeLatest() {
+    T item = std::move(items_.front().first);
+    items_.erase(items_.begin());
+    return item;
+  }
+
   const T* latest() const { return items_.empty() ? nullptr : &items_.front().first; }
 
   T& Add(T item, size_t bytes = 0, size_t budget = SIZE_MAX) {

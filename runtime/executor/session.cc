@@ -8,6 +8,16 @@
 
 namespace doppio {
 
+namespace {
+
+// On the CPU, the cores are better spent on the run.
+int ThreadsToForesee(const CheckedNet& net) {
+  constexpr int kMost = 6;
+  return net.gpus().empty() ? 0 : std::min(ResolveThreads(0) - 1, kMost);
+}
+
+}  // namespace
+
 Session::Session(ExecutableCache& executables)
     : executables_(executables),
       net_(executables.net()),
@@ -16,18 +26,31 @@ Session::Session(ExecutableCache& executables)
 
 LinkedExecutable& Session::ExecutableAt(int begin, Folding folding) {
   if (kept_ != blobs_.kept()) {
-    linked_.clear();
+    stretches_.clear();
     kept_ = blobs_.kept();
   }
-  auto& linked = linked_[begin];
+  Stretch& stretch = stretches_[begin];
+  auto& linked = stretch.linked;
+  const bool was_foreseen = std::exchange(stretch.is_latest_foreseen, false);
   if (auto* found = linked.Find([&](const auto& link) {
         return link->executable().folding == folding && link->executable().Fits(blobs_);
       })) {
     return **found;
   }
-  const auto executable = executables_.Get(begin, kept_, blobs_, folding);
-  return *linked.Add(std::make_unique<LinkedExecutable>(executables_, executable, queues_),
-                     executable->bytes, executables_.BudgetOf(executable->graph));
+  std::unique_ptr<LinkedExecutable> link;
+  if (stretch.foresight != nullptr) link = stretch.foresight->Take(blobs_, folding);
+  stretch.is_latest_foreseen = link != nullptr;
+  if (link == nullptr) {
+    const auto executable = executables_.Get(begin, kept_, blobs_, folding);
+    link = std::make_unique<LinkedExecutable>(executables_, executable, queues_);
+    if (const int threads = ThreadsToForesee(net_); threads > 0 && stretch.foresight == nullptr)
+      stretch.foresight = std::make_unique<Foresight>(executables_, queues_, kept_, threads);
+    if (stretch.foresight != nullptr) stretch.foresight->Observe(executable, blobs_);
+  } else if (was_foreseen) {
+    stretch.foresight->Retire(linked.TakeLatest());  // A series does not come back soon.
+  }
+  const Executable& executable = link->executable();
+  return *linked.Add(std::move(link), executable.bytes, executables_.BudgetOf(executable.graph));
 }
 
 LinkedExecutable& Session::BoundExecutableAt(int begin) {
@@ -41,7 +64,8 @@ LinkedExecutable& Session::BoundExecutableAt(int begin) {
 
 std::vector<const Executable*> Session::LatestExecutables() const {
   std::vector<const Executable*> executables;
-  for (const auto& [begin, linked] : linked_) {
+  for (const auto& [begin, stretch] : stretches_) {
+    const auto& linked = stretch.linked;
     if (linked.latest() != nullptr) executables.push_back(&(*linked.latest())->executable());
   }
   std::ranges::sort(executables, {},

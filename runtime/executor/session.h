@@ -12,6 +12,8 @@
 #include "doppio/runtime/executor/linked_executable.h"
 #include "doppio/runtime/executor/profiler.h"
 
+#include "doppio/runtime/executor/foresight.h"
+
 namespace doppio {
 
 // All that one run at a time needs beyond the executables: streams, arenas and addresses.
@@ -70,7 +72,12 @@ class Session {
   DeviceQueues queues_;
   BlobTable blobs_;
   KeptBlobs kept_;
-  std::unordered_map<int, RecentlyUsed<std::unique_ptr<LinkedExecutable>>> linked_;
+  struct Stretch {
+    RecentlyUsed<std::unique_ptr<LinkedExecutable>> linked;
+    std::unique_ptr<Foresight> foresight;
+    bool is_latest_foreseen = false;
+  };
+  std::unordered_map<int, Stretch> stretches_;
   // Random operators get one number for a run or a turn of a loop, wherever the net is split.
   bool has_run_number_ = false;
   std::optional<int64_t> run_number_;

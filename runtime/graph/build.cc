@@ -1,6 +1,7 @@
 #include "doppio/runtime/graph/build.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <unordered_map>
 #include <utility>
@@ -24,9 +25,9 @@ class Builder final : GraphSources {
     graph_.begin = graph_.end = begin;
   }
 
-  Graph Build(const std::vector<bool>& kept, Scalars scalars) && {
+  Graph Build(const std::vector<bool>& kept, const Guessing& guessing) && {
     AddOperators(&Builder::TryToAdd);
-    if (scalars == Scalars::kStay) GuessScalars();
+    Guess(guessing);
     for (int index = graph_.begin; index < graph_.end; ++index) {
       const CheckedOperator& op = net_.operators()[index];
       for (size_t i = 0; i < op.outputs.size(); ++i) {
@@ -42,9 +43,9 @@ class Builder final : GraphSources {
     return std::move(graph_);
   }
 
-  Graph Outline(Scalars scalars) && {
+  Graph Outline(const Guessing& guessing) && {
     AddOperators(&Builder::TryToOutline);
-    if (scalars == Scalars::kStay && GuessScalars()) EvaluatePending();
+    if (Guess(guessing)) EvaluatePending();
     return std::move(graph_);
   }
 
@@ -78,7 +79,9 @@ class Builder final : GraphSources {
     graph_.specs.resize(graph_.end - graph_.begin);
   }
 
-  bool GuessScalars() {
+  bool Guess(const Guessing& guessing) {
+    constexpr int64_t kLargestMask = 1 << 18;
+    if (!guessing.is_allowed) return false;
     const auto finds_maximum = [](const Node& node) {
       return std::ranges::count(node.code(), Primitive::kRowMax, &Instruction::primitive) > 0;
     };
@@ -87,7 +90,16 @@ class Builder final : GraphSources {
     bool has_guessed = false;
     for (Value& root : graph_.values) {
       if (root.source != Value::Source::kBlob || root.steadiness == Steadiness::kChanges ||
-          root.spec.size() != 1 || !kFloatTypes.contains(root.spec.dtype))
+          std::ranges::count(guessing.refuted, root.blob) > 0)
+        continue;
+      const auto hides_nothing = [&] {
+        const Tensor mask = blobs_.ReadValues(root.blob);
+        return std::memchr(mask.raw_data(), 0, mask.bytes()) == nullptr;
+      };
+      const int64_t size = root.spec.size();
+      if (root.spec.dtype == DType::kBool
+              ? size == 0 || size > kLargestMask || !root.is_contiguous() || !hides_nothing()
+              : size != 1 || !kFloatTypes.contains(root.spec.dtype))
         continue;
       root.known = ReadValues(root.blob);
       has_guessed = Assume(root.blob).is_guess = true;
@@ -324,12 +336,12 @@ class Builder final : GraphSources {
 }  // namespace
 
 Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept, BlobReader& blobs,
-                 Scalars scalars) {
-  return Builder(net, begin, blobs).Build(kept, scalars);
+                 const Guessing& guessing) {
+  return Builder(net, begin, blobs).Build(kept, guessing);
 }
 
-Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs, Scalars scalars) {
-  return Builder(net, begin, blobs).Outline(scalars);
+Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs, const Guessing& guessing) {
+  return Builder(net, begin, blobs).Outline(guessing);
 }
 
 }  // namespace doppio

@@ -31,17 +31,20 @@ inline size_t FeedAlignment(const Tensor& tensor, Device device) {
                                    : kFeedAlignment;
 }
 
-// Whether the numbers around a softmax, such as attention's scale, are taken for constants if they
-// are weights. An init net may hold them.
-enum class Scalars : uint8_t { kChange, kStay };
+// A graph with attention takes some weights for constants, since an init net may hold them: single
+// numbers such as a scale, and masks that hide nothing.
+struct Guessing {
+  bool is_allowed = false;
+  std::vector<BlobId> refuted{};  // These have been seen to change.
+};
 
 // Checks the operators from `begin` on against the blobs, and inserts the copies between devices.
 // `kept` says which blobs outlive the run. The operator at `begin` is not dynamic.
 Graph BuildGraph(const CheckedNet& net, int begin, const std::vector<bool>& kept, BlobReader& blobs,
-                 Scalars scalars);
+                 const Guessing& guessing);
 
 // The same checks, for a fraction of the work: an operator is left out if an earlier one, its twin,
 // does the same to inputs that look the same. It cannot run, but has every size that the graph has.
-Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs, Scalars scalars);
+Graph BuildOutline(const CheckedNet& net, int begin, BlobReader& blobs, const Guessing& guessing);
 
 }  // namespace doppio

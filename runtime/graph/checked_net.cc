@@ -179,6 +179,16 @@ void CheckedNet::FindStateEnd() {
   }
 }
 
+namespace {
+thread_local bool is_callers_thread = true;
+}  // namespace
+
+void CheckedNet::NeverPollOnThisThread() { is_callers_thread = false; }
+
+void CheckedNet::Poll() const {
+  if (options_.poll && is_callers_thread) options_.poll();
+}
+
 BlobId CheckedNet::FindBlob(std::string_view name) const {
   const auto found = blob_ids_.find(name);
   return found != blob_ids_.end() ? found->second : kNoBlob;

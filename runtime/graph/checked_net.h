@@ -106,9 +106,9 @@ class CheckedNet {
   bool can_fault() const;
 
   // Lets the caller stop the work, by Options::poll.
-  void Poll() const {
-    if (options_.poll) options_.poll();
-  }
+  void Poll() const;
+  // For a thread that no caller waits for.
+  static void NeverPollOnThisThread();
 
   // Counts the runs that draw random numbers, so that each draws others.
   int64_t NextRunNumber() const { return runs_++; }

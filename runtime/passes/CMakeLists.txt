@@ -31,6 +31,7 @@ doppio_sources(doppio_objects
   place_concats.cc
   read_through.cc
   recompute.cc
+  split_epilogues.cc
   terms.cc
   updates.cc
   write_through.cc

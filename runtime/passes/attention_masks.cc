@@ -38,10 +38,14 @@ class MaskWriter {
     const Shape& frame = mask.view.spec.shape;
     const Term term(uses_, frame, mask.view, Term::Casts::kShown);
     const Strides& strides = term.stored().strides;
+    const std::optional<BandedMask> band = AsBand(term);
+    if (band && band->inside == band->outside &&
+        band->inside == (mask.kind == Kind::kSeenWhereTrue ? 1 : 0))
+      return true;  // It hides nothing.
     std::optional<PatternInput> input;
     if (strides.back() != 0 && strides.end()[-2] != 0) {
       input = Shrunk(term, true);
-      if (!input && TryAsBand(mask, AsBand(term), is_last)) return true;
+      if (!input && TryAsBand(mask, band, is_last)) return true;
       if (!input) input = Shrunk(term, false);
     }
     const Expr value = input ? input->formula.value() : input.emplace().Read(term.stored());

@@ -5,6 +5,8 @@
 #include "doppio/core/backend/evaluate.h"
 #include "doppio/runtime/passes/passes.h"
 
+#include "doppio/core/backend/abilities.h"
+
 namespace doppio {
 namespace {
 
@@ -33,7 +35,11 @@ bool IsShapeArithmetic(const Graph& graph, const Node& node) {
   return !node.outputs.empty() && std::ranges::all_of(node.outputs, [&](ValueId id) {
     const Value& value = graph.values[id];
     const bool is_index = value.spec.dtype == DType::kInt64 || value.spec.dtype == DType::kInt32;
-    return value.known.defined() && is_index;
+    // Uploading a list of positions for each length takes longer than counting does.
+    constexpr int64_t kLongestShape = 8;
+    const bool is_cheap =
+        !AbilitiesOf(value.device).is_queued || value.spec.size() <= kLongestShape;
+    return value.known.defined() && is_index && is_cheap;
   });
 }
 

@@ -48,6 +48,7 @@ void RunPasses(const CheckedNet& net, Graph& graph, Folding folding) {
   run("ReadThroughViews", optimize, ReadThroughViews);
   run("Recompute", optimize, Recompute);
   run("FuseRows", optimize, FuseRows);
+  run("SplitEpilogues", optimize, SplitEpilogues);
   run("JoinEpilogues", optimize, with_net(JoinEpilogues));
   run("JoinPrologues", optimize && !net.gpus().empty(), with_net(JoinPrologues));
   run("MarkMaxima", optimize, with_net(MarkMaxima));

@@ -64,6 +64,9 @@ void ReadThroughViews(Graph& graph);
 // Joins a reduction with the later loops that work on the same rows.
 void FuseRows(Graph& graph);
 
+// Takes an activation that follows a layer out of the reduction that it has joined.
+void SplitEpilogues(Graph& graph);
+
 // Has a layer's kernel run the pointwise loop that follows it.
 void JoinEpilogues(const CheckedNet& net, Graph& graph);
 

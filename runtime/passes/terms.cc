@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <functional>
 
 #include "doppio/core/schema/views.h"
@@ -154,6 +155,12 @@ std::optional<Affine> Term::Coordinates() const {
 }
 
 std::optional<double> Term::Number() const {
+  if (is_stored() && stored_.spec.dtype == DType::kBool) {
+    const Value& root = graph().values[stored_.root];
+    if (root.source == Value::Source::kBlob && root.known.defined() &&
+        std::memchr(root.known.raw_data(), 0, root.known.bytes()) == nullptr)
+      return 1;
+  }
   Tensor number;
   if (Is(Primitive::kConstant)) {
     number = Tensor::Borrow(&instruction().immediate, {instruction().dtype});

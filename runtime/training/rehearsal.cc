@@ -77,7 +77,7 @@ class NetRehearsal final : BlobReader {
   bool TryGraph() {
     Graph graph;
     try {
-      graph = BuildGraph(net_, next_, kept_, *this, Scalars::kChange);
+      graph = BuildGraph(net_, next_, kept_, *this, {});
       if (explain_) {
         Graph rewritten = graph;
         RunPasses(net_, rewritten, Folding::kScalesAndShifts);

@@ -71,6 +71,7 @@ GpuAttention::GpuAttention(const KernelSetup& setup)
 
 Kernel PrepareAttention(KernelSetup& setup) {
   const GpuAttention p(setup);
+  Require(p.queries + p.keys < INT32_MAX / 2, "the sequences are too long for a GPU");
   const bool is_by_keys = p.queries <= kFewQueries;
   Attend attend = is_by_keys ? AttendByKeys(p, setup) : AttendByTiles(p);
   setup.NoteMethod(is_by_keys ? "Doppio: keys" : "Doppio: tiles");

@@ -12,6 +12,19 @@ namespace doppio::cuda {
 struct GpuAttention : AttentionProblem {
   explicit GpuAttention(const KernelSetup& setup);
 
+  // As CoordinatesOf and Offset, in the 32 bits that a GPU is fast with.
+  struct Head {
+    unsigned at[kMostLeadingDimensions];
+  };
+  constexpr Head HeadOf(unsigned head) const {
+    const auto middle = static_cast<unsigned>(sizes[1]);
+    const auto inner = static_cast<unsigned>(sizes[2]);
+    return {{head / inner / middle, head / inner % middle, head % inner}};
+  }
+  static constexpr int64_t OffsetOfHead(const Operand& operand, const Head& head) {
+    return Offset(operand, {head.at[0], head.at[1], head.at[2]}, 0);
+  }
+
   Arithmetic arithmetic;
   bool has_whole_vectors;  // Q, K, V and Y can be moved 16 bytes at a time.
 };

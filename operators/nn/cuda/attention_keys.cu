@@ -21,10 +21,11 @@ struct Sharing {
   AttentionProblem::Keys keys;
 };
 
-template <class T, int kQueries>
+// A plain problem has whole vectors, and heads of no more than a slab.
+template <class T, int kQueries, bool kIsPlain>
 class KeyShare {
   static constexpr int kVector = 16 / sizeof(T);
-  static constexpr int kAhead = 8;  // Loads that a thread has under way.
+  static constexpr int kAhead = kIsPlain ? 8 : 1;  // Loads that a thread has under way.
   struct alignas(16) Vector {
     T at[kVector];
   };
@@ -44,16 +45,33 @@ class KeyShare {
     for (float& highest : highest_) highest = -INFINITY;
   }
 
+  // Starts the first keys and values on their way to the second-level cache.
+  __device__ void Prefetch() const {
+    const int key = s_.keys.begin + split_ * kChunkKeys + threadIdx.x;
+    if (!kIsPlain || key >= s_.keys.end) return;
+    Prefetch(keys_ + key * p_.k.row, p_.depth);
+    Prefetch(values_ + key * p_.v.row, p_.width);
+  }
+
   __device__ void Run() {
     __shared__ float scores[kQueries][kChunkKeys];
-    for (int64_t first = s_.keys.begin + split_ * kChunkKeys; first < s_.keys.end;
+    const int end = s_.keys.end;
+#pragma unroll 1
+    for (int first = s_.keys.begin + split_ * kChunkKeys; first < end;
          first += s_.splits * kChunkKeys) {
-      const int count = std::min<int64_t>(s_.keys.end - first, +kChunkKeys);
-      Score(first, count, scores);
+      const int count = min(end - first, +kChunkKeys);
+      const T* const values = values_ + first * p_.v.row;
+      // With one query there are registers for the first values too.
+      Vector held[kAhead];
+      if (kIsPlain && static_cast<int>(threadIdx.x) < count)
+        Prefetch(values + threadIdx.x * p_.v.row, p_.width);
+      if (kQueries == 1)
+        Load(values, p_.v, slot_, count, slab_start_ + lane_ * kVector, p_.width, held);
+      Score(keys_ + first * p_.k.row, count, scores);
       __syncthreads();
       Weigh(first, count, scores);
       __syncthreads();
-      Mix(first, count, scores);
+      Mix(values, count, scores, held);
       __syncthreads();
     }
 #pragma unroll
@@ -62,11 +80,18 @@ class KeyShare {
   }
 
  private:
-  __device__ int64_t query(int i) const { return std::min(first_query_ + i, p_.queries - 1); }
+  __device__ int query(int i) const {
+    return min(first_query_ + i, static_cast<int>(p_.queries) - 1);
+  }
 
-  __device__ const T* RowOf(int input, const AttentionProblem::Operand& operand,
-                            int64_t row) const {
-    return static_cast<const T*>(at_.inputs[input]) + AttentionProblem::Offset(operand, head_, row);
+  __device__ const T* MatrixOf(int input, const AttentionProblem::Operand& operand) const {
+    return static_cast<const T*>(at_.inputs[input]) + p_.OffsetOfHead(operand, head_);
+  }
+
+  static __device__ void Prefetch(const T* row, int columns) {
+#pragma unroll 1
+    for (int c = 0; c < columns; c += 128 / sizeof(T))
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(row + c));
   }
 
   // The vectors from `column` on of the rows that are the thread's turn, with zeros past the ends.
@@ -76,7 +101,7 @@ class KeyShare {
     const T* const start = rows + first * operand.row + column * operand.column;
     const int64_t step = slots_ * operand.row;
     const int left = column < columns ? count - first : 0;
-    if (p_.has_whole_vectors) {
+    if (kIsPlain) {
 #pragma unroll
       for (int u = 0; u < kCount; ++u) {
         const auto* from = reinterpret_cast<const uint4*>(start + u * step);
@@ -94,44 +119,46 @@ class KeyShare {
     }
   }
 
-  __device__ void Score(int64_t first, int count, float (*scores)[kChunkKeys]) const {
-    const T* const keys = RowOf(1, p_.k, first);
-    if (static_cast<int>(threadIdx.x) < count) {
-      const T* const value = RowOf(2, p_.v, first + threadIdx.x) + slab_start_ * p_.v.column;
-      for (int c = 0; c < slab_width_; c += 128 / sizeof(T))
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(value + c * p_.v.column));
-    }
-    for (int start = 0; start < p_.depth; start += s_.lanes * kVector) {
+  __device__ void Score(const T* keys, int count, float (*scores)[kChunkKeys]) const {
+#pragma unroll 1
+    for (int start = 0; start < (kIsPlain ? 1 : p_.depth); start += s_.lanes * kVector) {
       const int column = start + lane_ * kVector;
       Vector queries[kQueries][1];
 #pragma unroll
       for (int i = 0; i < kQueries; ++i)
-        Load(RowOf(0, p_.q, query(i)), p_.q, 0, 1, column, p_.depth, queries[i]);
+        Load(queries_ + query(i) * p_.q.row, p_.q, 0, 1, column, p_.depth, queries[i]);
+#pragma unroll 1
       for (int key = 0; key < count; key += kAhead * slots_) {
         Vector held[kAhead];
         Load(keys, p_.k, key + slot_, count, column, p_.depth, held);
+        float sums[kAhead * kQueries] = {};
+#pragma unroll
+        for (int n = 0; n < kAhead * kQueries * kVector; ++n) {
+          const int i = n / kVector;
+          sums[i] = fmaf(queries[i % kQueries][0].at[n % kVector],
+                         held[i / kQueries].at[n % kVector], sums[i]);
+        }
+#pragma unroll 1
+        for (int step = 1; step < s_.lanes; step *= 2) {
+#pragma unroll
+          for (float& sum : sums) sum += __shfl_xor_sync(kWholeWarp, sum, step);
+        }
 #pragma unroll
         for (int n = 0; n < kAhead * kQueries; ++n) {
           const int place = key + n / kQueries * slots_ + slot_;
-          float sum = 0;
-#pragma unroll
-          for (int j = 0; j < kVector; ++j)
-            sum = fmaf(queries[n % kQueries][0].at[j], held[n / kQueries].at[j], sum);
-#pragma unroll
-          for (int step = 1; step < kWarp; step *= 2) {
-            if (step < s_.lanes) sum += __shfl_xor_sync(kWholeWarp, sum, step);
-          }
           float* const score = scores[n % kQueries] + place;
-          if (lane_ == 0 && place < count) *score = start == 0 ? sum : *score + sum;
+          if (lane_ == 0 && place < count)
+            *score = kIsPlain || start == 0 ? sums[n] : *score + sums[n];
         }
       }
     }
   }
 
-  __device__ float Masked(float score, int64_t row, int64_t key) const {
+  __device__ float Masked(float score, int row, int key) const {
     score *= p_.scale;
+#pragma unroll 1
     for (int i = 0; i < p_.num_masks; ++i) {
-      const int64_t place = AttentionProblem::Offset(p_.masks[i], head_, row) + key;
+      const int64_t place = p_.OffsetOfHead(p_.masks[i], head_) + row * p_.masks[i].row + key;
       if (p_.masks[i].is_float32) {
         score += static_cast<const float*>(at_.inputs[3 + i])[place];
       } else if (!p_.masks[i].is_bool) {
@@ -147,7 +174,7 @@ class KeyShare {
   }
 
   // Each thread turns one key's scores into weights, which are not yet divided by their sum.
-  __device__ void Weigh(int64_t first, int count, float (*scores)[kChunkKeys]) {
+  __device__ void Weigh(int first, int count, float (*scores)[kChunkKeys]) {
 #pragma unroll
     for (int i = 0; i < kQueries; ++i) {
       float& own = scores[i][threadIdx.x];
@@ -167,11 +194,12 @@ class KeyShare {
     }
   }
 
-  __device__ void Mix(int64_t first, int count, float (*weights)[kChunkKeys]) {
-    const T* const values = RowOf(2, p_.v, first);
+  __device__ void Mix(const T* values, int count, float (*weights)[kChunkKeys],
+                      Vector (&held)[kAhead]) {
+#pragma unroll 1
     for (int key = slot_; key < count; key += kAhead * slots_) {
-      Vector held[kAhead];
-      Load(values, p_.v, key, count, slab_start_ + lane_ * kVector, p_.width, held);
+      if (kQueries > 1 || key != slot_)
+        Load(values, p_.v, key, count, slab_start_ + lane_ * kVector, p_.width, held);
 #pragma unroll
       for (int n = 0; n < kAhead * kQueries; ++n) {
         const int place = key + n / kQueries * slots_;
@@ -190,9 +218,8 @@ class KeyShare {
   // Adds up what the block's threads have for one query.
   __device__ void Total(int i) {
     __shared__ float of_warp[kChunkWarps][kSlab];
-#pragma unroll
-    for (int step = 1; step < kWarp; step *= 2) {
-      if (step < s_.lanes) continue;
+#pragma unroll 1
+    for (int step = s_.lanes; step < kWarp; step *= 2) {
 #pragma unroll
       for (float& y : y_[i]) y += __shfl_xor_sync(kWholeWarp, y, step);
     }
@@ -246,7 +273,7 @@ class KeyShare {
 
   __device__ void Store(int i, float y, float sum) const {
     if (first_query_ + i >= p_.queries) return;
-    T* const row = static_cast<T*>(at_.y) + AttentionProblem::Offset(p_.y, head_, query(i));
+    T* const row = static_cast<T*>(at_.y) + p_.OffsetOfHead(p_.y, head_) + query(i) * p_.y.row;
     row[slab_start_ + threadIdx.x] = p_.nan_to_zero && !(sum > 0) ? 0 : y / sum;
   }
 
@@ -256,9 +283,12 @@ class KeyShare {
   const int split_ = blockIdx.x % s_.splits;
   const unsigned item_ = blockIdx.x / s_.splits;
   const int slab_start_ = item_ % s_.slabs * kSlab;
-  const int slab_width_ = std::min<int64_t>(p_.width - slab_start_, +kSlab);
-  const int64_t first_query_ = item_ / s_.slabs % s_.groups * kQueries;
-  const AttentionProblem::Leading head_ = p_.CoordinatesOf(item_ / s_.slabs / s_.groups);
+  const int slab_width_ = min(static_cast<int>(p_.width) - slab_start_, +kSlab);
+  const int first_query_ = item_ / s_.slabs % s_.groups * kQueries;
+  const GpuAttention::Head head_ = p_.HeadOf(item_ / s_.slabs / s_.groups);
+  const T* const queries_ = MatrixOf(0, p_.q);
+  const T* const keys_ = MatrixOf(1, p_.k);
+  const T* const values_ = MatrixOf(2, p_.v);
   const int lane_ = threadIdx.x % s_.lanes;
   const int slot_ = threadIdx.x / s_.lanes;
   const int slots_ = kChunkKeys / s_.lanes;
@@ -267,18 +297,19 @@ class KeyShare {
   float y_[kQueries][kVector] = {};
 };
 
-template <class T, int kQueries>
+template <class T, int kQueries, bool kIsPlain>
 __global__ void __launch_bounds__(kChunkKeys, 1)
     AttendKeys(const __grid_constant__ GpuAttention p, const __grid_constant__ AttentionOperands at,
                const __grid_constant__ Sharing sharing) {
-  KeyShare<T, kQueries> share(p, at, sharing);
+  KeyShare<T, kQueries, kIsPlain> share(p, at, sharing);
+  share.Prefetch();
   WaitForEarlierKernels();
   share.Run();
 }
 
-template <class T, int kQueries>
+template <class T, int kQueries, bool kIsPlain = true>
 Attend InGroupsOf(const GpuAttention& p, Sharing sharing, KernelResources& resources) {
-  using Share = KeyShare<T, kQueries>;
+  using Share = KeyShare<T, kQueries, kIsPlain>;
   sharing.lanes = ThreadsFor(DivideUp(std::max(p.depth, p.width), Share::kSlab / kWarp), kWarp);
   sharing.slabs = DivideUp(p.width, Share::kSlab);
   sharing.groups = DivideUp(p.queries, kQueries);
@@ -287,8 +318,8 @@ Attend InGroupsOf(const GpuAttention& p, Sharing sharing, KernelResources& resou
     resources.ReserveCounters(items);
     resources.ReserveScratch(items * sharing.splits * kQueries * sizeof(typename Share::Partial));
   }
-  return [=, launch = EarlyLauncher(AttendKeys<T, kQueries>)](const AttentionOperands& at,
-                                                              CudaStream stream) {
+  return [=, launch = EarlyLauncher(AttendKeys<T, kQueries, kIsPlain>)](const AttentionOperands& at,
+                                                                        CudaStream stream) {
     launch(items * sharing.splits, kChunkKeys, stream, p, at, sharing);
   };
 }
@@ -301,6 +332,8 @@ Attend ByKeysOf(const GpuAttention& p, KernelResources& resources) {
   const int splits =
       std::clamp<int64_t>(DivideUp(keys.end - keys.begin, kChunkKeys), 1, kMostSplits);
   const Sharing sharing = {.splits = splits, .keys = keys};
+  if (!p.has_whole_vectors || std::max(p.depth, p.width) > KeyShare<T, 1, true>::kSlab)
+    return InGroupsOf<T, 1, false>(p, sharing, resources);
   return p.queries > 1 && p.heads() * p.queries * splits > CurrentCard().multiprocessors
              ? InGroupsOf<T, 4>(p, sharing, resources)
              : InGroupsOf<T, 1>(p, sharing, resources);

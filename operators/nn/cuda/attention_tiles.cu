@@ -19,8 +19,9 @@ constexpr int kBlockQueries = kTileThreads / kWarp * kWarpQueries;
 static_assert(kTileKeys == kBlockQueries, "one function loads both");
 
 // The work of one thread. Heads of more than kSize features are taken in slabs: the scores add up
-// those of the depth, and each of the width has a block of its own.
-template <class Math, int kSize>
+// those of the depth, and each of the width has a block of its own. A plain problem has no more,
+// and has whole vectors.
+template <class Math, int kSize, bool kIsPlain>
 class Queries {
   using Operand = AttentionProblem::Operand;
   using T = typename Math::Element;
@@ -30,18 +31,21 @@ class Queries {
  public:
   static constexpr int kTileElements = kTileKeys * kPitch;
 
-  __device__ Queries(const GpuAttention& p, const AttentionOperands& at, unsigned head,
-                     int64_t first, int slab)
-      : p_(p), at_(at), head_(p.CoordinatesOf(head)), first_(first), slab_(slab) {}
+  __device__ Queries(const GpuAttention& p, const AttentionOperands& at, unsigned head, int first,
+                     int slab)
+      : p_(p), at_(at), head_(p.HeadOf(head)), first_(first), slab_(slab) {}
 
   __device__ void Run(T* tiles) {
-    const int64_t last = std::min(first_ + kBlockQueries, p_.queries) - 1;
-    const int64_t seen = p_.KeysSeenBy(last);
-    AttentionProblem::Keys keys = p_.BandOf(first_, last);
-    keys = {keys.begin / kTileKeys * kTileKeys, std::min(keys.end, seen)};
-    for (;; keys = {0, seen}) {
-      Pass(keys, tiles);
-      if (keys.end - keys.begin == seen ||
+    const int last = min(first_ + kBlockQueries, queries_) - 1;
+    const int seen = p_.KeysSeenBy(last);
+    const AttentionProblem::Keys band = p_.BandOf(first_, last);
+    clear_begin_ = p_.BandOf(last, last).begin;
+    clear_end_ = min(p_.BandOf(first_, first_).end, p_.KeysSeenBy(first_));
+    int begin = band.begin / kTileKeys * kTileKeys;
+    int end = min(static_cast<int>(band.end), seen);
+    for (;; begin = 0, end = seen) {
+      Pass(begin, end, tiles);
+      if (end - begin == seen ||
           !__syncthreads_or(has_work() && p_.NeedsAllKeys(fminf(highest_[0], highest_[1]))))
         break;
     }
@@ -51,43 +55,48 @@ class Queries {
 
  private:
   static __device__ int warp_start() { return threadIdx.x / kWarp * kWarpQueries; }
-  __device__ bool has_work() const { return first_ + warp_start() < p_.queries; }
-  __device__ int64_t query(int row) const {
-    return first_ + warp_start() + Math::group() + 8 * row;
+  __device__ bool has_work() const { return first_ + warp_start() < queries_; }
+  __device__ int query(int row) const { return first_ + warp_start() + Math::group() + 8 * row; }
+
+  template <class Element = T>
+  __device__ const Element* MatrixOf(const void* address, const Operand& operand) const {
+    return static_cast<const Element*>(address) + p_.OffsetOfHead(operand, head_);
   }
 
   // The values arrive while the scores are worked out, and the next keys while the values are
   // mixed.
-  __device__ void Pass(AttentionProblem::Keys range, T* queries) {
+  __device__ void Pass(int begin, int end, T* queries) {
     T* const keys = queries + kTileElements;
     T* const values = keys + kTileElements;
+    const T* const k = MatrixOf(at_.inputs[1], p_.k);
+    const T* const v = MatrixOf(at_.inputs[2], p_.v);
     highest_[0] = highest_[1] = -INFINITY;
     sums_[0] = sums_[1] = 0;
 #pragma unroll
     for (int n = 0; n < kSize / 2; ++n) y_[n / 4][n % 4] = 0;
-    const auto load_factors = [&](int64_t key, int column, bool with_queries) {
-      if (key >= range.end) return;
-      if (with_queries) Load(0, p_.q, first_, p_.queries, column, p_.depth, queries);
-      Load(1, p_.k, key, range.end, column, p_.depth, keys);
+    const auto load_factors = [&](int key, int column, bool with_queries) {
+      if (key >= end) return;
+      if (with_queries)
+        Load(MatrixOf(at_.inputs[0], p_.q), p_.q, first_, queries_, column, p_.depth, queries);
+      Load(k, p_.k, key, end, column, p_.depth, keys);
     };
-    load_factors(range.begin, 0, true);
-    for (int64_t key = range.begin; key < range.end; key += kTileKeys) {
+    load_factors(begin, 0, true);
+    for (int key = begin; key < end; key += kTileKeys) {
       AwaitTiles();
-      Load(2, p_.v, key, range.end, slab_, p_.width, values);
+      Load(v, p_.v, key, end, slab_, p_.width, values);
       Scores scores = {};
       for (int column = kSize;; column += kSize) {
-        if (has_work()) Math::template Score<kSize>(queries + warp_start() * kPitch, keys, scores);
-        if (column >= p_.depth) break;
+        Math::template Score<kSize>(queries + warp_start() * kPitch, keys, scores);
+        if (kIsPlain || column >= p_.depth) break;
         __syncthreads();
         load_factors(key, column, true);
         AwaitTiles();
       }
-      AwaitTiles();
-      load_factors(key + kTileKeys, 0, p_.depth > kSize);
-      if (!has_work()) continue;
       Mask(key, scores);
       Weigh<0>(scores);
       Weigh<1>(scores);
+      AwaitTiles();
+      load_factors(key + kTileKeys, 0, !kIsPlain && p_.depth > kSize);
 #pragma unroll
       for (int n = 0; n < kPieces; n += 4 / sizeof(T)) {
         if constexpr (sizeof(T) == 4)
@@ -105,33 +114,35 @@ class Queries {
   }
 
   // Starts to load the matrix from this row and column on. Past its ends, the tile gets zeros.
-  __device__ void Load(int input, const Operand& operand, int64_t first, int64_t rows,
-                       int first_column, int64_t columns, T* tile) const {
-    const T* const corner = static_cast<const T*>(at_.inputs[input]) +
-                            AttentionProblem::Offset(operand, head_, first) +
-                            first_column * operand.column;
-    const int height = std::min<int64_t>(rows - first, +kTileKeys);
-    if (!p_.has_whole_vectors) {
+  __device__ void Load(const T* matrix, const Operand& operand, int first, int rows,
+                       int first_column, int columns, T* tile) const {
+    if (!kIsPlain && !p_.has_whole_vectors) {
 #pragma unroll 4
       for (int i = threadIdx.x; i < kTileKeys * kSize; i += kTileThreads) {
-        const int row = i / kSize;
-        const int column = i % kSize;
-        const bool is_inside = row < height && first_column + column < columns;
-        tile[row * kPitch + column] =
-            is_inside ? corner[row * operand.row + column * operand.column] : T{};
+        const int row = first + i / kSize;
+        const int column = first_column + i % kSize;
+        tile[i / kSize * kPitch + i % kSize] =
+            row < rows && column < columns ? matrix[row * operand.row + column * operand.column]
+                                           : T{};
       }
       return;
     }
     constexpr int kRowsAtOnce = kTileThreads * kVector / kSize;
     const int row = threadIdx.x * kVector / kSize;
     const int column = threadIdx.x * kVector % kSize;
-    const int left = first_column + column < columns ? height - row : 0;
-    const T* from = corner + row * operand.row + column;
+    const int left = first_column + column < columns ? rows - first - row : 0;
+    const T* from = matrix + (first + row) * operand.row + (first_column + column);
 #pragma unroll
     for (int r = 0; r < kTileKeys; r += kRowsAtOnce, from += kRowsAtOnce * operand.row) {
       T* const to = tile + (row + r) * kPitch + column;
-      if (r < left) __pipeline_memcpy_async(to, from, 16);
-      if (r >= left) *reinterpret_cast<uint4*>(to) = {};
+#if __CUDA_ARCH__ >= 800
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                       static_cast<unsigned>(__cvta_generic_to_shared(to))),
+                   "l"(r < left ? from : matrix), "r"(r < left ? 16 : 0)
+                   : "memory");
+#else
+      *reinterpret_cast<uint4*>(to) = r < left ? *reinterpret_cast<const uint4*>(from) : uint4{};
+#endif
     }
   }
 
@@ -144,24 +155,27 @@ class Queries {
       function(scores[n / 4][n % 4], n % 4 / 2, n / 4 * 8 + n % 2);
   }
 
-  __device__ void Mask(int64_t tile_key, Scores& scores) const {
-    const int64_t key = tile_key + 2 * Math::member();
-    const int64_t rows[] = {std::min(query(0), p_.queries - 1), std::min(query(1), p_.queries - 1)};
+  __device__ void Mask(int tile_key, Scores& scores) const {
+    const int key = tile_key + 2 * Math::member();
+    const int rows[] = {min(query(0), queries_ - 1), min(query(1), queries_ - 1)};
     ForEachScore(scores, [&](float& score, int, int) { score *= p_.scale; });
 #pragma unroll 1
     for (int i = 0; i < p_.num_masks; ++i) {
-      const int last = std::min<int64_t>(p_.keys - 1 - key, +kTileKeys);
-      const auto apply = [&]<class Term>(const Term* mask, auto masked) {
-        const Term* const upper =
-            mask + AttentionProblem::Offset(p_.masks[i], head_, rows[0]) + key;
-        const int64_t apart = (rows[1] - rows[0]) * p_.masks[i].row;
+      const int last = static_cast<int>(p_.keys) - 1 - key;
+      const auto apply = [&]<class Term>(const Term* address, auto masked) {
+        const Term* const mask = MatrixOf<Term>(address, p_.masks[i]) + key;
+        const auto apply_to = [&](int row, int end_row) {
+          const Term* const terms = mask + rows[row] * p_.masks[i].row;
 #pragma unroll
-        for (int n = 0; n < 2 * kPieces; ++n) {
-          const int k = n / 2 * 8 + n % 2;
-          const Term term = k <= last ? upper[k] : Term{};
-          masked(scores[n / 2][n % 2], term);
-          masked(scores[n / 2][n % 2 + 2], apart != 0 && k <= last ? upper[apart + k] : term);
-        }
+          for (int n = 0; n < 2 * kPieces; ++n) {
+            const int k = n / 2 * 8 + n % 2;
+            const Term term = k <= last ? terms[k] : Term{};
+            for (int r = row; r < end_row; ++r) masked(scores[n / 2][n % 2 + 2 * r], term);
+          }
+        };
+        if (p_.masks[i].row == 0) return apply_to(0, 2);
+        apply_to(0, 1);
+        apply_to(1, 2);
       };
       if (p_.masks[i].is_bool) {
         apply(static_cast<const uint8_t*>(at_.inputs[3 + i]),
@@ -174,17 +188,13 @@ class Queries {
               [](float& score, T term) { score += static_cast<float>(term); });
       }
     }
-    // Most tiles lie within what all the block's queries see.
-    const int64_t last_query = first_ + kBlockQueries - 1;
-    if (tile_key >= p_.BandOf(std::min(last_query, p_.queries - 1), last_query).begin &&
-        tile_key + kTileKeys <= std::min(p_.BandOf(first_, first_).end, p_.KeysSeenBy(first_)))
-      return;
+    if (tile_key >= clear_begin_ && tile_key + kTileKeys <= clear_end_) return;
     int begin[2];
     int end[2];
     int seen[2];
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const auto place = [&](int64_t of) { return std::clamp<int64_t>(of - key, 0, +kTileKeys); };
+      const auto place = [&](int64_t of) { return static_cast<int>(of) - key; };
       const AttentionProblem::Keys band = p_.BandOf(rows[row], rows[row]);
       begin[row] = place(band.begin);
       end[row] = place(band.end);
@@ -237,19 +247,19 @@ class Queries {
       T at[2];
     };
     const float sum = AcrossGroup(sums_[kRow], [](float a, float b) { return a + b; });
-    if (query(kRow) >= p_.queries) return;
+    if (query(kRow) >= queries_) return;
     const bool is_zero = p_.nan_to_zero && !(sum > 0);
     const float scale = 1 / sum;
     T* const y =
-        static_cast<T*>(at_.y) + AttentionProblem::Offset(p_.y, head_, query(kRow)) + slab_;
-    const int width = std::min<int64_t>(p_.width - slab_, +kSize);
+        static_cast<T*>(at_.y) + p_.OffsetOfHead(p_.y, head_) + query(kRow) * p_.y.row + slab_;
+    const int width = static_cast<int>(p_.width) - slab_;
 #pragma unroll
     for (int n = 0; n < kSize / 8; ++n) {
       const int column = Math::Column(n, 0);
       const Two two = {{static_cast<T>(is_zero ? 0 : y_[n][2 * kRow] * scale),
                         static_cast<T>(is_zero ? 0 : y_[n][2 * kRow + 1] * scale)}};
       if (column >= width) continue;
-      if (p_.has_whole_vectors) {
+      if (kIsPlain || p_.has_whole_vectors) {
         *reinterpret_cast<Two*>(y + column) = two;
       } else {
         y[column] = two.at[0];
@@ -260,42 +270,57 @@ class Queries {
 
   const GpuAttention& p_;
   const AttentionOperands& at_;
-  const AttentionProblem::Leading head_;
-  const int64_t first_;
+  const GpuAttention::Head head_;
+  const int queries_ = p_.queries;
+  const int first_;
   const int slab_;  // Its first column.
+  // All the block's queries see the keys between these.
+  int clear_begin_;
+  int clear_end_;
   float highest_[2];
   float sums_[2];
   Piece y_[kSize / 8];
 };
 
-template <class Math, int kSize>
-__global__ void __launch_bounds__(kTileThreads, kSize <= 64 ? 4 : 2)
+template <class Math, int kSize, bool kIsPlain>
+__global__ void __launch_bounds__(kTileThreads, kSize > 128 || !kIsPlain ? 2
+                                                : kSize > 64             ? 3
+                                                                         : 4)
     AttendTiles(const __grid_constant__ GpuAttention p,
                 const __grid_constant__ AttentionOperands at, unsigned blocks, unsigned slabs) {
   extern __shared__ uint4 tiles[];
   const unsigned item = blockIdx.x / slabs;
   // A head's last queries come first, since under a causal mask they have the most to do.
-  Queries<Math, kSize> queries(p, at, item / blocks,
-                               int64_t{blocks - 1 - item % blocks} * kBlockQueries,
-                               blockIdx.x % slabs * kSize);
+  Queries<Math, kSize, kIsPlain> queries(p, at, item / blocks,
+                                         (blocks - 1 - item % blocks) * kBlockQueries,
+                                         blockIdx.x % slabs * kSize);
   WaitForEarlierKernels();
   queries.Run(reinterpret_cast<typename Math::Element*>(tiles));
 }
 
-// The narrowest tiles that hold a head, or else the widest that the card has room for.
-template <class Math, int kSize = 32>
-Attend InTiles(const GpuAttention& p) {
-  using T = typename Math::Element;
-  const auto bytes = [](int size) { return 3 * kTileKeys * (size * sizeof(T) + 16); };
-  if constexpr (kSize * sizeof(T) < 512) {
-    if (std::max(p.depth, p.width) > kSize && bytes(2 * kSize) <= CurrentCard().shared_bytes)
-      return InTiles<Math, 2 * kSize>(p);
-  }
+template <class Math, int kSize>
+constexpr size_t kTileBytes = 3 * kTileKeys * (kSize * sizeof(typename Math::Element) + 16);
+
+template <class Math, int kSize, bool kIsPlain>
+Attend InTilesOf(const GpuAttention& p) {
   return [p, blocks = DivideUp(p.queries, kBlockQueries), slabs = DivideUp(p.width, kSize),
-          launch = EarlyLauncher(AttendTiles<Math, kSize>, bytes(kSize))](
+          launch = EarlyLauncher(AttendTiles<Math, kSize, kIsPlain>, kTileBytes<Math, kSize>)](
              const AttentionOperands& at, CudaStream stream) {
     launch(p.heads() * blocks * slabs, kTileThreads, stream, p, at, blocks, slabs);
   };
+}
+
+// The narrowest tiles that hold a head, if the card has room for them.
+template <class Math, int kSize = 32>
+Attend InTiles(const GpuAttention& p) {
+  constexpr int kFitsAnyCard = 256 / sizeof(typename Math::Element);
+  if constexpr (kSize <= 2 * kFitsAnyCard) {
+    if (p.has_whole_vectors && kTileBytes<Math, kSize> <= CurrentCard().shared_bytes) {
+      return std::max(p.depth, p.width) <= kSize ? InTilesOf<Math, kSize, true>(p)
+                                                 : InTiles<Math, 2 * kSize>(p);
+    }
+  }
+  return InTilesOf<Math, kFitsAnyCard, false>(p);
 }
 
 }  // namespace

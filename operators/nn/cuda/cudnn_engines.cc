@@ -74,6 +74,7 @@ bool IsAllowed(fe::NumericalNote_t note, const Arithmetic& arithmetic) {
   switch (note) {
     case fe::NumericalNote_t::TENSOR_CORE:
       return arithmetic.dtype != DType::kFloat32 || arithmetic.precision != Precision::kFp32;
+    case fe::NumericalNote_t::NOT_SET:
     case fe::NumericalNote_t::STRICT_NAN_PROP: return true;
     // The others vary from run to run, round factors or partial sums, or (FFT and Winograd) lose
     // digits and spread an infinity to outputs that do not read it.

@@ -76,11 +76,6 @@ class LayerPasses : public NetTest {
     return names;
   }
 
-  // The CPU's kernels take any epilogue.
-  Strings Joined(const std::string& layer, const std::string& rest) const {
-    return device() == kCpu ? Strings{layer + "+" + rest} : Strings{layer, rest};
-  }
-
   const NamedTensors weights = Weights();
   std::string explanation;
 };
@@ -115,12 +110,12 @@ TEST_P(LayerPasses, NeverOverwriteAResidualThatIsAlsoTheInput) {
 
 TEST_P(LayerPasses, FoldNothingPastARelu) {
   EXPECT_THAT(Steps({Conv("X", "W", "Y"), {"Relu", {"Y"}, {"Y"}}, Norm("Y", "Y")}),
-              Joined("Conv+Relu", "SpatialBN"));
+              ElementsAre("Conv+Relu+SpatialBN"));
 }
 
 TEST_P(LayerPasses, AShortcutSeesTheValueFromBeforeTheNorm) {
   EXPECT_THAT(Steps({Conv("X", "W", "A"), Norm("A", "B"), {"Add", {"A", "B"}, {"Y"}}}),
-              Joined("Conv", "SpatialBN+Add"));
+              ElementsAre("Conv+SpatialBN+Add"));
 }
 
 TEST_P(LayerPasses, AnyPointwiseProgramJoinsTheLayerBeforeIt) {
@@ -133,7 +128,7 @@ TEST_P(LayerPasses, AnyPointwiseProgramJoinsTheLayerBeforeIt) {
                      {"Sigmoid", {"A"}, {"B"}},
                      {"Mul", {"A", "B"}, {"B"}},
                      {"Max", {"B", "X"}, {"Y"}}}),
-              Joined(layer.type, "Sigmoid+Mul+Max"));
+              Strings{layer.type + "+Sigmoid+Mul+Max"});
   }
 }
 

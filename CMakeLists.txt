@@ -3,6 +3,7 @@ project(doppio VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Runs nets of operators on CPUs and NVIDIA GPUs")
 
 option(DOPPIO_CUDA "Build the CUDA module if the CUDA Toolkit is found" ON)
+option(DOPPIO_EVERY_GPU "Compile for every current GPU, and not just for this machine's" OFF)
 option(DOPPIO_MPI "Build the MPI module if MPI is found" ON)
 option(DOPPIO_NCCL "Use NCCL between GPUs if its header is found" ON)
 option(DOPPIO_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})

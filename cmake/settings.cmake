@@ -42,6 +42,11 @@ target_include_directories(doppio_settings INTERFACE ${DOPPIO_INCLUDE_DIR})
 target_compile_options(doppio_settings INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -ffp-contract=off $<$<BOOL:${DOPPIO_WERROR}>:-Werror>>
   $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr -Xcompiler=-fvisibility-inlines-hidden>)
+# Highway's NEON code asks for AES, which Doppio never calls. Code that lacks the flag could not
+# inline it.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND NOT CMAKE_CXX_FLAGS MATCHES "-m(arch|cpu)=")
+  target_compile_options(doppio_settings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-march=armv8-a+crypto>)
+endif()
 # GCC takes the files of a unit for headers, and spends a fifth of its time collecting garbage.
 target_compile_options(doppio_settings INTERFACE
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage --param=ggc-min-heapsize=600000>)

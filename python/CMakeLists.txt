@@ -1,6 +1,7 @@
 # The package is put together in the build folder, so that PYTHONPATH=build/python imports it.
 
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module
+  OPTIONAL_COMPONENTS ${SKBUILD_SABI_COMPONENT})
 if(NOT Python_FOUND)
   message(FATAL_ERROR "The Python package needs Python 3.11 or later, with its headers. "
                       "On Debian and Ubuntu: apt-get install python3-dev")
@@ -22,7 +23,8 @@ foreach(source IN LISTS sources)
 endforeach()
 
 # It links the shared library, and so can use nothing but the public interface.
-nanobind_add_module(_core NB_DOMAIN doppio NB_SUPPRESS_WARNINGS module/module.cc)
+# From Python 3.12 on, a wheel's module keeps to the stable ABI, and serves every later Python.
+nanobind_add_module(_core STABLE_ABI NB_DOMAIN doppio NB_SUPPRESS_WARNINGS module/module.cc)
 doppio_sources(_core
   module/distributed.cc
   module/dlpack.cc
@@ -58,5 +60,12 @@ if(DOPPIO_INSTALL)
   install(TARGETS _core DESTINATION . ${wheel})
   install(FILES ${sources} ${stubs} DESTINATION . ${wheel})
   install(FILES _doppio_commands.py DESTINATION .. ${wheel})
+  # These two come as wheels, and are compiled in.
+  file(GLOB licences ${nanobind_folder}/../../nanobind-*.dist-info/licenses/LICENSE
+    ${CUDNN_FRONTEND_INCLUDE_DIR}/../nvidia_cudnn_frontend-*.dist-info/licenses/LICENSE.txt)
+  foreach(licence IN LISTS licences)
+    string(REGEX MATCH "([a-z_]+)-[0-9.]+dist-info" _ ${licence})
+    install(FILES ${licence} DESTINATION notices RENAME ${CMAKE_MATCH_1}.txt ${wheel})
+  endforeach()
   install(SCRIPT bundle_libraries.cmake ${wheel})
 endif()

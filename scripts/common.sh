@@ -14,6 +14,8 @@ configure() {
     options+=(-G Ninja)
     if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   fi
+  # With no card here, the oldest and the most tested show that the kernels compile.
+  command -v nvidia-smi >/dev/null || export CUDAARCHS=${CUDAARCHS:-75;90-real}
   cmake -S "$root" -B "$build" "${options[@]}" >&2
 }
 

@@ -26,7 +26,8 @@ add_subdirectory(core)
 # What the library does not export.
 add_executable(internals_test)
 doppio_sources(internals_test
-  core/base/quota_test.cc core/cpu/engine_test.cc runtime/graph/verify_test.cc)
+  core/base/quota_test.cc core/cpu/engine_test.cc runtime/executor/foresight_test.cc
+  runtime/graph/verify_test.cc)
 target_link_libraries(internals_test PRIVATE
   doppio_test_settings doppio_loop_testing doppio_objects GTest::gtest_main)
 add_test(NAME internals_test COMMAND internals_test)

@@ -13,7 +13,11 @@ namespace doppio {
 namespace {
 
 // Best first, as in DOPPIO_DISPATCH.
+#ifdef __aarch64__
+constexpr std::array<std::string_view, 2> kNames = {"neon", "scalar"};
+#else
 constexpr std::array<std::string_view, 4> kNames = {"avx512", "avx2", "sse4", "scalar"};
+#endif
 
 std::atomic<size_t> best_allowed = 0;
 
@@ -27,6 +31,8 @@ size_t BestAvailable() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512vl") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   return std::ranges::count(std::array{avx512, avx2, sse4}, false);
+#elif defined(__aarch64__)
+  return 0;
 #else
   return kNames.size() - 1;
 #endif

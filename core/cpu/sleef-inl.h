@@ -22,6 +22,9 @@
 #elif HWY_TARGET == HWY_SSE4
 #define DOPPIO_SLEEF_FLOAT(name) Sleef_cinz_##name##f4_u10sse4
 #define DOPPIO_SLEEF_DOUBLE(name) Sleef_cinz_##name##d2_u10sse4
+#elif HWY_TARGET == HWY_NEON
+#define DOPPIO_SLEEF_FLOAT(name) Sleef_finz_##name##f4_u10advsimd
+#define DOPPIO_SLEEF_DOUBLE(name) Sleef_finz_##name##d2_u10advsimd
 #else
 #define DOPPIO_SLEEF_FLOAT(name) Sleef_cinz_##name##f1_u10purec
 #define DOPPIO_SLEEF_DOUBLE(name) Sleef_cinz_##name##d1_u10purec

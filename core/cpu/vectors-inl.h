@@ -115,7 +115,7 @@ HWY_INLINE auto HalfToFloat(V half) {
   if constexpr (kHalf == DType::kBFloat16) {
     return As<float>(hn::ShiftLeft<16>(As<uint32_t>(bits)));
   } else {
-#if HWY_TARGET <= HWY_AVX2
+#if HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON
     return hn::PromoteTo(Like<float, V>(), As<hwy::float16_t>(half));
 #else
     const auto magnitude = hn::And(bits, Splat(bits, 0x7FFF));
@@ -143,7 +143,7 @@ HWY_INLINE auto FloatToHalf(V x) {
     const auto nan = hn::Or(hn::ShiftRight<16>(bits), Splat(bits, 0x40));
     return Narrow<uint16_t>(hn::IfThenElse(is_number, RoundOff<16>(bits), nan));
   } else {
-#if HWY_TARGET <= HWY_AVX2
+#if HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON
     return As<uint16_t>(hn::DemoteTo(Like<hwy::float16_t, V>(), x));
 #else
     const auto magnitude = hn::And(bits, Splat(bits, 0x7FFFFFFF));

@@ -14,6 +14,8 @@
 #include "doppio/core/error.h"
 #include "doppio/core/loop/stages.h"
 
+#include "doppio/core/cuda/driver.h"
+
 namespace doppio::cuda {
 namespace {
 
@@ -21,11 +23,15 @@ constexpr std::string_view kLoad = "load a generated GPU kernel";
 // From this one on, a GPU has clusters, and can start a kernel while the last one ends.
 constexpr int kHopper = 90;
 
+cudaError_t Unload(CUmodule module) {
+  DOPPIO_DRIVER(cuModuleUnload)(module);
+  return cudaSuccess;
+}
+
 struct Loaded {
   std::mutex mutex;
-  Owned<cudaLibrary_t, cudaLibraryUnload> library;
-  cudaKernel_t kernel = nullptr;
-  std::atomic<size_t> bytes = 0;
+  Owned<CUmodule, Unload> module;
+  CUfunction kernel = nullptr;
 };
 
 class LoadedKernels {
@@ -37,18 +43,11 @@ class LoadedKernels {
     const Card& card = CurrentCard();
     const std::string code = Compile(StrCat(Prelude(), source), card.architecture,
                                      DiskCache::FromEnvironment(), card.is_lowered);
-    cudaLibrary_t library = nullptr;
-    Check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-          kLoad);
-    entry->library = Own<cudaLibraryUnload>(library);
-    cudaKernel_t kernel = nullptr;
-    Check(cudaLibraryGetKernel(&kernel, library, kKernelName), kLoad);
-    // CUDA loads lazily. Asking about the kernel makes that happen now, and not in the first run.
-    cudaFuncAttributes attributes{};
-    Check(cudaFuncGetAttributes(&attributes, kernel), kLoad);
-    entry->kernel = kernel;
-    entry->bytes = source.size() + code.size();
-    bytes_since_sweep_ += entry->bytes;
+    CUmodule module = nullptr;
+    Check(DOPPIO_DRIVER(cuModuleLoadData)(&module, code.data()), kLoad);
+    entry->module = Own<Unload>(module);
+    Check(DOPPIO_DRIVER(cuModuleGetFunction)(&entry->kernel, module, kKernelName), kLoad);
+    bytes_since_sweep_ += source.size() + code.size();
     return entry;
   }
 
@@ -90,18 +89,27 @@ Kernel LoadKernel(GeneratedKernel generated, KernelResources& resources) {
                                             &call.scratch,
                                             &call.counters,
                                             &call.status};
-    std::array<cudaLaunchAttribute, 2> attributes = {
-        {{.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+    std::array<CUlaunchAttribute, 2> attributes = {
+        {{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
           .pad = {},
-          .val = {.programmaticStreamSerializationAllowed = 1}},
-         {.id = cudaLaunchAttributeClusterDimension,
+          .value = {.programmaticStreamSerializationAllowed = 1}},
+         {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
           .pad = {},
-          .val = {.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1}}}}};
-    const cudaLaunchConfig_t config = {
-        dim3(launch.blocks), dim3(launch.threads),
-        launch.shared_bytes, call.stream,
-        attributes.data(),   launch.cluster > 1 ? 2U : starts_early ? 1U : 0U};
-    Check(cudaLaunchKernelExC(&config, loaded->kernel, const_cast<void**>(arguments.data())),
+          .value = {.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1}}}}};
+    const CUlaunchConfig config = {.gridDimX = static_cast<unsigned>(launch.blocks),
+                                   .gridDimY = 1,
+                                   .gridDimZ = 1,
+                                   .blockDimX = static_cast<unsigned>(launch.threads),
+                                   .blockDimY = 1,
+                                   .blockDimZ = 1,
+                                   .sharedMemBytes = static_cast<unsigned>(launch.shared_bytes),
+                                   .hStream = call.stream,
+                                   .attrs = attributes.data(),
+                                   .numAttrs = launch.cluster > 1 ? 2U
+                                               : starts_early     ? 1U
+                                                                  : 0U};
+    Check(DOPPIO_DRIVER(cuLaunchKernelEx)(&config, loaded->kernel,
+                                          const_cast<void**>(arguments.data()), nullptr),
           "launch a GPU kernel");
   };
 }

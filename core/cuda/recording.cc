@@ -5,6 +5,12 @@
 
 #include "doppio/core/cuda/runtime.h"
 
+#if CUDART_VERSION < 13000
+#undef cudaStreamGetCaptureInfo
+#define cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_v3                        // NOLINT
+#define cudaStreamUpdateCaptureDependencies cudaStreamUpdateCaptureDependencies_v2  // NOLINT
+#endif
+
 namespace doppio::cuda {
 namespace {
 

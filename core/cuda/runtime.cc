@@ -1,7 +1,5 @@
 #include "doppio/core/cuda/runtime.h"
 
-#include <cudaTypedefs.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -9,20 +7,16 @@
 
 #include "doppio/core/error.h"
 
+#include "doppio/core/cuda/driver.h"
+
 namespace doppio::cuda {
 namespace {
 
 // The runtime answers "GPU 0" for a thread that has used none, and switching back to that would
 // start a context of hundreds of megabytes on a GPU that nobody asked for.
 bool ThreadHasContext() {
-  static const auto get_context = [] {
-    void* function = nullptr;
-    Check(cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, 4000, cudaEnableDefault),
-          "reach the NVIDIA driver");
-    return reinterpret_cast<PFN_cuCtxGetCurrent_v4000>(function);
-  }();
   CUcontext context = nullptr;
-  return get_context(&context) == CUDA_SUCCESS && context != nullptr;
+  return DOPPIO_DRIVER(cuCtxGetCurrent)(&context) == CUDA_SUCCESS && context != nullptr;
 }
 
 Card CardOf(int index) {
@@ -50,7 +44,30 @@ Card CardOf(int index) {
 void Check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
   Ignore(status);
+  Require(
+      status != cudaErrorNoKernelImageForDevice && status != cudaErrorUnsupportedPtxVersion,
+      "cannot ", action,
+      ": this build has no code for this GPU; build again with -DCMAKE_CUDA_ARCHITECTURES=native");
   Fail("cannot ", action, ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
+}
+
+void* FindInDriver(const char* name) {
+  void* function = nullptr;
+#if CUDART_VERSION >= 13000
+  Check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault),
+        "reach the NVIDIA driver");
+#else
+  Check(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault), "reach the NVIDIA driver");
+#endif
+  Require(function != nullptr, "the NVIDIA driver lacks ", name, "; update it");
+  return function;
+}
+
+void Check(CUresult status, std::string_view action) {
+  if (status == CUDA_SUCCESS) return;
+  const char* cause = "an unknown error";
+  DOPPIO_DRIVER(cuGetErrorString)(status, &cause);
+  Fail("cannot ", action, ": ", cause);
 }
 
 void Ignore(cudaError_t status) noexcept {

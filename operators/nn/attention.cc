@@ -121,8 +121,9 @@ Part MaskForKernel(Composer& op, Part mask, int64_t keys) {
   for (int d = 0; d < mask.rank(); ++d) {
     if (mask.strides[d] == 0) mask = op.Slice(mask, d, 0, 1);
   }
-  return op.Expand(CastPart(op, mask, KernelDType(op, mask.dtype())),
-                   BroadcastShapes(mask.shape(), {keys}));
+  const Part row = op.Expand(CastPart(op, mask, KernelDType(op, mask.dtype())),
+                             BroadcastShapes(mask.shape(), {keys}));
+  return keys > 1 && row.strides.back() == 0 ? op.Contiguous(row) : row;  // Layers then share it.
 }
 
 // The one query of each head that shares its keys is as good as several queries of one head.

@@ -5,12 +5,10 @@
 #include <utility>
 
 #include "doppio/core/base/integers.h"
+#include "doppio/core/expr/node.h"
+#include "doppio/operators/common/dimensions.h"
 #include "doppio/operators/common/dtypes.h"
 #include "doppio/operators/common/elementwise.h"
-
-#include "doppio/core/expr/node.h"
-
-#include "doppio/operators/common/dimensions.h"
 
 namespace doppio {
 namespace {

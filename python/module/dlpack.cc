@@ -114,14 +114,18 @@ Tensor Borrow(Ndarray array) {
                         std::make_shared<Ndarray>(std::move(array)));
 }
 
-bool IsNumpyArray(nb::handle object) {
+PyTypeObject* NumpyArrayType() {
   static nb::handle type;  // Not an initializer, whose lock would be held while the GIL is not.
   if (!type) type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
-  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+  return reinterpret_cast<PyTypeObject*>(type.ptr());
+}
+
+bool IsNumpyArray(nb::handle object) {
+  return PyObject_TypeCheck(object.ptr(), NumpyArrayType()) != 0;
 }
 
 bool IsMasked(nb::handle object) {
-  return std::string_view(Py_TYPE(object.ptr())->tp_name) == "MaskedArray" &&
+  return Py_TYPE(object.ptr()) != NumpyArrayType() && nb::hasattr(object, "fill_value") &&
          nb::cast<bool>(nb::module_::import_("numpy.ma").attr("is_masked")(object));
 }
 
@@ -133,6 +137,8 @@ nb::object CapsuleOf(nb::handle object, const Stream* stream) {
   const nb::object number =
       device.is_cpu() ? nb::none() : nb::cast(std::bit_cast<intptr_t>(ordered));
   const nb::object dlpack = object.attr("__dlpack__");
+  // PyTorch hands over only a tensor of the current GPU.
+  const std::shared_ptr<void> current = device.is_cpu() ? nullptr : WhileCurrent(device);
   nb::object capsule;
   try {
     capsule = dlpack("stream"_a = number, "max_version"_a = nb::make_tuple(1, 0));

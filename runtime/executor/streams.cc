@@ -25,6 +25,8 @@ void StreamPoint::HoldBack(CudaStream stream) const {
   event_->Block(stream);
 }
 
+std::shared_ptr<void> WhileCurrent(Device device) { return std::make_shared<DeviceScope>(device); }
+
 // Releasing memory waits for every stream, and unlike cudaDeviceSynchronize it leaves intact the
 // CUDA Graphs that other threads are recording.
 void WaitForGpu(Device gpu) { GetGpu(gpu.index).Allocate(1).reset(); }

@@ -59,6 +59,9 @@ class DOPPIO_API StreamPoint {
   std::shared_ptr<Event> event_;
 };
 
+// Makes a GPU the thread's current one, until the result is released.
+DOPPIO_API std::shared_ptr<void> WhileCurrent(Device device);
+
 // Waits for the work on all of a GPU's streams.
 DOPPIO_API void WaitForGpu(Device gpu);
 

@@ -1,7 +1,6 @@
 #include "doppio/runtime/graph/build.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <unordered_map>
 #include <utility>
@@ -80,7 +79,6 @@ class Builder final : GraphSources {
   }
 
   bool Guess(const Guessing& guessing) {
-    constexpr int64_t kLargestMask = 1 << 18;
     if (!guessing.is_allowed) return false;
     const auto finds_maximum = [](const Node& node) {
       return std::ranges::count(node.code(), Primitive::kRowMax, &Instruction::primitive) > 0;
@@ -90,16 +88,8 @@ class Builder final : GraphSources {
     bool has_guessed = false;
     for (Value& root : graph_.values) {
       if (root.source != Value::Source::kBlob || root.steadiness == Steadiness::kChanges ||
+          root.spec.size() != 1 || !kFloatTypes.contains(root.spec.dtype) ||
           std::ranges::count(guessing.refuted, root.blob) > 0)
-        continue;
-      const auto hides_nothing = [&] {
-        const Tensor mask = blobs_.ReadValues(root.blob);
-        return std::memchr(mask.raw_data(), 0, mask.bytes()) == nullptr;
-      };
-      const int64_t size = root.spec.size();
-      if (root.spec.dtype == DType::kBool
-              ? size == 0 || size > kLargestMask || !root.is_contiguous() || !hides_nothing()
-              : size != 1 || !kFloatTypes.contains(root.spec.dtype))
         continue;
       root.known = ReadValues(root.blob);
       has_guessed = Assume(root.blob).is_guess = true;

@@ -31,8 +31,8 @@ inline size_t FeedAlignment(const Tensor& tensor, Device device) {
                                    : kFeedAlignment;
 }
 
-// A graph with attention takes some weights for constants, since an init net may hold them: single
-// numbers such as a scale, and masks that hide nothing.
+// A graph with attention takes weights of one number for constants, since an init net may hold its
+// scale.
 struct Guessing {
   bool is_allowed = false;
   std::vector<BlobId> refuted{};  // These have been seen to change.

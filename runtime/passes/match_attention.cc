@@ -5,11 +5,9 @@
 #include <utility>
 
 #include "doppio/core/schema/views.h"
-#include "doppio/runtime/passes/patterns.h"
-
-#include "doppio/runtime/passes/attention_masks.h"
-
 #include "doppio/operators/common/dtypes.h"
+#include "doppio/runtime/passes/attention_masks.h"
+#include "doppio/runtime/passes/patterns.h"
 
 namespace doppio {
 namespace {

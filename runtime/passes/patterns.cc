@@ -5,12 +5,10 @@
 #include <set>
 #include <utility>
 
-#include "doppio/runtime/graph/expand.h"
-#include "doppio/runtime/passes/passes.h"
-
 #include "doppio/core/expr/node.h"
-
+#include "doppio/runtime/graph/expand.h"
 #include "doppio/runtime/graph/expressions.h"
+#include "doppio/runtime/passes/passes.h"
 
 namespace doppio {
 namespace {

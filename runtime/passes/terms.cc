@@ -157,7 +157,7 @@ std::optional<Affine> Term::Coordinates() const {
 std::optional<double> Term::Number() const {
   if (is_stored() && stored_.spec.dtype == DType::kBool) {
     const Value& root = graph().values[stored_.root];
-    if (root.source == Value::Source::kBlob && root.known.defined() &&
+    if (root.source == Value::Source::kConstant && root.known.is_contiguous() &&
         std::memchr(root.known.raw_data(), 0, root.known.bytes()) == nullptr)
       return 1;
   }

@@ -78,6 +78,12 @@ def test_it_carries_its_libraries_and_its_types(venv):
     assert {"py.typed", "_core.pyi", "_schemas.pyi"} <= names
 
 
+def test_it_carries_the_notices_of_what_it_holds(venv):
+    notices = " ".join(path.stem for path in (package_of(venv) / "notices").iterdir())
+    for name in ("nanobind", "hwy", "protobuf", "glog", "sleef", "jpeg", "exif", "csv", "LGPL"):
+        assert name in notices
+
+
 def test_a_plugin_builds_against_it_and_shares_its_library(venv):
     source = venv / "plugin"
     source.mkdir()

@@ -21,7 +21,8 @@ namespace {
 // The sums fill three quarters of the registers.
 constexpr int kTileRows = 6;
 template <class T>
-constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 && sizeof(T) == sizeof(float) ? 4 : 2;
+constexpr int kTileVectors =
+    HWY_TARGET == HWY_NEON || (HWY_TARGET == HWY_AVX3 && sizeof(T) == sizeof(float)) ? 4 : 2;
 
 // Every loop over the sums is unrolled, so that they stay in registers.
 template <class Tag, int kRows, int kVectors>

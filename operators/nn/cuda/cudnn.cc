@@ -13,6 +13,9 @@
 namespace doppio::cuda {
 namespace {
 
+// Some engines take 16 bytes at a time, whatever they are told of the addresses.
+bool SuitsCudnn(const Layer& layer) { return layer.arithmetic.alignment >= 16 && HasCudnn(); }
+
 // The sums go through scratch memory if Y is not dense, or may hold the residual.
 Candidates EnginesThenEpilogue(const Layer& layer) {
   Layer sums = layer;
@@ -77,14 +80,14 @@ Families WidenedFamilies(const Layer& layer) {
 }  // namespace
 
 Families CudnnFamilies(const Layer& layer) {
-  if (!HasCudnn()) return {};
+  if (!SuitsCudnn(layer)) return {};
   Families families = PlainFamilies(layer);
   if (SuitsWidening(layer)) std::ranges::move(WidenedFamilies(layer), std::back_inserter(families));
   return families;
 }
 
 Families CudnnFamilies(const FilterGradient& gradient) {
-  if (!HasCudnn()) return {};
+  if (!SuitsCudnn(gradient)) return {};
   return {{"cuDNN", [=] { return CudnnEngines(gradient); }}};
 }
 

@@ -120,10 +120,10 @@ void CudnnGraph::Output(const Tensor& result, const Shape& sizes, const Strides&
   Place(result, kY, sizes, strides);
 }
 
-std::vector<int64_t> CudnnGraph::SuitableEngines() {
+std::vector<int64_t> CudnnGraph::SuitableEngines(fe::HeurMode_t heuristic) {
   CheckCudnn(validate());
   CheckCudnn(build_operation_graph(CudnnHandle()));
-  CheckCudnn(create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
+  if (create_execution_plans({heuristic}).is_bad()) return {};
   const auto is_allowed = [&](auto note) { return IsAllowed(note, demands_.arithmetic); };
   std::vector<int64_t> engines;
   for (int64_t i = 0; i < get_execution_plan_count() && engines.size() < demands_.most_engines;
@@ -162,12 +162,15 @@ Candidates CudnnGraph::Engines(const Demands& demands,
                                const std::function<void(CudnnGraph&)>& describe) {
   Candidates candidates;
   try {
-    const auto graph = std::make_shared<CudnnGraph>(demands);
-    describe(*graph);
-    for (const int64_t engine : graph->SuitableEngines()) {
-      const auto run = [=](const Operands& operands) { graph->Run(engine, operands); };
-      candidates.push_back({StrCat(fe::detail::get_backend_version(), " #", engine),
-                            [=] { return Method{graph->Build(engine), run}; }});
+    for (const fe::HeurMode_t heuristic : {fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}) {
+      const auto graph = std::make_shared<CudnnGraph>(demands);
+      describe(*graph);
+      for (const int64_t engine : graph->SuitableEngines(heuristic)) {
+        const auto run = [=](const Operands& operands) { graph->Run(engine, operands); };
+        candidates.push_back({StrCat(fe::detail::get_backend_version(), " #", engine),
+                              [=] { return Method{graph->Build(engine), run}; }});
+      }
+      if (!candidates.empty()) break;
     }
   } catch (const std::exception& error) {
     candidates.push_back(

@@ -42,7 +42,7 @@ class CudnnGraph : public fe::graph::Graph {
 
  private:
   void Place(const Tensor& tensor, Operand operand, const Shape& sizes, const Strides& strides);
-  std::vector<int64_t> SuitableEngines();
+  std::vector<int64_t> SuitableEngines(fe::HeurMode_t heuristic);
   int64_t Build(int64_t engine);  // Returns its bytes of scratch.
   void Run(int64_t engine, const Operands& operands);
 

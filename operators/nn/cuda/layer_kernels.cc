@@ -1,25 +1,18 @@
 // The CUDA kernels of the internal operators in layers.h.
 
+#include "doppio/core/backend/resources.h"
+#include "doppio/core/cuda/loop_engine.h"
+#include "doppio/core/cuda/runtime.h"
 #include "doppio/operators/builtin.h"
+#include "doppio/operators/nn/cuda/attention.h"
 #include "doppio/operators/nn/cuda/choose.h"
+#include "doppio/operators/nn/cuda/generated.h"
 #include "doppio/operators/nn/cuda/kernels.h"
+#include "doppio/operators/nn/epilogue.h"
 #include "doppio/operators/nn/layers.h"
+#include "doppio/operators/nn/narrow.h"
 #include "doppio/operators/nn/recurrence.h"
 #include "doppio/operators/nn/window.h"
-
-#include "doppio/core/backend/resources.h"
-
-#include "doppio/core/cuda/loop_engine.h"
-
-#include "doppio/core/cuda/runtime.h"
-
-#include "doppio/operators/nn/cuda/attention.h"
-
-#include "doppio/operators/nn/cuda/generated.h"
-
-#include "doppio/operators/nn/epilogue.h"
-
-#include "doppio/operators/nn/narrow.h"
 
 namespace doppio {
 namespace cuda {

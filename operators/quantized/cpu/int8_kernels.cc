@@ -9,15 +9,12 @@
 
 #include "doppio/core/base/integers.h"
 #include "doppio/operators/builtin.h"
+#include "doppio/operators/common/dtypes.h"
+#include "doppio/operators/nn/cpu/finisher.h"
 #include "doppio/operators/nn/cpu/work.h"
 #include "doppio/operators/quantized/cpu/filter.h"
 #include "doppio/operators/quantized/cpu/tiles.h"
 #include "doppio/operators/quantized/cpu/windows.h"
-
-#include "doppio/operators/common/dtypes.h"
-
-#include "doppio/operators/nn/cpu/finisher.h"
-
 #include "doppio/operators/quantized/integer_layers.h"
 
 namespace doppio::cpu {

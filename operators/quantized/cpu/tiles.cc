@@ -4,11 +4,16 @@
 #include <array>
 #include <cstring>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#else
+#include <sys/auxv.h>
+#endif
+
 #include "doppio/core/cpu/instruction_sets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "doppio/operators/quantized/cpu/tiles.cc"
-#include <cpuid.h>
 #include <hwy/foreach_target.h>
 
 #include "doppio/core/cpu/vectors-inl.h"
@@ -29,6 +34,7 @@ using Words = hn::Vec<hn::ScalableTag<int32_t>>;
 // Four bytes times four weights, in 16 bits. The instruction that would take the bytes as they are
 // saturates.
 struct WideningProduct {
+  static constexpr int kTakenFromBytes = 0;  // Before they are multiplied.
   static constexpr int kRows = 4;
   static constexpr int kVectors = 2;
 
@@ -49,19 +55,21 @@ struct WideningProduct {
     const hn::Repartition<int16_t, hn::ScalableTag<int32_t>> pairs;
     const auto x = hn::BitCast(pairs, bytes);
     const auto w = hn::BitCast(pairs, weights);
+    // Only x86 leaves each sum in its own lane meanwhile.
+    Words some = HWY_ARCH_X86 ? sums : hn::Zero(kWords);
     Words rest = hn::Zero(kWords);
-    sums = hn::ReorderWidenMulAccumulate(kWords, hn::And(x, hn::Set(pairs, 0xFF)),
-                                         hn::ShiftRight<8>(hn::ShiftLeft<8>(w)), sums, rest);
-    sums = hn::ReorderWidenMulAccumulate(kWords, As<int16_t>(hn::ShiftRight<8>(As<uint16_t>(x))),
-                                         hn::ShiftRight<8>(w), sums, rest);
-    return hn::RearrangeToOddPlusEven(sums, rest);
+    some = hn::ReorderWidenMulAccumulate(kWords, hn::And(x, hn::Set(pairs, 0xFF)),
+                                         hn::ShiftRight<8>(hn::ShiftLeft<8>(w)), some, rest);
+    some = hn::ReorderWidenMulAccumulate(kWords, As<int16_t>(hn::ShiftRight<8>(As<uint16_t>(x))),
+                                         hn::ShiftRight<8>(w), some, rest);
+    return (HWY_ARCH_X86 ? hn::Zero(kWords) : sums) + hn::RearrangeToOddPlusEven(some, rest);
 #endif
   }
 };
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 // The same in one instruction, for which Highway 1.0.3 has no function.
-struct VnniProduct : WideningProduct {
+struct DotProduct : WideningProduct {
   static constexpr int kRows = 6;
   static constexpr int kVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 
@@ -83,9 +91,31 @@ struct VnniProduct : WideningProduct {
     return sums;
   }
 };
+#elif HWY_TARGET == HWY_NEON
+// Arm's instruction takes only signed bytes.
+struct DotProduct : WideningProduct {
+  static constexpr int kTakenFromBytes = 128;
+  static constexpr int kRows = 6;
+  static constexpr int kVectors = 4;
+
+  static bool IsSupported() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+
+  static HWY_INLINE Words Load(const uint8_t* input, int64_t column) {
+    return hn::Xor(WideningProduct::Load(input, column),
+                   hn::Set(kWords, static_cast<int32_t>(0x80808080)));
+  }
+
+  static HWY_INLINE Words Add(Words sums, Words bytes, Words weights) {
+    asm(".arch armv8.2-a+crypto+dotprod\nsdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sums.raw)
+        : "w"(bytes.raw), "w"(weights.raw));
+    return sums;
+  }
+};
 #endif
 
 struct DepthwiseProduct {
+  static constexpr int kTakenFromBytes = 0;
   static constexpr int kRows = 4;
   static constexpr int kVectors = 2;
 
@@ -195,8 +225,15 @@ HWY_NOINLINE void ConvolveTile(const WindowBatch& batch, const FilterGroup& grou
   Tile<kRows, kVectors> sums;
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
+    // What is taken from the bytes is taken from their zero point too, by way of the weights' sums.
+    const int32_t* const totals = group.panels + group.layout->rows() * kPanelWidth;
+    const Words first =
+        Product::kTakenFromBytes == 0
+            ? hn::Zero(kWords)
+            : hn::Set(kWords, Product::kTakenFromBytes) *
+                  hn::LoadU(kWords, totals + group.layout->WordOf(column + v * kLanes));
 #pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Zero(kWords);
+    for (int r = 0; r < kRows; ++r) sums[r][v] = first;
   }
   Accumulate<Product, kRows, kVectors>(batch, group, row, column, sums);
   // A tile whose address escapes would not stay in registers.
@@ -256,8 +293,8 @@ void Maximum(const WindowBatch& batch, int64_t channels) {
 
 Int8Loops Loops(bool depthwise) {
   if (depthwise) return {Convolve<DepthwiseProduct>, nullptr, Maximum};
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  if (VnniProduct::IsSupported()) return {Convolve<VnniProduct>, Sum<VnniProduct>, Maximum};
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON
+  if (DotProduct::IsSupported()) return {Convolve<DotProduct>, Sum<DotProduct>, Maximum};
 #endif
   return {Convolve<WideningProduct>, Sum<WideningProduct>, Maximum};
 }

@@ -421,7 +421,7 @@ TEST(CpuEngine, DoesNotLoadWhatAMaskThrowsAway) {
 TEST(CpuInstructionSets, EndWithScalarAndRefuseUnknownNames) {
   EXPECT_EQ(CpuInstructionSets().back(), "scalar");
   EXPECT_THAT([] { CapCpuInstructionSet("mmx"); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("avx512, avx2, sse4, scalar")));
+              testing::ThrowsMessage<Error>(testing::ContainsRegex("one of: .*, scalar")));
 }
 
 }  // namespace

@@ -141,6 +141,20 @@ TEST_P(CarriedState, GrowsInPlace) {
   EXPECT_THAT(state.tensors().at("past.count").ToVector<float>(), ElementsAre(60));
 }
 
+TEST_P(CarriedState, ALongSeriesMayBeBrokenAndBegunAgain) {
+  const Predictor predictor = Make();
+  State state = predictor.NewState();
+  for (const int length : {150, 9, 40}) {
+    state.Reset();
+    for (int i = 1; i <= length; ++i) {
+      if (i == 30) {
+        EXPECT_ERROR(predictor.Run({{"x", Full({3, 1, 1}, 7)}}, state), "Concat");
+      }
+      ASSERT_EQ(Append(predictor, state, i), i * (i + 1) / 2);
+    }
+  }
+}
+
 TEST_P(CarriedState, CopiesGoOnApartAndAFaultChangesNothing) {
   const Predictor predictor = Make();
   State state = predictor.NewState();

@@ -4,7 +4,10 @@
 #include "doppio/runtime/passes/passes.h"
 
 namespace doppio {
+namespace {
 
+// The map of the root, for a view with the given map that walks each dimension of the root whole
+// and otherwise only repeats it.
 std::optional<AxisMap> MapOfRoot(const Value& view, const AxisMap& map, const Value& root) {
   if (view.offset != 0 || StorageOf(view.spec.dtype) != StorageOf(root.spec.dtype)) return {};
   AxisMap root_map(root.spec.rank(), kNoAxis);
@@ -23,6 +26,8 @@ std::optional<AxisMap> MapOfRoot(const Value& view, const AxisMap& map, const Va
   }
   return root_map;
 }
+
+}  // namespace
 
 void AbsorbViews(Graph& graph) {
   for (Node& node : graph.nodes) {

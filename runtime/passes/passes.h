@@ -105,9 +105,7 @@ void PlaceConcats(Graph& graph, bool in_place);
 
 void RemoveEmptyNodes(Graph& graph);
 
-// The map of the root, for a view with the given map that walks each dimension of the root whole
-// and otherwise only repeats it.
-std::optional<AxisMap> MapOfRoot(const Value& view, const AxisMap& map, const Value& root);
+
 
 // Whether the node only moves one input's elements.
 inline bool IsCopy(const Node& node) {

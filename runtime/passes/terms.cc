@@ -35,7 +35,6 @@ bool Walk::Covers(const Value& root) const {
          IsContiguous(sizes, Pick(steps, axes));
 }
 
-Shape Walk::InMemoryOrder() const { return Pick(shape, AxesInMemoryOrder(*this, true)); }
 
 std::optional<Strides> Translate(const Strides& steps, const Walk& from, const Walk& to) {
   const std::vector<size_t> old_axes = AxesInMemoryOrder(from, true);

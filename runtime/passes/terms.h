@@ -19,8 +19,6 @@ struct Walk {
 
   // Whether it meets each of the root's elements, and only by standing still meets one again.
   bool Covers(const Value& root) const;
-  // The sizes above 1, from the longest step to the shortest.
-  Shape InMemoryOrder() const;
 };
 
 // `steps` lead through a second tensor along the axes of `from`. Returns those that meet the same

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
 #include "doppio/core/cuda/codegen/primitives.h"
 #include "doppio/core/loop/layout.h"
@@ -78,7 +79,8 @@ ChunkWriter::ChunkWriter(LoopWriter& out, const Chunking& chunking)
       needs_(FindNeeds(nest_.program)),
       input_needs_(nest_.inputs.size()),
       is_defined_(nest_.inputs.size()),
-      is_taken_(needs_.size()) {
+      is_taken_(needs_.size()),
+      is_kept_(needs_.size()) {
   std::vector<bool> is_indexed(nest_.inputs.size());
   for (size_t i = 0; i < needs_.size(); ++i) {
     const Instruction& instruction = nest_.program.code[i];
@@ -265,7 +267,9 @@ void ChunkWriter::Compute(size_t index) {
   };
   // An operand that a mask always throws away is not computed, but its kSelect names it.
   std::string value = "0";
-  if (!needs_[index].empty()) {
+  if (is_kept_[index]) {
+    value = StrCat("kept", index, "[u][j]");
+  } else if (!needs_[index].empty()) {
     switch (instruction.primitive) {
       case Primitive::kLoad:
         if (!is_defined_[immediate]) Load(immediate);
@@ -281,10 +285,18 @@ void ChunkWriter::Compute(size_t index) {
       case Primitive::kConstant: value = parameter("constant", type); break;
       case Primitive::kIndex: value = StrCat("Offset(affine", immediate, "_at[u][j])"); break;
       case Primitive::kMask: value = MaskAt(immediate); break;
-      default: value = Expression(nest_.program, instruction);
+      default: {
+        const auto [a, b, none] = instruction.args;
+        const bool shares_divisor = instruction.primitive == Primitive::kDiv &&
+                                    instruction.dtype == DType::kFloat32 && VariesAlongTheRow(a) &&
+                                    !VariesAlongTheRow(b);
+        value = shares_divisor ? StrCat("DivideByShared(v", a, ", v", b, ")")
+                               : Expression(nest_.program, instruction);
+      }
     }
   }
   out_.Line("const ", type, " v", index, " = ", value, ";");
+  if (index == to_keep_) out_.Line("kept", index, "[u][j] = v", index, ";");
   if (instruction.has_fault_code() && !needs_[index].empty()) {
     const auto [a, b, none] = instruction.args;
     out_.Line("if (",
@@ -309,22 +321,38 @@ void ChunkWriter::Store(size_t output) {
   out_.Line("}");
 }
 
-// It stops at the results of reductions.
-std::vector<bool> ChunkWriter::InstructionsFor(const Work& work) const {
+// It stops at the results of reductions, and at what is at hand.
+std::vector<bool> ChunkWriter::InstructionsFor(const Work& work,
+                                               const std::vector<bool>& at_hand) const {
   const std::vector<Instruction>& code = nest_.program.code;
   std::vector<bool> wanted(code.size());
   for (const size_t output : work.outputs) wanted[nest_.program.results[output]] = true;
   for (const int32_t reduction : work.reductions) wanted[code[reduction].args[0]] = true;
   for (size_t i = code.size(); i-- > 0;) {
-    if (!wanted[i] || code[i].reduces()) continue;
+    if (!wanted[i] || code[i].reduces() || at_hand[i]) continue;
     for (const int32_t operand : code[i].operands()) wanted[operand] = true;
   }
   return wanted;
 }
 
+void ChunkWriter::KeepFor(const Work& now, const Work& later) {
+  std::vector<bool> at_hand = InstructionsFor(now, is_kept_);
+  for (size_t i = 0; i < at_hand.size(); ++i) at_hand[i] = at_hand[i] && VariesAlongTheRow(i);
+  const std::vector<bool> wanted = InstructionsFor(later, at_hand);
+  std::vector<size_t> taken;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i] && at_hand[i]) taken.push_back(i);
+  }
+  if (taken.size() != 1 || is_kept_[taken[0]]) return;
+  const Instruction& instruction = nest_.program.code[taken[0]];
+  if (instruction.primitive < Primitive::kExp) return;
+  to_keep_ = taken[0];
+  out_.Line(TypeName(instruction.dtype), " kept", taken[0], "[kChunks][kWidth];");
+}
+
 void ChunkWriter::Run(const Work& work) {
   const std::vector<Instruction>& code = nest_.program.code;
-  const std::vector<bool> wanted = InstructionsFor(work);
+  const std::vector<bool> wanted = InstructionsFor(work, is_kept_);
   // A thread with one element loads each input as it comes to it, so any number fit its registers.
   const bool loads_first = chunking_.count * chunking_.width > 1;
   for (size_t i = 0; i < code.size(); ++i) {
@@ -356,6 +384,8 @@ void ChunkWriter::Run(const Work& work) {
     out_.Line("terms", i, "[u][j] = live[u] ? v", code[i].args[0], " : fold", i, ".identity;");
   out_.Line("}");
   is_defined_ = defined_outside;
+  if (const std::optional<size_t> kept = std::exchange(to_keep_, std::nullopt))
+    is_kept_[*kept] = true;
   for (const size_t i : work.outputs) Store(i);
   if (std::ranges::any_of(code, &Instruction::has_fault_code))
     out_.Line("if (fault != 0) *status = fault;");

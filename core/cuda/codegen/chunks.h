@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -56,6 +57,9 @@ class ChunkWriter {
 
   // Computes and stores. Reduction i gets "terms<i>[u][j]", and its result is "fold<i>[j]".
   void Run(const Work& work);
+  // Before Run(now). If all that `later` takes from its elements is one costly value, as a softmax
+  // takes its powers, that value stays in registers in place of the inputs.
+  void KeepFor(const Work& now, const Work& later);
   // All the outputs of a loop without reductions.
   void Run();
 
@@ -75,7 +79,8 @@ class ChunkWriter {
   bool IsPacked(const Access& access) const;
   std::string Pieces(const std::string& name, const Access& access, const std::string& verb,
                      const std::string& data) const;
-  std::vector<bool> InstructionsFor(const Work& work) const;
+  std::vector<bool> InstructionsFor(const Work& work, const std::vector<bool>& at_hand) const;
+  bool VariesAlongTheRow(size_t index) const { return (extents_[index] & nest_.row) != 0; }
   bool LoadsWholeChunks(size_t index) const;
   void LoadAt(size_t index);
   void Compute(size_t index);
@@ -89,6 +94,8 @@ class ChunkWriter {
   std::vector<Need> input_needs_;
   std::vector<bool> is_defined_;  // By input.
   std::vector<bool> is_taken_;    // By instruction: an indexed load whose chunks are there.
+  std::vector<bool> is_kept_;     // By instruction: it is in "kept<i>[u][j]".
+  std::optional<size_t> to_keep_;
   std::vector<Walk> walks_;
 };
 

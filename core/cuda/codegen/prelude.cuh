@@ -148,6 +148,17 @@ INLINE T Max(T a, T b) {
   return a > b || a != a ? a : b;
 }
 
+// a / b, with the same bits. The compiler takes the reciprocal once for all that share b, and one
+// correction by the exact remainder then rounds rightly, unless something leaves the normal range.
+INLINE float DivideByShared(float a, float b) {
+  const float inverse = fabsf(b) >= 0x1p-30f && fabsf(b) <= 0x1p30f ? 1.0f / b : 0.0f;
+  const float guess = a * inverse;
+  float quotient = fmaf(fmaf(-b, guess, a), inverse, guess);
+  if (!(fabsf(guess) >= 0x1p-70f && fabsf(guess) <= 0x1p70f)) [[unlikely]]
+    quotient = a / b;
+  return quotient;
+}
+
 template <class T>
 INLINE T DivideIntegers(T a, T b) {
   return b == 0 || b == -1 ? T(0 - u64(a)) : a / b;

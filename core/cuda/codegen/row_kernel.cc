@@ -57,15 +57,17 @@ class RowWriter {
                                : RowLayout::kThreads;
   }
 
-  // The reductions whose terms are of this phase, and the outputs of it that take every element.
-  ChunkWriter::Work WorkOf(int phase) const {
+  // The reductions whose terms are of these phases, and the outputs of them that take every
+  // element.
+  ChunkWriter::Work WorkOf(int first, int last) const {
+    const auto is_among = [&](int phase) { return phase >= first && phase <= last; };
     ChunkWriter::Work work;
     for (size_t i = 0; i < nest_.outputs.size(); ++i) {
-      if (!nest_.IsOnePerRow(nest_.outputs[i]) && phases_[nest_.program.results[i]] == phase)
+      if (!nest_.IsOnePerRow(nest_.outputs[i]) && is_among(phases_[nest_.program.results[i]]))
         work.outputs.push_back(i);
     }
     for (int32_t i = 0; i < std::ssize(phases_); ++i) {
-      if (nest_.program.code[i].reduces() && phases_[i] == phase + 1) work.reductions.push_back(i);
+      if (nest_.program.code[i].reduces() && is_among(phases_[i] - 1)) work.reductions.push_back(i);
     }
     return work;
   }
@@ -170,7 +172,8 @@ class RowWriter {
     out_.Line("{");
     ChunkWriter chunks = Locate("split");
     for (int phase = 0; phase <= LastPhase(nest_); ++phase) {
-      const ChunkWriter::Work work = WorkOf(phase);
+      const ChunkWriter::Work work = WorkOf(phase, phase);
+      chunks.KeepFor(work, WorkOf(phase + 1, LastPhase(nest_)));
       chunks.Run(work);
       if (work.reductions.empty()) continue;
       ForEach(work, "fold#.Hand(terms#, at, handed#[0]);");
@@ -202,7 +205,7 @@ class RowWriter {
 
   // A block reduces one split of a tile of rows, and the last to finish combines the splits.
   void WriteRounds() {
-    const ChunkWriter::Work work = WorkOf(0);
+    const ChunkWriter::Work work = WorkOf(0, 0);
     const int64_t all_rounds = DivideUp(layout_.row.chunks, layout_.span() * layout_.far_lanes);
     ForEach(work, "Fold#::Totals earlier#[Fold#::kLevels];");
     const std::string each = out_.Parameter("rounds", layout_.rounds);

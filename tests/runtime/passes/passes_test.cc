@@ -1,8 +1,11 @@
 // What the compiler makes of a net, as Profile, Explain and Dot show it.
 
+#include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <random>
+#include <span>
 #include <sstream>
 #include <utility>
 
@@ -266,6 +269,29 @@ TEST_P(Passes, LeaveTheBitsOfAnOptimizersStepAndOfGelu) {
 }
 
 // Large enough for the CPU to take it in chunks, and to store past the cache.
+TEST_P(Passes, LeaveTheBitsOfAQuotientByARowsMaximum) {
+  constexpr int64_t kRows = 2048;
+  constexpr int64_t kColumns = 512;
+  std::mt19937 random(5);
+  Floats x;
+  Floats expected;
+  for (int64_t row = 0; row < kRows; ++row) {
+    const int top = static_cast<int>(row % 2 == 0 ? random() % 270 : 110 + random() % 70) - 167;
+    for (int64_t column = 0; column < kColumns; ++column) {
+      const int below = static_cast<int>(random() % (column % 2 == 0 ? 4 : 160));
+      x.push_back(std::ldexp(static_cast<float>(random() % (1 << 24)), top - below));
+    }
+    const std::span last = std::span(x).last(kColumns);
+    const float highest = std::ranges::max(last);
+    for (const float element : last) expected.push_back(element / highest);
+  }
+  workspace.Feed("x", Tensor::From({kRows, kColumns}, x));
+  Load({{"ReduceMax", {"x"}, {"highest"}, {{"axes", Ints{1}}}}, {"Div", {"x", "highest"}, {"y"}}},
+       {"y"})
+      .Run(workspace);
+  EXPECT_TRUE(Values("y") == expected);
+}
+
 TEST_P(Passes, LeaveTheBitsOfALargeUpdate) {
   if (!GetParam().optimize) GTEST_SKIP() << "it would be compared with itself";
   const std::vector<Operator> operators = {{"Scale", {"M"}, {"P"}, {{"scale", 0.9}}},

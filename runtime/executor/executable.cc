@@ -144,11 +144,17 @@ bool HasValues(BlobReader& blobs, const Graph::Assumption& assumed) {
                      assumed.values.bytes()) == 0;
 }
 
+bool HaveTheSameElements(const Value& a, const Value& b) {
+  return a.spec == b.spec && a.strides == b.strides &&
+         (a.known.raw_data() == b.known.raw_data() ||
+          std::memcmp(a.known.raw_data(), b.known.raw_data(), a.extent_bytes()) == 0);
+}
+
+// An upload takes locks of the driver, which would hold up the launches of other threads.
 Tensor SharedConstant(const Value& root, ValueId id, const Executable* earlier) {
   if (earlier != nullptr && earlier->constants.contains(id)) {
     const Value& old = earlier->graph.values[id];
-    if (old.known.raw_data() == root.known.raw_data() && old.spec == root.spec &&
-        old.strides == root.strides && old.device == root.device)
+    if (old.device == root.device && HaveTheSameElements(old, root))
       return earlier->constants.at(id);
   }
   return ConstantOnDevice(root);

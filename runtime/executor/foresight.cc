@@ -31,7 +31,7 @@ std::unique_ptr<LinkedExecutable> Foresight::Take(BlobReader& blobs, Folding fol
 void Foresight::Observe(std::shared_ptr<const Executable> executable, const BlobReader& blobs) {
   const std::lock_guard lock(mutex_);
   if (latest_.size() == 3) latest_.pop_front();
-  latest_.push_back(std::move(executable));
+  latest_.push_back(newest_ = std::move(executable));
   // Until the sizes are understood, every thread would run the passes.
   if (latest_.size() < 3 || !latest_[2]->graph.is_resized) return;
   Follow(Series::Of(latest_[0]->graph, latest_[1]->graph, latest_[2]->graph, blobs));
@@ -63,21 +63,22 @@ void Foresight::Work() {
     std::vector<std::unique_ptr<LinkedExecutable>> retired = std::exchange(retired_, {});
     const std::shared_ptr<const Series> series = is_behind() ? series_ : nullptr;
     const int64_t run = series != nullptr ? ++begun_ : 0;
-    const std::shared_ptr<const Executable> earlier = series != nullptr ? latest_.back() : nullptr;
+    std::shared_ptr<const Executable> executable = newest_;
     if (is_behind()) has_work_.notify_one();
     lock.unlock();
     retired.clear();
     std::unique_ptr<LinkedExecutable> linked;
     try {
       if (series != nullptr) {
-        linked = std::make_unique<LinkedExecutable>(
-            executables_, executables_.Follow(*earlier, kept_, *series->After(run)), queues_);
+        executable = executables_.Follow(*executable, kept_, *series->After(run));
+        linked = std::make_unique<LinkedExecutable>(executables_, executable, queues_);
       }
     } catch (const std::exception&) {
       linked = nullptr;  // If that run comes, its caller meets the error.
     }
     lock.lock();
     if (series == nullptr || series != series_) continue;
+    newest_ = std::move(executable);
     ready_[run] = std::move(linked);
     has_result_.notify_one();
   }

@@ -41,6 +41,7 @@ class Foresight {
   std::condition_variable has_work_;
   std::condition_variable has_result_;
   std::deque<std::shared_ptr<const Executable>> latest_;  // Up to three.
+  std::shared_ptr<const Executable> newest_;  // The next one shares what it can with it.
   std::shared_ptr<const Series> series_;
   int64_t taken_ = 0;
   int64_t begun_ = 0;

@@ -105,8 +105,6 @@ void PlaceConcats(Graph& graph, bool in_place);
 
 void RemoveEmptyNodes(Graph& graph);
 
-
-
 // Whether the node only moves one input's elements.
 inline bool IsCopy(const Node& node) {
   return node.code().size() == 1 && !node.reduces() && !node.left_alone && !node.is_derived &&

@@ -35,7 +35,6 @@ bool Walk::Covers(const Value& root) const {
          IsContiguous(sizes, Pick(steps, axes));
 }
 
-
 std::optional<Strides> Translate(const Strides& steps, const Walk& from, const Walk& to) {
   const std::vector<size_t> old_axes = AxesInMemoryOrder(from, true);
   const bool stands_still = !old_axes.empty() && from.steps[old_axes.back()] == 0;

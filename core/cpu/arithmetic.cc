@@ -130,8 +130,7 @@ struct DivideInt32Op {
     const V divisor = hn::IfThenElse(hn::Eq(b, Splat(b, 0)), Splat(b, 1), b);
     const auto quotient = hn::Div(hn::PromoteTo(wide, a), hn::PromoteTo(wide, divisor));
     const V negated = As<int32_t>(hn::Zero(Like<uint32_t, V>()) - As<uint32_t>(a));
-    return hn::IfThenElse(hn::Eq(b, Splat(b, -1)), negated,
-                          hn::DemoteTo(hn::DFromV<V>(), quotient));
+    return hn::IfThenElse(hn::Eq(b, Splat(b, -1)), negated, Float64ToInt32(quotient));
   }
 };
 

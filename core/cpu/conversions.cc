@@ -29,7 +29,7 @@ HWY_INLINE auto FloatToInteger(D d, V x) {
   const V lowest = Splat(x, static_cast<From>(hwy::LimitsMin<To>()));
   const V number = hn::Max(hn::IfThenElseZero(IsNumber(x), x), lowest);
   if constexpr (sizeof(To) < sizeof(From)) {
-    return hn::DemoteTo(d, hn::Min(number, Splat(x, hwy::LimitsMax<To>())));
+    return Float64ToInt32(number);
   } else {
     const auto fits = hn::Lt(number, hn::Neg(lowest));
     return hn::IfThenElse(hn::RebindMask(d, fits),

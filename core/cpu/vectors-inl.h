@@ -135,6 +135,18 @@ HWY_INLINE V RoundOff(V bits) {
   return hn::ShiftRight<kBits>(bits + Splat(bits, (1U << (kBits - 1)) - 1) + odd);
 }
 
+// Of numbers that are no lower than an int32.
+template <class V>
+HWY_INLINE auto Float64ToInt32(V x) {
+  const V capped = hn::Min(x, Splat(x, hwy::LimitsMax<int32_t>()));
+#if HWY_TARGET == HWY_SCALAR
+  // Highway 1.0.7 would make the lowest int32 of the one above it.
+  return hn::Set(Like<int32_t, V>(), static_cast<int32_t>(hn::GetLane(capped)));
+#else
+  return hn::DemoteTo(Like<int32_t, V>(), capped);
+#endif
+}
+
 template <DType kHalf, class V>
 HWY_INLINE auto FloatToHalf(V x) {
   const auto bits = As<uint32_t>(x);

@@ -110,6 +110,18 @@ Term InputOfSoftmax(const Term& weights) {
   return is_power(weights[0]) && is_power(summand) ? x : Term();
 }
 
+// A model in halves holds 1 / sqrt(depth) rounded to them, or its root, once for Q and once for K.
+// That error would be the largest of the whole Attention, so the number that was meant is used.
+double Unrounded(double scale, int64_t depth, DType dtype) {
+  if (!kHalfTypes.contains(dtype)) return scale;
+  const double usual = 1 / std::sqrt(static_cast<double>(depth));
+  const std::vector<double> rounded = Tensor::From<double>({2}, {usual, std::sqrt(usual)})
+                                          .Cast(dtype)
+                                          .Cast(DType::kFloat64)
+                                          .ToVector<double>();
+  return scale == rounded[0] || scale == rounded[1] * rounded[1] ? usual : scale;
+}
+
 class AttentionMatcher {
  public:
   AttentionMatcher(const Uses& uses, const Node& last, const char*& obstacle)
@@ -200,8 +212,10 @@ class AttentionMatcher {
     const std::optional<Value> q = Operand(input(*found->product, 0), frame, &found->scale);
     std::optional<Value> k = Operand(input(*found->product, 1), frame, &found->scale);
     const std::optional<Value> v = Operand(input(last_, 1), frame, nullptr);
-    const auto scale = static_cast<float>(found->scale);
-    if (!q || !k || !v || !std::isnormal(scale)) return {};
+    if (!q || !k || !v) return {};
+    const auto scale =
+        static_cast<float>(Unrounded(found->scale, q->spec.shape.back(), q->spec.dtype));
+    if (!std::isnormal(scale)) return {};
     std::swap(k->spec.shape.end()[-2], k->spec.shape.back());
     std::swap(k->strides.end()[-2], k->strides.back());
 

@@ -47,7 +47,8 @@ class InstallTest(unittest.TestCase):
                 self.assertNotIn(str(path), text)
 
     def test_the_library_exports_only_what_is_marked(self):
-        headers = [*ROOT.glob("core/**/*.h"), *ROOT.glob("runtime/**/*.h")]
+        floors = ("core", "operators", "runtime")
+        headers = [header for floor in floors for header in ROOT.glob(f"{floor}/**/*.h")]
         declarations = re.findall(r"DOPPIO_API([^(;{]*)", "".join(map(Path.read_text, headers)))
         marked = set(re.findall(r"\w+", " ".join(declarations)))
         symbols = self.exports(self.library)

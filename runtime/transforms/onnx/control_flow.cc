@@ -63,7 +63,7 @@ class Iteration {
 
   // After no turns at all, only the body's declaration tells the dtype and the shape.
   std::string Stacked(int index, const GraphDef& body) {
-    const ValueDef& declared = body.outputs.end()[index - node_.num_outputs()];
+    const ValueDef& declared = body.outputs[body.outputs.size() + index - node_.num_outputs()];
     Shape shape = declared.shape.value_or(Shape{});
     std::ranges::replace(shape, -1, 0);
     Arguments arguments = {{"shape", shape}};

@@ -205,6 +205,17 @@ TEST_P(Patterns, AttentionInOtherFloats) {
   }
 }
 
+TEST_P(Patterns, TheUsualScaleIsNotRoundedToAHalf) {
+  for (const char* name : {"x", "k", "v"})
+    Feed(name, RandomTensor({kBatch, kLength, kFeatures}, DType::kFloat16, -4, 4));
+  const Name root = Op("Cast", {Number(std::pow(kDepth, -0.25))}, {{"to", "float16"}});
+  const Name weights = Softmax(Product(Mul(Heads("x"), root), Mul(Keys(), root)));
+  const Name written = Product(weights, Heads("v"));
+  const Name direct = Op("Attention", {Heads("x"), Heads("k"), Heads("v")});
+  Runner(Written({written, direct}), options()).Run(workspace);
+  EXPECT_TRUE(Same(workspace.Fetch(written), workspace.Fetch(direct)));
+}
+
 TEST_P(Patterns, AttentionWithNumbersFromAnInitNet) {
   Feed("scale", Vector({0.3F}));
   Feed("hidden", Vector({-50}));

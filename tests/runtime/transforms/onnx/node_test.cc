@@ -25,6 +25,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kTestsOfOnnx112 = 932;
+constexpr size_t kTestsOfOnnx114 = 1168;
 
 std::string Setting(const char* name, const char* fallback) {
   const char* value = std::getenv(name);
@@ -60,10 +61,11 @@ std::string Refusal(const fs::path& folder, Options options) {
   };
   const std::string name = folder.filename();
   // They shrink by a scale that leaves a side of a fraction, which later releases of ONNX round.
-  if (Cases("node").size() == kTestsOfOnnx112 &&
-      name.starts_with("test_resize_downsample_scales") && name.ends_with("align_corners"))
+  static const bool is_old = Cases("node").size() <= kTestsOfOnnx114;
+  if (is_old && name.starts_with("test_resize_downsample_scales") &&
+      name.ends_with("align_corners"))
     return "not run: ONNX has since changed the expected values";
-  if (Cases("node").size() == kTestsOfOnnx112 && name == "test_maxunpool_export_with_output_shape")
+  if (is_old && name == "test_maxunpool_export_with_output_shape")
     return "not run: its indices do not count in the output's shape, as exporters' do";
   // The stored values are one draw of NumPy's.
   const bool is_random =
@@ -78,7 +80,10 @@ std::string Refusal(const fs::path& folder, Options options) {
     const NamedTensors outputs = Predictor(model.init_net, model.net, options).Run(inputs);
     for (size_t i = 0; i < model.net.external_outputs.size(); ++i) {
       const Tensor& output = outputs.at(model.net.external_outputs[i]);
-      const Tensor expected = ReadTensor(file("output", i));
+      Tensor expected = ReadTensor(file("output", i));
+      // Some releases store the bits of a bfloat16, which NumPy lacks.
+      if (output.dtype() == DType::kBFloat16 && expected.dtype() == DType::kUInt16)
+        expected = expected.View({DType::kBFloat16, expected.shape()}, expected.strides());
       if (is_random)
         EXPECT_EQ(output.spec(), expected.spec()) << name;
       else

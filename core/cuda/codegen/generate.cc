@@ -76,6 +76,7 @@ GeneratedKernel GenerateBundle(std::span<const LoopNest> nests) {
     kernel.Embed(StrCat("loop", i), loop);
     kernel.Parameter(StrCat("blocks", i), loop.launch.blocks);
     launch.blocks += loop.launch.blocks;
+    launch.shared_bytes = std::max(launch.shared_bytes, loop.launch.shared_bytes);
   }
   return std::move(kernel).Finish(body, launch);
 }

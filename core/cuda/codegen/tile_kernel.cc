@@ -134,12 +134,17 @@ std::optional<Function> TileKernel(const LoopNest& nest) {
 
   LoopWriter out(nest);
   const int64_t blocks = LocateBlock(out, tiling);
+  // The loops of a bundle all use this one block of memory.
+  out.Line("extern __shared__ Vector<u32, 4> tiles[];");
+  int64_t bytes = 0;
   for (const size_t i : tiling.staged) {
     const DType dtype = nest.inputs[i].dtype;
     // A word of padding spreads a column over the banks.
     const int64_t pitch = tiling.row.length + DivideUp(4, static_cast<int64_t>(SizeOf(dtype)));
-    out.Line("__shared__ ", TypeName(dtype), " tile", i, "[", tiling.column.length, "][", pitch,
-             "];");
+    out.Line("auto* const tile", i, " = (", TypeName(dtype), "(*)[", pitch, "])(tiles + ",
+             bytes / kVectorBytes, ");");
+    bytes +=
+        RoundUp(tiling.column.length * pitch * static_cast<int64_t>(SizeOf(dtype)), kVectorBytes);
   }
   WriteStaging(out, tiling);
   out.Line("__syncthreads();");
@@ -148,7 +153,8 @@ std::optional<Function> TileKernel(const LoopNest& nest) {
   chunks.Run();
   return std::move(out).Finish({.blocks = blocks,
                                 .threads = kPointwiseThreads,
-                                .resident_blocks = kResidentThreads / kPointwiseThreads});
+                                .resident_blocks = kResidentThreads / kPointwiseThreads,
+                                .shared_bytes = static_cast<size_t>(bytes)});
 }
 
 }  // namespace doppio::cuda

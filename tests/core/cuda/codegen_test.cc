@@ -64,6 +64,13 @@ std::vector<GeneratedKernel> OtherKernels() {
       generate(kFloat16, 1 << 16, 1, std::nullopt), generate(kFloat32, 99, 3, std::nullopt)};
 }
 
+TEST(CodegenTest, TheTransposesOfABundleShareTheirTiles) {
+  const LoopNest transpose = CopyNest(kFloat64, {300, 300}, {1, 300});
+  const GeneratedKernel bundle = GenerateBundle(std::vector(8, transpose));
+  EXPECT_EQ(bundle.shared_bytes, Generate(transpose).shared_bytes);
+  ExpectCompiles(bundle.source);
+}
+
 TEST(CodegenTest, CompilesForEveryCurrentGpu) {
   for (const int architecture : {75, 80, 86, 89, 90, 100, 120}) {
     const Target target = {kMultiprocessors, architecture >= 90 ? 8 : 1};

@@ -101,20 +101,17 @@ class KeyShare {
     const T* const start = rows + first * operand.row + column * operand.column;
     const int64_t step = slots_ * operand.row;
     const int left = column < columns ? count - first : 0;
-    if (kIsPlain) {
-#pragma unroll
-      for (int u = 0; u < kCount; ++u) {
-        const auto* from = reinterpret_cast<const uint4*>(start + u * step);
-        reinterpret_cast<uint4&>(vectors[u]) = u * slots_ < left ? *from : uint4{};
-      }
-      return;
-    }
 #pragma unroll
     for (int u = 0; u < kCount; ++u) {
+      if constexpr (kIsPlain) {
+        const auto* from = reinterpret_cast<const uint4*>(start + u * step);
+        reinterpret_cast<uint4&>(vectors[u]) = u * slots_ < left ? *from : uint4{};
+      } else {
 #pragma unroll
-      for (int j = 0; j < kVector; ++j) {
-        const bool is_inside = u * slots_ < left && column + j < columns;
-        vectors[u].at[j] = is_inside ? start[u * step + j * operand.column] : T{};
+        for (int j = 0; j < kVector; ++j) {
+          const bool is_inside = u * slots_ < left && column + j < columns;
+          vectors[u].at[j] = is_inside ? start[u * step + j * operand.column] : T{};
+        }
       }
     }
   }

@@ -67,6 +67,8 @@ std::string Refusal(const fs::path& folder, Options options) {
     return "not run: ONNX has since changed the expected values";
   if (is_old && name == "test_maxunpool_export_with_output_shape")
     return "not run: its indices do not count in the output's shape, as exporters' do";
+  if (name == "test_cast_FLOAT_to_BFLOAT16" && Cases("node").size() == kTestsOfOnnx114)
+    return "not run: its stored values are cut off, and not rounded";
   // The stored values are one draw of NumPy's.
   const bool is_random =
       name.starts_with("test_bernoulli") ||
@@ -80,10 +82,7 @@ std::string Refusal(const fs::path& folder, Options options) {
     const NamedTensors outputs = Predictor(model.init_net, model.net, options).Run(inputs);
     for (size_t i = 0; i < model.net.external_outputs.size(); ++i) {
       const Tensor& output = outputs.at(model.net.external_outputs[i]);
-      Tensor expected = ReadTensor(file("output", i));
-      // Some releases store the bits of a bfloat16, which NumPy lacks.
-      if (output.dtype() == DType::kBFloat16 && expected.dtype() == DType::kUInt16)
-        expected = expected.View({DType::kBFloat16, expected.shape()}, expected.strides());
+      const Tensor expected = ReadTensor(file("output", i));
       if (is_random)
         EXPECT_EQ(output.spec(), expected.spec()) << name;
       else

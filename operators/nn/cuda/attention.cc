@@ -25,7 +25,7 @@ Method Contest(const KernelSetup& setup, const GpuAttention& p, const Attend& ow
   const auto run = [own](const Operands& at) {
     own({{at.x, at.w, at.bias, at.residual}, at.y, nullptr, nullptr}, at.stream);
   };
-  const Method tiles = {0, run, "Doppio: tiles"};
+  Method tiles = {0, run, "Doppio: tiles"};
   Families families = CudnnFamilies(p);
   if (families.empty()) return tiles;
   families.push_back({"Doppio", [=] { return Candidates{{"tiles", [=] { return tiles; }}}; }});

@@ -10,6 +10,6 @@ namespace doppio::cuda {
 Families CudnnFamilies(const Layer& layer);
 Families CudnnFamilies(const FilterGradient& gradient);
 // Among the Operands, X, W, the bias and the residual are Q, K, V and the mask.
-Families CudnnFamilies(const GpuAttention& attention);
+Families CudnnFamilies(const GpuAttention& p);
 
 }  // namespace doppio::cuda

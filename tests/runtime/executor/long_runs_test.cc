@@ -27,7 +27,7 @@ int64_t Growth(int steps, const std::function<void(int)>& step) {
 class LongRuns : public NetTest {};
 
 TEST_P(LongRuns, TheMemoryOfOneHugeRequestGoesBack) {
-  if (!device().is_cpu()) GTEST_SKIP() << "It measures the host's heap";
+  if (!device().is_cpu() || HeapBytes() == 0) GTEST_SKIP() << "It measures malloc's heap";
   Runner runner = Load(
       {{"MatMul", {"x", "x"}, {"square"}, {{"trans_b", 1}}}, {"SumElements", {"square"}, {"y"}}},
       {"y"});

@@ -61,7 +61,9 @@ class NetRunner:
             (folder / "net.pbtxt").write_text(net)
             net = Path("net.pbtxt")
         common = [f"--device={self.device}", f"--threads={self.threads}"]
-        files = [f"--net={net}", "--init_net=/dev/stdin"]
+        files = [f"--net={net}"]
+        if not any(flag.startswith("--init_net=") for flag in flags):
+            files.append("--init_net=/dev/stdin")
         return Job([*under, str(self.program), *common, *files, *flags], folder)
 
     def start_timing(self, net: str | Path, runs: int, *flags: str) -> Job:
